@@ -1,0 +1,90 @@
+#pragma once
+
+// A batch is all that a device is told. It holds no pointers, so it reads the same in any address
+// space, and on 32 and 64 bits:
+//
+//   [BatchHeader][TensorDesc x tensors][Command x commands][payload]
+//
+// The payload holds each command's operand list and its kernel's parameters. Buffers are named by
+// slot; the transport says where each one is mapped.
+
+#include "batch/types.h"
+
+namespace hexloom {
+
+inline constexpr uint32_t batch_magic = 0x4D4F4F4C; // "LOOM"
+inline constexpr uint32_t batch_version = 1;
+inline constexpr uint32_t max_workers = 256;
+inline constexpr uint32_t max_batch_counters = 1U << 24;
+/// Scratch regions and arena values start on a whole HVX vector.
+inline constexpr uint32_t region_alignment = 128;
+
+/// One for each kernel.
+enum class OpCode : uint8_t {
+    Rows,
+    MatMul,
+    Attention,
+    Count,
+};
+
+enum class Status : uint32_t {
+    Ok,
+    Aborted,  ///< the host program asked
+    BadBatch, ///< truncated, altered or of another version
+    BadIndex, ///< a row or expert number in the data is out of range
+};
+
+/// A position in a command's operand list.
+using Operand = uint8_t;
+inline constexpr Operand no_operand = 0xFF;
+
+/// A part of a worker's scratch, in bytes.
+struct Region {
+    uint32_t offset = 0;
+    uint32_t bytes = 0;
+};
+
+struct BatchHeader {
+    uint64_t checksum; ///< of all bytes that follow it
+    uint32_t magic;
+    uint32_t version;
+    uint32_t bytes;
+    uint32_t buffers;
+    uint32_t tensors;
+    uint32_t commands;
+    uint32_t workers;  ///< what the plan was made for; fewer may turn up
+    uint32_t counters; ///< of all commands together
+};
+
+struct TensorDesc {
+    uint64_t offset;    ///< in the buffer
+    uint64_t stride[4]; ///< in bytes; stride[0] leads from block to block
+    uint32_t shape[4];  ///< innermost first
+    uint32_t buffer;
+    Type type;
+    uint8_t tiled; ///< each matrix is laid out as in tiling.h
+    uint16_t padding;
+};
+
+inline constexpr uint32_t no_tensor = 0xFFFFFFFF;
+
+/// One phase of one op. The commands between two barriers are a stage, and may run at once.
+struct Command {
+    OpCode code;
+    uint8_t phase;
+    uint8_t barrier_after;
+    uint8_t operand_count;
+    uint32_t operands_at; ///< offset in the batch of the operands' tensor numbers
+    uint32_t params_at;
+    uint32_t params_bytes;
+    uint32_t tasks;
+    uint32_t scratch_bytes; ///< for each worker
+    uint32_t workspace;     ///< tensor shared by the op's phases and workers, or no_tensor
+    uint32_t spill;         ///< tensor with a row for each worker in place of its scratch, or none
+    uint32_t first_counter;
+    uint32_t counters;
+};
+
+static_assert(sizeof(BatchHeader) == 40 && sizeof(TensorDesc) == 64 && sizeof(Command) == 40);
+
+} // namespace hexloom

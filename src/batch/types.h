@@ -1,0 +1,66 @@
+#pragma once
+
+#include "base/arithmetic.h"
+
+namespace hexloom {
+
+// clang-format off
+enum class Type : uint8_t {
+    F32, F16, BF16, I8, I16, I32, I64,
+    Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, IQ4_NL, MXFP4, Q1_0, Q2_0,
+    Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_XS,
+    Count
+};
+// clang-format on
+
+/// A quantised block is a run of 4-byte words, with up to four bytes of scales before or after it.
+struct TypeInfo {
+    const char* name; ///< as ggml spells it
+    uint32_t block;   ///< elements in a block
+    uint32_t bytes;   ///< bytes in a block
+    uint32_t head = 0;
+    uint32_t tail = 0;
+
+    [[nodiscard]] constexpr bool quantised() const { return block > 1; }
+    [[nodiscard]] constexpr uint32_t words() const { return (bytes - head - tail) / 4; }
+};
+
+inline constexpr TypeInfo type_table[] = {
+    {"f32", 1, 4},
+    {"f16", 1, 2},
+    {"bf16", 1, 2},
+    {"i8", 1, 1},
+    {"i16", 1, 2},
+    {"i32", 1, 4},
+    {"i64", 1, 8},
+    {"q8_0", 32, 34, 2},
+    {"q4_0", 32, 18, 2},
+    {"q4_1", 32, 20, 4},
+    {"q5_0", 32, 22, 2},
+    {"q5_1", 32, 24, 4},
+    {"iq4_nl", 32, 18, 2},
+    {"mxfp4", 32, 17, 1},
+    {"q1_0", 128, 18, 2},
+    {"q2_0", 64, 18, 2},
+    {"q2_K", 256, 84, 0, 4},
+    {"q3_K", 256, 110, 0, 2},
+    {"q4_K", 256, 144, 4},
+    {"q5_K", 256, 176, 4},
+    {"q6_K", 256, 210, 0, 2},
+    {"iq4_xs", 256, 136, 4},
+};
+static_assert(sizeof type_table / sizeof *type_table == static_cast<size_t>(Type::Count));
+
+HEXLOOM_INLINE constexpr const TypeInfo& info(Type type) {
+    return type_table[static_cast<size_t>(type)];
+}
+
+HEXLOOM_INLINE constexpr bool is_float(Type type) { return type <= Type::BF16; }
+
+/// Bytes of `elements` neighbours in a row: whole blocks, for a quantised type.
+template <class Count> HEXLOOM_INLINE constexpr Count row_bytes(Type type, Count elements) {
+    const TypeInfo& format = info(type);
+    return (format.quantised() ? elements / format.block : elements) * format.bytes;
+}
+
+} // namespace hexloom

@@ -1,0 +1,126 @@
+#pragma once
+
+#include "device/exec/run.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// An operand in mapped memory. False if the op has none.
+struct Tensor {
+    uint8_t* data = nullptr;
+    const TensorDesc* desc = nullptr;
+
+    explicit operator bool() const { return desc != nullptr; }
+    [[nodiscard]] Type type() const { return desc->type; }
+    [[nodiscard]] uint32_t shape(int axis) const { return desc->shape[axis]; }
+    [[nodiscard]] size_t stride(int axis) const { return static_cast<size_t>(desc->stride[axis]); }
+    /// Whether a row's blocks are neighbours in memory.
+    [[nodiscard]] bool dense_rows() const { return stride(0) == info(type()).bytes; }
+
+    [[nodiscard]] HEXLOOM_INLINE uint8_t* row(uint32_t i1, uint32_t i2 = 0, uint32_t i3 = 0) const {
+        return data + i1 * stride(1) + i2 * stride(2) + i3 * stride(3);
+    }
+
+    /// The index along an axis, if the tensor is repeated along it without end.
+    [[nodiscard]] HEXLOOM_INLINE uint32_t wrap(int axis, uint32_t index) const {
+        const uint32_t size = shape(axis);
+        if (size == 1) {
+            return 0;
+        }
+        return index < size ? index : index % size;
+    }
+
+    [[nodiscard]] HEXLOOM_INLINE uint8_t* repeated_row(uint32_t i1, uint32_t i2,
+                                                       uint32_t i3) const {
+        return row(wrap(1, i1), wrap(2, i2), wrap(3, i3));
+    }
+};
+
+/// All that a kernel gets: one worker's view of one command. A kernel loops on `next` until it says
+/// no; the result must not depend on who takes which task.
+class Call {
+public:
+    Call(Run& run, Worker& worker, uint32_t index)
+        : run_(run), worker_(worker), command_(run.batch.commands[index]), index_(index),
+          owner_(worker.index),
+          scratch_(command_.spill == no_tensor ? worker.scratch
+                                               : resolve(command_.spill).row(worker.index)) {}
+
+    template <class Params> [[nodiscard]] const Params& params() const {
+        return *reinterpret_cast<const Params*>(run_.batch.bytes + command_.params_at);
+    }
+
+    [[nodiscard]] uint32_t phase() const { return command_.phase; }
+    [[nodiscard]] uint32_t tasks() const { return command_.tasks; }
+    [[nodiscard]] uint32_t claimed() const { return claimed_; }
+
+    [[nodiscard]] HEXLOOM_INLINE Tensor tensor(Operand operand) const {
+        if (operand == no_operand) {
+            return {};
+        }
+        const auto* list = run_.batch.bytes + command_.operands_at;
+        return resolve(reinterpret_cast<const uint32_t*>(list)[operand]);
+    }
+
+    template <class T = float> [[nodiscard]] T* scratch(Region region) const {
+        return reinterpret_cast<T*>(scratch_ + region.offset);
+    }
+
+    [[nodiscard]] uint8_t* workspace() const { return resolve(command_.workspace).data; }
+    [[nodiscard]] const Platform& platform() const { return *run_.platform; }
+    [[nodiscard]] Worker& worker() const { return worker_; }
+
+    /// Claims a task. Each worker owns a run of neighbouring tasks, so that it reads memory in one
+    /// stream; when that is used up it takes from the others' runs.
+    bool next(uint32_t& task) {
+        const BatchHeader& header = *run_.batch.header;
+        const uint32_t share = ceil_div(command_.tasks, header.workers);
+        for (; exhausted_ < header.workers; ++exhausted_) {
+            const uint32_t first = smaller(owner_ * share, command_.tasks);
+            const uint32_t count = smaller(share, command_.tasks - first);
+            uint32_t* taken = run_.counters + owner_ * counter_row(header) + index_;
+            if (count > 0 && __atomic_load_n(taken, __ATOMIC_RELAXED) < count) {
+                const uint32_t mine = __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED);
+                if (mine < count) {
+                    task = first + mine;
+                    ++claimed_;
+                    return true;
+                }
+            }
+            owner_ = owner_ + 1 == header.workers ? 0 : owner_ + 1;
+        }
+        return false;
+    }
+
+    /// Counts an arrival at one of the command's counters. True for the last of `expected`, who then
+    /// sees all that the others wrote before they arrived. Nobody waits.
+    [[nodiscard]] bool arrives_last(uint32_t counter, uint32_t expected) const {
+        const BatchHeader& header = *run_.batch.header;
+        uint32_t* own = run_.counters + counter_row(header) * (header.workers + 1);
+        return __atomic_add_fetch(own + command_.first_counter + counter, 1, __ATOMIC_ACQ_REL) ==
+               expected;
+    }
+
+    /// Ends the batch after this stage.
+    void fail(Status status) const {
+        uint32_t ok = 0;
+        __atomic_compare_exchange_n(&run_.status, &ok, static_cast<uint32_t>(status), false,
+                                    __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    }
+
+private:
+    [[nodiscard]] HEXLOOM_INLINE Tensor resolve(uint32_t number) const {
+        const TensorDesc& desc = run_.batch.tensors[number];
+        return {run_.batch.buffers[desc.buffer].data + static_cast<size_t>(desc.offset), &desc};
+    }
+
+    Run& run_;
+    Worker& worker_;
+    const Command& command_;
+    uint32_t index_;
+    uint32_t owner_;
+    uint8_t* scratch_;
+    uint32_t exhausted_ = 0;
+    uint32_t claimed_ = 0;
+};
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,67 @@
+#pragma once
+
+// What a target hands the kernels: a decoded batch, workers, and the few services that differ.
+//
+// A stage ends when its tasks are done, not when its workers have arrived. So a worker that starts
+// late, or is descheduled between tasks, holds nobody up.
+
+#include "device/exec/decode.h"
+
+namespace hexloom {
+
+/// Rows of bytes that are `stride` apart.
+struct Piece {
+    const uint8_t* data = nullptr;
+    uint32_t rows = 0;
+    uint32_t row_bytes = 0;
+    size_t stride = 0;
+};
+
+struct Worker {
+    uint32_t index = 0;
+    uint8_t* scratch = nullptr;
+    void* engine = nullptr; ///< the platform's state for this worker's copies
+};
+
+struct Platform {
+    /// Called while a worker waits; `spins` counts the calls of this wait.
+    void (*relax)(uint32_t spins) = nullptr;
+    uint64_t (*nanoseconds)() = nullptr;
+    /// The copy engine of a target that streams through its scratchpad. A worker has at most two
+    /// copies in flight; `finish_copy` waits for the older.
+    void (*start_copy)(Worker& worker, const Piece& from, uint8_t* to, size_t pitch) = nullptr;
+    void (*finish_copy)(Worker& worker) = nullptr;
+};
+
+/// When one worker was busy with one command, in nanoseconds. Zero if it got no task.
+struct BusyTime {
+    uint64_t start = 0;
+    uint64_t end = 0;
+};
+
+/// One execution of a batch, shared by its workers.
+struct Run {
+    BatchView batch;
+    const Platform* platform = nullptr;
+    uint32_t* counters = nullptr;     ///< run_counters() zeros
+    BusyTime* times = nullptr;        ///< [command][worker], or null
+    bool (*aborted)(void*) = nullptr; ///< asked by worker 0 between stages
+    void* abort_context = nullptr;
+    uint32_t status = 0; ///< a Status; the first failure stays
+};
+
+/// Counters come in rows, one word for each command: a row of claimed tasks for each worker, then a
+/// row of finished tasks. Rows share no cache line. The commands' own counters follow.
+HEXLOOM_INLINE size_t counter_row(const BatchHeader& header) {
+    return align_up(size_t{header.commands}, 16) + 16;
+}
+
+HEXLOOM_INLINE size_t run_counters(const BatchHeader& header) {
+    return counter_row(header) * (header.workers + 1) + header.counters;
+}
+
+/// Each instruction set's namespace has one, named `work`. Worker 0 must call it, and any of the
+/// others may. When all who did have returned, the batch is done and `status` says how it went.
+using WorkFunction = void(Run& run, Worker& worker);
+
+} // namespace hexloom

@@ -1,0 +1,53 @@
+#include "device/kernels/kernels.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+bool failed(const Run& run) { return __atomic_load_n(&run.status, __ATOMIC_RELAXED) != 0; }
+
+/// Returns the number of tasks that this worker did.
+uint32_t run_command(Run& run, Worker& worker, uint32_t index) {
+    Call call(run, worker, index);
+    const uint64_t start = run.times != nullptr ? run.platform->nanoseconds() : 0;
+    kernel_of(run.batch.commands[index].code)(call);
+    if (run.times != nullptr && call.claimed() > 0) {
+        const size_t slot = size_t{index} * run.batch.header->workers + worker.index;
+        run.times[slot] = {start, run.platform->nanoseconds()};
+    }
+    if (worker.index == 0 && run.aborted != nullptr && run.aborted(run.abort_context)) {
+        call.fail(Status::Aborted);
+    }
+    return call.claimed();
+}
+
+} // namespace
+
+void work(Run& run, Worker& worker) {
+    const BatchHeader& header = *run.batch.header;
+    uint32_t* finished = run.counters + counter_row(header) * header.workers;
+    uint32_t stage_tasks = 0;
+    uint32_t mine = 0;
+    for (uint32_t index = 0; index < header.commands; ++index) {
+        const Command& command = run.batch.commands[index];
+        stage_tasks += command.tasks;
+        mine += run_command(run, worker, index);
+        if (command.barrier_after == 0) {
+            continue;
+        }
+        if (mine > 0) {
+            __atomic_fetch_add(finished + index, mine, __ATOMIC_RELEASE);
+        }
+        for (uint32_t spins = 0;
+             __atomic_load_n(finished + index, __ATOMIC_ACQUIRE) != stage_tasks && !failed(run);
+             ++spins) {
+            run.platform->relax(spins);
+        }
+        if (failed(run)) {
+            return;
+        }
+        stage_tasks = 0;
+        mine = 0;
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "batch/format.h"
+
+namespace hexloom {
+
+/// How far an op family may go: the options MM_SELECT, FA_SELECT and their like.
+enum class Ceiling : uint8_t { Refuse, Vector, Matrix };
+
+/// All that the planner knows of a device. It is a plain value, so a laptop can plan for a phone.
+struct Machine {
+    uint32_t vector_bytes = 128;
+    uint32_t workers = 1;
+    uint64_t scratch_bytes = uint64_t{8} << 20; ///< of all workers together
+    bool dma = false;                           ///< kernels stream through the scratchpad
+    bool matrix_unit = false;
+    uint64_t address_window = UINT64_MAX; ///< bytes that can be mapped at once
+    Ceiling matmul = Ceiling::Matrix;
+    Ceiling attention = Ceiling::Matrix;
+
+    [[nodiscard]] uint64_t worker_scratch() const {
+        return scratch_bytes / workers / region_alignment * region_alignment;
+    }
+};
+
+} // namespace hexloom

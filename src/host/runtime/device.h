@@ -1,0 +1,72 @@
+#pragma once
+
+// What a target provides: a Machine to plan for, memory that both sides can see, and a way to run
+// batches. Everything above this interface is the same for all targets.
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "host/plan/machine.h"
+#include "host/support/result.h"
+
+namespace hexloom {
+
+/// Memory that the host reads and writes directly, and that a device can map. Aligned to a page.
+class Memory {
+public:
+    explicit Memory(std::span<uint8_t> bytes) : bytes_(bytes) {}
+    Memory(const Memory&) = delete;
+    Memory& operator=(const Memory&) = delete;
+    virtual ~Memory() = default;
+
+    [[nodiscard]] uint8_t* data() const { return bytes_.data(); }
+    [[nodiscard]] size_t size() const { return bytes_.size(); }
+
+private:
+    std::span<uint8_t> bytes_;
+};
+
+/// The host program's abort callback.
+struct AbortCheck {
+    bool (*aborted)(void*) = nullptr;
+    void* context = nullptr;
+};
+
+struct Submission {
+    std::span<const uint8_t> batch; ///< valid during `submit` only
+    std::vector<Memory*> buffers;   ///< by slot; valid until `wait` returns
+    AbortCheck abort;
+    /// If not empty: filled, by the time `wait` returns, with start and end in nanoseconds for each
+    /// command and worker, as [command][worker][2]. Zeros stay where a worker got no task.
+    std::span<uint64_t> times;
+};
+
+struct MemoryReport {
+    uint64_t free = 0;
+    uint64_t total = 0;
+};
+
+/// The caller serialises `submit` and `wait`; the rest may be called from any thread.
+class Device {
+public:
+    Device() = default;
+    Device(const Device&) = delete;
+    Device& operator=(const Device&) = delete;
+    virtual ~Device() = default;
+
+    [[nodiscard]] virtual bool is_npu() const = 0;
+    [[nodiscard]] virtual std::string description() const = 0;
+    [[nodiscard]] virtual MemoryReport memory() const = 0;
+    /// `threads` is what the host program asked for, or 0.
+    [[nodiscard]] virtual Machine machine(uint32_t threads) const = 0;
+
+    virtual Result<std::unique_ptr<Memory>> allocate(size_t bytes) = 0;
+
+    /// Batches run in order. After one fails, the rest are dropped until `wait` has reported it.
+    virtual void submit(const Submission& submission) = 0;
+    /// Waits for all batches. An Error is the device's own failure; a Status is a batch's.
+    virtual Result<Status> wait() = 0;
+};
+
+} // namespace hexloom

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <regex>
+#include <span>
+#include <vector>
+
+#include "host/plan/machine.h"
+#include "host/support/result.h"
+
+namespace hexloom {
+
+struct Options {
+    std::vector<std::string> targets; ///< empty: the best that works
+    std::string isa;                  ///< empty: the best that the processor has
+    bool verbose = false;
+    std::optional<std::regex> op_filter;
+    uint32_t fusions = 1;
+    uint32_t batch_ops = 2048;
+    uint32_t workers = 0;        ///< 0: the device's own, or the host program's thread count
+    uint64_t scratch_bytes = 0;  ///< 0: ask the device
+    uint64_t address_window = 0; ///< 0: ask the device
+    bool host_buffers = true;
+    bool tile_at_first_use = true;
+    Ceiling matmul = Ceiling::Matrix;
+    Ceiling attention = Ceiling::Matrix;
+
+    /// A device's own Machine, with what the user has overridden.
+    [[nodiscard]] Machine applied_to(Machine machine) const;
+};
+
+struct OptionRow {
+    const char* name;
+    const char* allowed;
+    /// False if the value is not allowed.
+    bool (*parse)(const std::string& value, Options& options);
+};
+
+std::span<const OptionRow> option_table();
+
+/// Gives a variable's value, or null.
+using Environment = std::function<const char*(const char* name)>;
+
+/// Reads each option as HEXLOOM_<NAME>, else as GGML_HEXAGON_<NAME>.
+Result<Options> read_options(const Environment& environment);
+
+} // namespace hexloom

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sstream>
+#include <string>
+#include <utility>
+#include <variant>
+
+namespace hexloom {
+
+/// Joins anything printable.
+template <class... Parts> std::string text(const Parts&... parts) {
+    std::ostringstream out;
+    (out << ... << parts);
+    return out.str();
+}
+
+/// What went wrong, or why something is refused, as a sentence for the user.
+struct Error {
+    std::string message;
+};
+
+template <class... Parts> Error error(const Parts&... parts) { return {text(parts...)}; }
+
+struct Done {};
+
+template <class T = Done> class [[nodiscard]] Result {
+public:
+    Result(T value) : state_(std::move(value)) {}
+    Result(Error failure) : state_(std::move(failure)) {}
+
+    explicit operator bool() const { return state_.index() == 0; }
+    T& operator*() { return std::get<0>(state_); }
+    const T& operator*() const { return std::get<0>(state_); }
+    T* operator->() { return &**this; }
+    const T* operator->() const { return &**this; }
+    [[nodiscard]] const Error& error() const { return std::get<1>(state_); }
+
+private:
+    std::variant<T, Error> state_;
+};
+
+} // namespace hexloom
