@@ -1,9 +1,10 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the variables are for the scripts that source this
 # Paths and small helpers that every script shares.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 HEXLOOM_CACHE=$(realpath -m "${HEXLOOM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/hexloom}")
 export HEXLOOM_CACHE
+stock=$root/build/stock
 
 say() { printf 'hexloom: %s\n' "$*" >&2; }
 
@@ -25,9 +26,16 @@ locked() {
   ) 9>"$HEXLOOM_CACHE/locks/$1"
 }
 
-# Runs a program from the Python environment of scripts/requirements/NAME.txt.
+# Runs a program from the project's Python environment.
 in_venv() {
-  local venv
-  venv=$("$root/scripts/setup-python" "$1")
-  PYTHONPATH=$root "$venv/bin/$2" "${@:3}"
+  "$root/scripts/setup-python"
+  PYTHONPATH=$root "$HEXLOOM_CACHE/venv/bin/$1" "${@:2}"
+}
+
+# Runs a talkative command, and shows what it said only if it fails.
+logged() {
+  local output
+  output=$("$@" 2>&1) && return
+  tail -n 30 <<<"$output" >&2
+  return 1
 }

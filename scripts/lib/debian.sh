@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Downloads from other Debian suites through a private apt root, which leaves the system alone.
 
+# shellcheck disable=SC2034 # for the scripts that source this
+suite=forky
+
 debian_mirror() {
   # shellcheck disable=SC2016 # apt expands the field, not the shell
   apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' 'Identifier: Packages' |
