@@ -1,0 +1,17 @@
+import pytest
+
+from tests.e2e.programs import Programs
+
+
+@pytest.fixture(scope="session")
+def stock() -> Programs:
+    return Programs("CPU")
+
+
+@pytest.fixture(scope="session")
+def hexloom() -> Programs:
+    """Stock programs with the plug-in. They would carry on without it, so look for it first."""
+    programs = Programs("LOOM0", {"HEXLOOM_TARGET": "cpu"})
+    listing = programs.run("llama-completion", "--list-devices")
+    assert f"{programs.device}:" in listing.stdout, listing.stderr
+    return programs

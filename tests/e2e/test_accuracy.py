@@ -1,0 +1,46 @@
+"""Hexloom adds little more error to a quantised model than ggml's CPU backend does.
+
+The reference is the same quantised file expanded to F32, so that the KL divergence shows the
+backend's own error and not that of the weights.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from bench.stock import model_file
+from tests.e2e.programs import Programs
+
+TEXT = Path("/usr/share/common-licenses/GPL-3")  # on every Debian system
+WINDOWS = ["-c", "128", "-b", "128", "--chunks", "8"]  # the second half of each is scored
+ALLOWED_RATIO = 1.25
+
+
+def mean_divergence(programs: Programs, model: Path, reference: Path) -> float:
+    options = ["--kl-divergence", "--kl-divergence-base", str(reference), "-fa", "on"]
+    result = programs.run("llama-perplexity", "-m", model, *WINDOWS, *options)
+    mean = re.search(r"Mean\s+KLD:\s*(\S+)", result.stdout + result.stderr)
+    assert mean, result.stdout + result.stderr
+    return float(mean[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "weight_type"),
+    [("smollm2-135m", "Q8_0"), ("smollm2-135m", "Q4_0"), ("gpt2", "Q4_K_M")],
+)
+def test_kl_divergence_is_close_to_stocks(
+    stock: Programs, hexloom: Programs, tmp_path: Path, name: str, weight_type: str
+) -> None:
+    model = model_file(name, weight_type)
+    expanded, reference = tmp_path / "expanded.gguf", tmp_path / "logits"
+    stock.run("llama-quantize", "--allow-requantize", model, expanded, "F32")
+    options = ["--kl-divergence-base", str(reference), "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+    stock.run("llama-perplexity", "-m", expanded, "-f", TEXT, *WINDOWS, *options)
+
+    theirs = mean_divergence(stock, model, reference)
+    ours = mean_divergence(hexloom, model, reference)
+
+    print(f"{name} {weight_type}: mean KL divergence {ours}, against stock's {theirs}")
+    assert theirs > 0
+    assert ours <= ALLOWED_RATIO * theirs
