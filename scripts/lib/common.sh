@@ -36,6 +36,6 @@ in_venv() {
 logged() {
   local output
   output=$("$@" 2>&1) && return
-  tail -n 30 <<<"$output" >&2
+  grep -v "^ggml_backend_load_best: " <<<"$output" | tail -n 30 >&2
   return 1
 }

@@ -34,9 +34,9 @@ def tally(report: str) -> Tally:
     counts = Tally()
     for case in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
         op = case["op_name"]
-        if case["supported"] == "0":
+        if case["error_message"] == "not supported":
             counts.refused[op] += 1
-        elif case["error_message"]:
+        elif case["error_message"] or case["supported"] != "1":
             counts.failed.append(f"{op}({case['op_params']}): {case['error_message']}")
         else:
             counts.passed[op] += 1
