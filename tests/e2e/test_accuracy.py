@@ -25,6 +25,21 @@ def mean_divergence(programs: Programs, model: Path, reference: Path) -> float:
     return float(mean[1])
 
 
+def divergences(
+    stock: Programs, hexloom: Programs, model: Path, folder: Path
+) -> tuple[float, float]:
+    """Hexloom's mean KL divergence from the reference, and stock's."""
+    expanded, reference = folder / "expanded.gguf", folder / "logits"
+    stock.run("llama-quantize", "--allow-requantize", model, expanded, "F32")
+    options = ["--kl-divergence-base", str(reference), "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+    stock.run("llama-perplexity", "-m", expanded, "-f", TEXT, *WINDOWS, *options)
+    ours = mean_divergence(hexloom, model, reference)
+    theirs = mean_divergence(stock, model, reference)
+    print(f"{model.name}: mean KL divergence {ours}, against stock's {theirs}")
+    assert theirs > 0
+    return ours, theirs
+
+
 @pytest.mark.parametrize(
     ("name", "weight_type"),
     [("smollm2-135m", "Q8_0"), ("smollm2-135m", "Q4_0"), ("gpt2", "Q4_K_M")],
@@ -32,15 +47,16 @@ def mean_divergence(programs: Programs, model: Path, reference: Path) -> float:
 def test_kl_divergence_is_close_to_stocks(
     stock: Programs, hexloom: Programs, tmp_path: Path, name: str, weight_type: str
 ) -> None:
-    model = model_file(name, weight_type)
-    expanded, reference = tmp_path / "expanded.gguf", tmp_path / "logits"
-    stock.run("llama-quantize", "--allow-requantize", model, expanded, "F32")
-    options = ["--kl-divergence-base", str(reference), "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
-    stock.run("llama-perplexity", "-m", expanded, "-f", TEXT, *WINDOWS, *options)
+    ours, theirs = divergences(stock, hexloom, model_file(name, weight_type), tmp_path)
+    assert ours <= ALLOWED_RATIO * theirs
 
-    theirs = mean_divergence(stock, model, reference)
-    ours = mean_divergence(hexloom, model, reference)
 
-    print(f"{name} {weight_type}: mean KL divergence {ours}, against stock's {theirs}")
-    assert theirs > 0
+def test_k_quant_layers_are_close_to_stocks_without_the_heads_error(
+    stock: Programs, hexloom: Programs, tmp_path: Path
+) -> None:
+    """GPT-2's quantised output head causes 99% of stock's divergence, and would hide the rest."""
+    model = tmp_path / "gpt2-Q4_K_M-F16-head.gguf"
+    head = ["--token-embedding-type", "f16", "--output-tensor-type", "f16"]
+    stock.run("llama-quantize", *head, model_file("gpt2", "F16"), model, "Q4_K_M")
+    ours, theirs = divergences(stock, hexloom, model, tmp_path)
     assert ours <= ALLOWED_RATIO * theirs
