@@ -1,8 +1,8 @@
 #pragma once
 
 // Most ops take a row, do something to it and put it somewhere. A row program says that once: a
-// source, a list of steps on F32 values, and a sink. Fusing two such ops joins their lists. The same
-// programs prepare a matmul's activations, and the same steps finish its results.
+// source, a list of steps on F32 values, and a sink. Fusing two such ops joins their lists. The
+// same programs prepare a matmul's activations, and the same steps finish its results.
 
 #include "batch/format.h"
 

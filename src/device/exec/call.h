@@ -36,7 +36,8 @@ struct Tensor {
 };
 
 /// All that a kernel gets: one worker's view of one command. A kernel loops on `next` until it says
-/// no; the result must not depend on who takes which task.
+/// no. It touches no tensor before it holds a task, since a late worker passes through stages that
+/// are long over, and its result must not depend on who takes which task.
 class Call {
 public:
     Call(Run& run, Worker& worker, uint32_t index)
@@ -91,8 +92,8 @@ public:
         return false;
     }
 
-    /// Counts an arrival at one of the command's counters. True for the last of `expected`, who then
-    /// sees all that the others wrote before they arrived. Nobody waits.
+    /// Counts an arrival at one of the command's counters. True for the last of `expected`, who
+    /// then sees all that the others wrote before they arrived. Nobody waits.
     [[nodiscard]] bool arrives_last(uint32_t counter, uint32_t expected) const {
         const BatchHeader& header = *run_.batch.header;
         uint32_t* own = run_.counters + counter_row(header) * (header.workers + 1);

@@ -1,6 +1,6 @@
 #include "device/exec/decode.h"
 
-#include "base/hash.h"
+#include "batch/checksum.h"
 
 namespace hexloom {
 namespace {
@@ -55,12 +55,6 @@ bool command_fits(const Command& command, const BatchView& view, size_t scratch_
 }
 
 } // namespace
-
-uint64_t batch_checksum(const uint8_t* batch, size_t bytes) {
-    Hash hash;
-    hash.add_words(batch + sizeof(uint64_t), bytes - sizeof(uint64_t));
-    return hash.value();
-}
 
 Status decode(const uint8_t* batch, size_t bytes, const MappedBuffer* buffers,
               uint32_t buffer_count, size_t scratch_bytes, BatchView& view) {

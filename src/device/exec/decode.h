@@ -19,8 +19,6 @@ struct BatchView {
     const MappedBuffer* buffers = nullptr;
 };
 
-uint64_t batch_checksum(const uint8_t* batch, size_t bytes);
-
 /// Accepts a batch, aligned to 8 bytes, only if it is whole and unaltered, every table and tensor
 /// lies within bounds, and its commands fit `scratch_bytes` for each worker. Kernel parameters are
 /// the solver's word: the checksum alone guards them.

@@ -26,13 +26,15 @@ HEXLOOM_INLINE void prefetch(const uint8_t* base, size_t offset, size_t bytes = 
     if constexpr (!has_scratchpad) {
         for (size_t at = 0; at < bytes; at += cache_line) {
             // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave an object
-            __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + offset + at));
+            __builtin_prefetch(
+                reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + offset + at));
         }
     }
 }
 
 /// Calls use(i, piece) for each i below `count`. piece_at(i) says where piece i lies; it is called
-/// once for each i, in order, and at most one piece ahead of `use`. A piece of no rows is not moved.
+/// once for each i, in order, and at most one piece ahead of `use`. A piece of no rows is not
+/// moved.
 template <class PieceAt, class Use>
 HEXLOOM_INLINE void stream(const Call& call, Region region, uint32_t count, const PieceAt& piece_at,
                            const Use& use) {

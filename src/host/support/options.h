@@ -15,6 +15,7 @@ struct Options {
     std::vector<std::string> targets; ///< empty: the best that works
     std::string isa;                  ///< empty: the best that the processor has
     bool verbose = false;
+    bool profile = false;
     std::optional<std::regex> op_filter;
     uint32_t fusions = 1;
     uint32_t batch_ops = 2048;

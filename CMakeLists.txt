@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.25)
+project(Hexloom VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A ggml backend for Hexagon NPUs and host vector units")
+
+set(GGML_SOURCE_DIR "" CACHE PATH "The ggml source (with include/ and src/) of the programs that will load the plug-in")
+set(HEXLOOM_GGML_LIBRARY_DIR "" CACHE PATH "ggml's libraries of that version, for the tests")
+option(HEXLOOM_TESTS "Build the tests and benchmarks" OFF)
+set(HEXLOOM_SANITIZE "" CACHE STRING "A list for -fsanitize")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+set(HEXLOOM_WARNINGS -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
+add_compile_options(${HEXLOOM_WARNINGS})
+if(HEXLOOM_SANITIZE)
+  add_compile_options(-fsanitize=${HEXLOOM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${HEXLOOM_SANITIZE})
+endif()
+include_directories(src)
+
+find_package(Threads REQUIRED)
+include(cmake/ggml.cmake)
+include(cmake/kernels.cmake)
+
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/host/*.cpp)
+file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp)
+list(FILTER host_sources EXCLUDE REGEX "plugin.cpp$")
+add_library(hexloom_host OBJECT ${host_sources} ${target_sources} src/device/exec/decode.cpp)
+target_link_libraries(hexloom_host PUBLIC hexloom_ggml_headers Threads::Threads)
+
+# The linker keeps the first copy of an inline function that several objects have. So objects are
+# listed with the plainest instruction set first, and each copy that is kept runs wherever it is used.
+add_library(hexloom_core INTERFACE)
+target_link_libraries(hexloom_core INTERFACE hexloom_host $<TARGET_OBJECTS:hexloom_host>)
+foreach(isa checked ${HEXLOOM_ISAS})
+  hexloom_add_kernels(${isa})
+  target_link_libraries(hexloom_core INTERFACE $<TARGET_OBJECTS:hexloom_${isa}>)
+  add_dependencies(hexloom_core hexloom_${isa})
+  set_property(SOURCE src/targets/cpu/instruction_sets.cpp APPEND PROPERTY COMPILE_DEFINITIONS HEXLOOM_HAS_${isa})
+endforeach()
+
+# ggml's own symbols come from the program that loads the plug-in.
+add_library(ggml-hexloom MODULE src/host/ggml/plugin.cpp)
+target_link_libraries(ggml-hexloom PRIVATE hexloom_core)
+target_link_options(ggml-hexloom PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map -Wl,-z,nodelete)
+
+if(HEXLOOM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

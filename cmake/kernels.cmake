@@ -1,0 +1,35 @@
+# src/device is compiled once for each instruction set, into a namespace of that name.
+# A set is: its header in device/simd, its vector width in bytes, and its flags.
+
+set(x86 -mavx2 -mfma -mf16c)
+set(x86_512 ${x86} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(isa_checked checked 128 -DHEXLOOM_SCRATCHPAD -DHEXLOOM_PLAIN_LOOPS -O1)
+set(isa_avx2 avx2 32 ${x86})
+set(isa_avxvnni avx2 32 ${x86} -mavxvnni -DHEXLOOM_VNNI)
+set(isa_avx512 avx512 64 ${x86_512})
+set(isa_avx512vnni avx512 64 ${x86_512} -mavx512vnni -DHEXLOOM_VNNI)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(all_isas avx2 avxvnni avx512 avx512vnni)
+endif()
+set(HEXLOOM_ISAS "${all_isas}" CACHE STRING "The host instruction sets to build kernels for, the plainest first")
+
+file(GLOB_RECURSE HEXLOOM_KERNEL_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/kernels/*.cpp)
+list(APPEND HEXLOOM_KERNEL_SOURCES ${PROJECT_SOURCE_DIR}/src/device/exec/work.cpp)
+
+# Contraction would let the compiler round one expression differently in two places.
+set(HEXLOOM_KERNEL_FLAGS -fno-exceptions -fno-rtti -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
+
+function(hexloom_use_isa target isa)
+  set(flags ${isa_${isa}})
+  list(POP_FRONT flags header vector_bytes)
+  target_compile_options(${target} PRIVATE ${flags})
+  target_compile_definitions(${target} PRIVATE
+    HEXLOOM_ISA=${isa} HEXLOOM_VECTOR_BYTES=${vector_bytes} HEXLOOM_ISA_HEADER="device/simd/${header}.h")
+endfunction()
+
+function(hexloom_add_kernels isa)
+  add_library(hexloom_${isa} OBJECT ${HEXLOOM_KERNEL_SOURCES})
+  target_compile_options(hexloom_${isa} PRIVATE ${HEXLOOM_KERNEL_FLAGS})
+  hexloom_use_isa(hexloom_${isa} ${isa})
+endfunction()

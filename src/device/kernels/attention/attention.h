@@ -1,0 +1,107 @@
+#pragma once
+
+// What both attention kernels share. Scores are kept in base 2: scaled by log2(e).
+
+#include "batch/attention.h"
+#include "device/kernels/products.h"
+#include "device/kernels/rows/steps.h"
+#include "device/simd/math.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// What a mask does to a block of scores. The values combine by `|`.
+enum class Masking : uint8_t { Dead = 1, Clear = 2, Mixed = 3 };
+
+constexpr Masking operator|(Masking a, Masking b) {
+    return static_cast<Masking>(static_cast<uint8_t>(a) | static_cast<uint8_t>(b));
+}
+
+struct Attention {
+    explicit Attention(const Call& of)
+        : call(of), params(of.params<AttentionParams>()), query(of.tensor(params.query)),
+          key(of.tensor(params.key)), value(of.tensor(params.value)), mask(of.tensor(params.mask)),
+          sinks(of.tensor(params.sinks)), output(of.tensor(params.output)),
+          group(query.shape(2) / key.shape(2)) {}
+
+    /// Keys `first` onwards of a cache, at most a block, for one KV head and one of the op's
+    /// sequences.
+    [[nodiscard]] Piece block_of(const Tensor& cache, uint32_t first, uint32_t kv_head,
+                                 uint32_t sequence) const {
+        return {cache.row(first, kv_head, sequence / (query.shape(3) / cache.shape(3))),
+                keys_from(first), row_bytes(cache.type(), cache.shape(0)), cache.stride(1)};
+    }
+
+    [[nodiscard]] uint32_t keys_from(uint32_t first) const {
+        return smaller(params.key_block, key.shape(1) - first);
+    }
+
+    [[nodiscard]] const uint8_t* mask_at(uint32_t first_key, uint32_t token, uint32_t head,
+                                         uint32_t sequence) const {
+        return mask.repeated_row(token, head, sequence) + size_t{first_key} * 2;
+    }
+
+    [[nodiscard]] static Masking masking(const uint8_t* halves, uint32_t count) {
+        uint16_t live = 0;
+        uint16_t biased = 0;
+        for (size_t i = 0; i < count; ++i) {
+            live |= read_as<uint16_t>(halves + 2 * i) ^ 0xFC00U;
+            biased |= read_as<uint16_t>(halves + 2 * i);
+        }
+        if (live == 0) {
+            return Masking::Dead;
+        }
+        return biased == 0 ? Masking::Clear : Masking::Mixed;
+    }
+
+    /// The rows of a piece as F32, `pitch` floats apart and padded with zeros to whole vectors.
+    const float* expand(const Tensor& cache, const Piece& piece, size_t ahead) const {
+        auto* rows = call.scratch(params.expanded);
+        const uint32_t width = cache.shape(0);
+        for (size_t i = 0; i < piece.rows; ++i) {
+            float* row = rows + i * params.pitch;
+            const uint8_t* from = piece.data + i * piece.stride;
+            prefetch(from, ahead, piece.row_bytes);
+            store(row + width / lanes * lanes, 0.0F);
+            to_floats(cache.type(), from, cache.stride(0), width, row);
+        }
+        return rows;
+    }
+
+    /// What queries are multiplied by, so that a dot product is a score, or the argument of
+    /// `capped`.
+    [[nodiscard]] float query_scale() const {
+        return params.softcap != 0 ? params.scale / params.softcap : params.scale * log2_e;
+    }
+    [[nodiscard]] HEXLOOM_INLINE F32 capped(F32 dot) const {
+        return tanh(dot) * (params.softcap * log2_e);
+    }
+    [[nodiscard]] float mask_scale(uint32_t head) const {
+        return alibi_slope(params.max_bias, head, query.shape(2)) * log2_e;
+    }
+    [[nodiscard]] float sink_score(uint32_t head) const {
+        return larger(read_as<float>(sinks.data + head * sinks.stride(0)), masked_score) * log2_e;
+    }
+
+    /// What a weighted sum of values is multiplied by in the end. A row with no live key gives
+    /// zeros.
+    [[nodiscard]] float normaliser(uint32_t head, float highest, float total) const {
+        float kept = 1;
+        if (sinks) {
+            const float sink = sink_score(head);
+            const float top = larger(sink, highest);
+            kept = first_lane(exp2(highest - top));
+            total = total * kept + first_lane(exp2(sink - top));
+        }
+        return total == 0 ? 0 : kept / total;
+    }
+
+    const Call& call;
+    const AttentionParams& params;
+    Tensor query, key, value, mask, sinks, output;
+    uint32_t group; ///< query heads for each KV head
+};
+
+void wide_attention(const Attention& attention, uint32_t task);
+void narrow_attention(const Attention& attention, uint32_t task);
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,243 @@
+// A lane is a query. A task's queries count through the heads of a group, then through tokens, and
+// are cut into panels. In scratch, queries and outputs are [panel][column][lane], and scores are
+// [panel][key][lane].
+
+#include "device/kernels/attention/attention.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+constexpr uint32_t max_panels = max_query_block / panel_width;
+
+/// For each query of a panel.
+struct Statistics {
+    float highest[panel_width];
+    float total[panel_width];
+    float kept[panel_width]; ///< what the last block left of the weights before it
+    float mask_scale[panel_width];
+};
+
+class WideTask : Attention {
+public:
+    WideTask(const Attention& attention, uint32_t task) : Attention(attention) {
+        const uint32_t all_queries = query.shape(1) * group;
+        const uint32_t blocks = ceil_div(all_queries, params.query_block);
+        // Under a causal mask the last queries have the most work; they go first.
+        first_ = (blocks - 1 - task % blocks) * params.query_block;
+        count_ = smaller(params.query_block, all_queries - first_);
+        kv_head_ = task / blocks % key.shape(2);
+        sequence_ = task / blocks / key.shape(2);
+        panels_ = ceil_div(count_, panel_width);
+    }
+
+    void run() {
+        for (uint32_t panel = 0; panel < panels_; ++panel) {
+            begin(panel);
+        }
+        // Even pieces are keys, odd ones their values.
+        const auto piece_at = [&](uint32_t i) {
+            const uint32_t first_key = i / 2 * params.key_block;
+            if (i % 2 == 0) {
+                live_ = classify(first_key, maskings_[i / 2 % 2]);
+            }
+            return live_ ? block_of(i % 2 == 0 ? key : value, first_key, kv_head_, sequence_)
+                         : Piece{};
+        };
+        const auto use = [&](uint32_t i, const Piece& piece) {
+            if (piece.rows == 0) {
+                return;
+            }
+            const float* rows = expand(i % 2 == 0 ? key : value, piece, 8 * piece.stride);
+            for (uint32_t panel = 0; panel < panels_; ++panel) {
+                const Masking masking = maskings_[i / 2 % 2][panel];
+                if (masking != Masking::Dead && i % 2 == 0) {
+                    score(panel, rows, piece.rows);
+                    weigh(panel, i / 2 * params.key_block, piece.rows, masking);
+                } else if (masking != Masking::Dead) {
+                    accumulate(panel, rows, piece.rows);
+                }
+            }
+        };
+        stream(call, params.stream, 2 * ceil_div(key.shape(1), params.key_block), piece_at, use);
+        for (uint32_t panel = 0; panel < panels_; ++panel) {
+            finish(panel);
+        }
+    }
+
+private:
+    [[nodiscard]] uint32_t width_of(uint32_t panel) const {
+        return smaller(panel_width, count_ - panel * panel_width);
+    }
+    /// Calls body(lane, token, head) for each query of a panel.
+    template <class Body> HEXLOOM_INLINE void each_query(uint32_t panel, const Body& body) const {
+        uint32_t token = (first_ + panel * panel_width) / group;
+        uint32_t member = (first_ + panel * panel_width) % group;
+        for (uint32_t lane = 0; lane < width_of(panel); ++lane) {
+            body(lane, token, kv_head_ * group + member);
+            if (++member == group) {
+                member = 0;
+                ++token;
+            }
+        }
+    }
+    [[nodiscard]] float* panel_of(Region region, size_t panel, size_t rows) const {
+        return call.scratch(region) + panel * rows * panel_width;
+    }
+    [[nodiscard]] Statistics& statistics(uint32_t panel) const {
+        return call.scratch<Statistics>(params.statistics)[panel];
+    }
+
+    void begin(uint32_t panel) const {
+        Statistics& state = statistics(panel);
+        fill(state.highest, panel_width, lowest_score);
+        fill(state.total, panel_width, 0);
+        fill(state.mask_scale, panel_width, 0);
+        const uint8_t* rows[panel_width];
+        each_query(panel, [&](uint32_t lane, uint32_t token, uint32_t head) {
+            rows[lane] = query.row(token, head, sequence_);
+            state.mask_scale[lane] = mask_scale(head);
+        });
+        float* queries = panel_of(params.queries, panel, query.shape(0));
+        transpose_to_floats({rows, width_of(panel), Type::F32}, query.shape(0), panel_width,
+                            queries);
+        const F32 scale = query_scale();
+        transform(queries, queries, query.shape(0) * panel_width,
+                  [&](F32 x) HEXLOOM_LAMBDA { return x * scale; });
+        fill(panel_of(params.outputs, panel, value.shape(0)), value.shape(0) * panel_width, 0);
+    }
+
+    /// Whether any query sees a key of this block.
+    bool classify(uint32_t first_key, Masking* maskings) const {
+        bool live = false;
+        for (uint32_t panel = 0; panel < panels_; ++panel) {
+            Masking all = mask ? Masking{} : Masking::Clear;
+            const uint8_t* last = nullptr;
+            if (mask) {
+                each_query(panel, [&](uint32_t, uint32_t token, uint32_t head) HEXLOOM_LAMBDA {
+                    const uint8_t* row = mask_at(first_key, token, head, sequence_);
+                    if (row != last && all != Masking::Mixed) {
+                        prefetch(row, size_t{params.key_block} * 2, size_t{params.key_block} * 2);
+                        all = all | masking(row, keys_from(first_key));
+                    }
+                    last = row;
+                });
+            }
+            maskings[panel] = all;
+            live = live || all != Masking::Dead;
+        }
+        return live;
+    }
+
+    void score(uint32_t panel, const float* keys, uint32_t count) const {
+        float* scores = panel_of(params.scores, panel, params.key_block);
+        const size_t pitch = params.pitch;
+        outer_products(
+            count, key.shape(0), [&](size_t k) HEXLOOM_LAMBDA { return keys + k * pitch; }, 1,
+            panel_of(params.queries, panel, key.shape(0)),
+            [](uint32_t, uint32_t) HEXLOOM_LAMBDA { return F32(0.0F); },
+            [&](size_t k, size_t v, F32 dot)
+                HEXLOOM_LAMBDA { store(scores + k * panel_width + v * lanes, dot); });
+        if (params.softcap != 0) {
+            transform(scores, scores, count * panel_width,
+                      [&](F32 dot) HEXLOOM_LAMBDA { return capped(dot); });
+        }
+    }
+
+    /// Turns scores into weights, relative to the highest score so far.
+    void weigh(uint32_t panel, uint32_t first_key, uint32_t count, Masking masking) const {
+        float* scores = panel_of(params.scores, panel, params.key_block);
+        Statistics& state = statistics(panel);
+        if (masking == Masking::Mixed) {
+            const uint8_t* rows[panel_width];
+            each_query(panel, [&](uint32_t lane, uint32_t token, uint32_t head) {
+                rows[lane] = mask_at(first_key, token, head, sequence_);
+            });
+            auto* bias = call.scratch(params.bias);
+            transpose_to_floats({rows, width_of(panel), Type::F16}, count, panel_width, bias);
+            for (size_t at = 0; at < size_t{count} * panel_width; at += lanes) {
+                store(scores + at,
+                      fma(max(masked_score, load(bias + at)),
+                          load(state.mask_scale + at % panel_width), load(scores + at)));
+            }
+        }
+        F32 highest[panel_vectors];
+        F32 total[panel_vectors];
+        const auto each_score = [&](const auto& body) HEXLOOM_LAMBDA {
+            for (size_t k = 0; k < count; ++k) {
+                unrolled<panel_vectors>([&](size_t v) HEXLOOM_LAMBDA {
+                    body(v, scores + k * panel_width + v * lanes);
+                });
+            }
+        };
+        unrolled<panel_vectors>([&](size_t v) HEXLOOM_LAMBDA {
+            highest[v] = load(state.highest + v * lanes);
+            total[v] = 0.0F;
+        });
+        each_score([&](size_t v, const float* at)
+                       HEXLOOM_LAMBDA { highest[v] = max(load(at), highest[v]); });
+        each_score([&](size_t v, float* at) HEXLOOM_LAMBDA {
+            const F32 weight = exp2(load(at) - highest[v]);
+            store(at, weight);
+            total[v] = total[v] + weight;
+        });
+        unrolled<panel_vectors>([&](size_t v) HEXLOOM_LAMBDA {
+            const size_t at = v * lanes;
+            const F32 kept = exp2(load(state.highest + at) - highest[v]);
+            store(state.kept + at, kept);
+            store(state.highest + at, highest[v]);
+            store(state.total + at, fma(load(state.total + at), kept, total[v]));
+        });
+    }
+
+    void accumulate(uint32_t panel, const float* values, uint32_t count) const {
+        float* outputs = panel_of(params.outputs, panel, value.shape(0));
+        const float* kept = statistics(panel).kept;
+        outer_products(
+            value.shape(0), count, [&](size_t column) HEXLOOM_LAMBDA { return values + column; },
+            params.pitch, panel_of(params.scores, panel, params.key_block),
+            [&](size_t column, size_t v) HEXLOOM_LAMBDA {
+                return load(outputs + column * panel_width + v * lanes) * load(kept + v * lanes);
+            },
+            [&](size_t column, size_t v, F32 sum)
+                HEXLOOM_LAMBDA { store(outputs + column * panel_width + v * lanes, sum); });
+    }
+
+    void finish(uint32_t panel) const {
+        const Statistics& state = statistics(panel);
+        float factors[panel_width] = {};
+        float* rows[panel_width] = {};
+        each_query(panel, [&](uint32_t lane, uint32_t token, uint32_t head) {
+            factors[lane] = normaliser(head, state.highest[lane], state.total[lane]);
+            rows[lane] = reinterpret_cast<float*>(output.row(head, token, sequence_));
+        });
+        const float* outputs = panel_of(params.outputs, panel, value.shape(0));
+        for (uint32_t top = 0; top < width_of(panel); top += lanes) {
+            for (uint32_t left = 0; left < value.shape(0); left += lanes) {
+                const uint32_t columns = smaller(lanes, value.shape(0) - left);
+                F32 square[lanes];
+                unrolled<lanes>([&](uint32_t i) HEXLOOM_LAMBDA {
+                    const size_t column = left + smaller(i, columns - 1);
+                    square[i] = load(outputs + column * panel_width + top) * load(factors + top);
+                });
+                transpose(square);
+                for (uint32_t i = 0; i < smaller(lanes, width_of(panel) - top); ++i) {
+                    store(rows[top + i] + left, square[i], columns);
+                }
+            }
+        }
+    }
+
+    uint32_t first_;
+    uint32_t count_;
+    uint32_t kv_head_;
+    uint32_t sequence_;
+    uint32_t panels_;
+    bool live_ = false;
+    Masking maskings_[2][max_panels] = {}; ///< of this block and the next
+};
+
+} // namespace
+
+void wide_attention(const Attention& attention, uint32_t task) { WideTask(attention, task).run(); }
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,124 @@
+// Float weights stay as they are. For a few tokens, their rows are read once, in order, into dot
+// products; for many, each span is transposed into a panel, as a tile would have been.
+
+#include "device/kernels/matmul/strip.h"
+#include "device/kernels/products.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+const float* activations(const Strip& strip, uint32_t token, size_t column) {
+    return reinterpret_cast<const float*>(strip.record(token, 0)) + column;
+}
+
+/// One row of a streamed piece, as F32.
+void expand_row(const Strip& strip, const Piece& piece, uint32_t row, uint32_t columns, float* to) {
+    if (strip.tiled) {
+        dequantise_tiled(strip.type, piece.data, piece.stride, row, columns, to);
+    } else {
+        to_floats(strip.type, piece.data + row * piece.stride, info(strip.type).bytes, columns, to);
+    }
+}
+
+void multiply_panel(const Strip& strip, uint32_t span, uint32_t top, const float* panel) {
+    const auto place = [&](size_t token, size_t v) HEXLOOM_LAMBDA {
+        return strip.sums + token * strip.sums_stride + top + v * lanes;
+    };
+    outer_products(
+        strip.tokens, strip.columns_of(span),
+        [&](uint32_t token)
+            HEXLOOM_LAMBDA { return activations(strip, token, size_t{span} * span_columns); },
+        1, panel, [](uint32_t, uint32_t) HEXLOOM_LAMBDA { return F32(0.0F); },
+        [&](uint32_t token, uint32_t v, F32 sum)
+            HEXLOOM_LAMBDA { store(place(token, v), load(place(token, v)) + sum); });
+}
+
+void by_panels(const Call& call, const MatMulParams& params, const Strip& strip) {
+    auto* panel = call.scratch(params.panel);
+    const auto use = [&](uint32_t span, const Piece& piece) {
+        const uint32_t columns = strip.columns_of(span);
+        for (uint32_t top = 0; top < strip.rows; top += panel_width) {
+            const uint8_t* rows[panel_width];
+            RowList list{rows, smaller(panel_width, strip.rows - top), strip.type};
+            for (uint32_t i = 0; i < list.count; ++i) {
+                if (is_float(strip.type)) {
+                    rows[i] = piece.data + (top + i) * piece.stride;
+                    prefetch(rows[i], piece.row_bytes, piece.row_bytes);
+                } else {
+                    float* expanded = call.scratch(params.retiled) + size_t{i} * span_columns;
+                    expand_row(strip, piece, top + i, columns, expanded);
+                    rows[i] = reinterpret_cast<const uint8_t*>(expanded);
+                    list.type = Type::F32;
+                }
+            }
+            transpose_to_floats(list, columns, panel_width, panel);
+            multiply_panel(strip, span, top, panel);
+        }
+    };
+    stream(
+        call, params.stream, strip.spans(), [&](uint32_t span) { return strip.span_at(span); },
+        use);
+}
+
+template <Type T>
+void add_dots(const Strip& strip, const Piece& piece, uint32_t top, uint32_t left,
+              uint32_t columns) {
+    const uint8_t* rows[dot_rows];
+    for (uint32_t i = 0; i < dot_rows; ++i) {
+        rows[i] = piece.data + smaller(i, piece.rows - 1) * piece.stride;
+    }
+    dot_products<T>(
+        rows, columns, strip.tokens,
+        [&](uint32_t token) HEXLOOM_LAMBDA { return activations(strip, token, left); },
+        [&](size_t token, F32 four) HEXLOOM_LAMBDA {
+            float* sums = strip.sums + token * strip.sums_stride + top;
+            store(sums, load(sums, dot_rows) + four, dot_rows);
+        },
+        dot_rows * piece.stride);
+}
+
+/// For float weights only.
+void by_dots(const Call& call, const MatMulParams& params, const Strip& strip) {
+    const uint32_t chunks = ceil_div(strip.columns, dot_columns);
+    const auto width = [&](uint32_t left) { return smaller(dot_columns, strip.columns - left); };
+    const auto piece_at = [&](uint32_t i) {
+        const uint32_t top = i / chunks * dot_rows;
+        const uint32_t left = i % chunks * dot_columns;
+        return Piece{strip.weights + top * strip.row_stride + row_bytes(strip.type, size_t{left}),
+                     smaller(dot_rows, strip.rows - top), row_bytes(strip.type, width(left)),
+                     strip.row_stride};
+    };
+    const auto use = [&](uint32_t i, const Piece& piece) {
+        const uint32_t top = i / chunks * dot_rows;
+        const uint32_t left = i % chunks * dot_columns;
+        const uint32_t whole = width(left) / lanes * lanes;
+        switch (strip.type) {
+        case Type::F16: add_dots<Type::F16>(strip, piece, top, left, whole); break;
+        case Type::BF16: add_dots<Type::BF16>(strip, piece, top, left, whole); break;
+        default: add_dots<Type::F32>(strip, piece, top, left, whole); break;
+        }
+        if (whole < width(left)) { // prepared activations are padded with zeros too
+            float rest[dot_rows][lanes] = {};
+            for (size_t row = 0; row < piece.rows; ++row) {
+                to_floats(strip.type,
+                          piece.data + row * piece.stride + row_bytes(strip.type, whole),
+                          info(strip.type).bytes, width(left) - whole, rest[row]);
+            }
+            const Piece padded{reinterpret_cast<const uint8_t*>(rest), dot_rows, 0, sizeof rest[0]};
+            add_dots<Type::F32>(strip, padded, top, left + whole, lanes);
+        }
+    };
+    stream(call, params.stream, ceil_div(strip.rows, dot_rows) * chunks, piece_at, use);
+}
+
+} // namespace
+
+void multiply_floats(const Call& call, const MatMulParams& params, const Strip& strip) {
+    if (params.float_panels) {
+        by_panels(call, params, strip);
+    } else {
+        by_dots(call, params, strip);
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,193 @@
+// Turns a matmul's tasks into strips, and their sums into results.
+
+#include "device/kernels/kernels.h"
+#include "device/kernels/matmul/activations.h"
+#include "device/kernels/matmul/routing.h"
+#include "device/kernels/matmul/strip.h"
+#include "device/kernels/quant/convert.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+class MatMul {
+public:
+    explicit MatMul(const Call& call)
+        : call_(call), params_(call.params<MatMulParams>()), ids_(call.tensor(params_.experts)),
+          shape_(call.tensor(params_.parts[0].output).desc->shape),
+          weight_shape_(call.tensor(params_.parts[0].weight).desc->shape), prepared_(home()),
+          routing_(prepared_ + (ids_ ? params_.routing_at : 0), weight_shape_[2]),
+          output_rows_(call.scratch<uint32_t>(params_.tokens)),
+          token_offsets_(output_rows_ + params_.token_block) {}
+
+    void prepare_all() const {
+        ActivationSink sink(params_, prepared_);
+        run_program(call_, params_.activations, 0, params_.activations.pieces(), sink);
+        route();
+    }
+
+    void prepare(uint32_t task) const {
+        ActivationSink sink(params_, prepared_);
+        run_program_task(call_, params_.activations, task, sink);
+        if (task == 0) {
+            route();
+        }
+    }
+
+    void multiply(uint32_t task) {
+        const uint32_t block = task / params_.column_tasks % params_.token_blocks;
+        const uint32_t group = task / params_.column_tasks / params_.token_blocks;
+        uint32_t column_task = task % params_.column_tasks;
+        const MatMulPart* part = params_.parts;
+        for (; column_task >= part->column_tasks; ++part) {
+            column_task -= part->column_tasks;
+        }
+        if (ids_ && group >= routing_.experts_in_use()) {
+            return;
+        }
+        const uint32_t total =
+            ids_ ? routing_.pair_count(routing_.expert(group)) : params_.group_tokens;
+        // A plane has one block for each task. An expert's tokens take as many blocks as they need.
+        const uint32_t step = params_.token_block * params_.token_blocks;
+        for (uint32_t first = block * params_.token_block; first < total; first += step) {
+            list_tokens(group, first, smaller(params_.token_block, total - first));
+            multiply_columns(*part, column_task * params_.task_columns);
+        }
+    }
+
+private:
+    [[nodiscard]] uint8_t* home() const {
+        switch (params_.home) {
+        case ActivationHome::Scratch: return call_.scratch<uint8_t>(params_.prepared);
+        case ActivationHome::Workspace: return call_.workspace();
+        default: return call_.tensor(params_.activations.source.tensor).data;
+        }
+    }
+
+    void route() const {
+        if (ids_) {
+            routing_.sort(call_, ids_);
+        }
+    }
+
+    /// Notes each token's output row and activations, and the group's matrix.
+    void list_tokens(uint32_t group, uint32_t first, uint32_t count) {
+        if (group == group_ && first == first_) {
+            return;
+        }
+        group_ = group;
+        first_ = first;
+        tokens_ = count;
+        if (ids_) {
+            matrix_[0] = routing_.expert(group);
+            const uint32_t inputs = params_.activations.shape[1];
+            for (uint32_t i = 0; i < count; ++i) {
+                const uint32_t pair = routing_.pairs(matrix_[0])[first + i];
+                const uint32_t row = pair % shape_[1] % inputs + pair / shape_[1] * inputs;
+                output_rows_[i] = pair;
+                token_offsets_[i] = row * params_.token_stride;
+            }
+            return;
+        }
+        // A weight's plane meets a run of planes along axis 2, in each of a run along axis 3.
+        matrix_[0] = group % weight_shape_[2];
+        matrix_[1] = group / weight_shape_[2];
+        const uint32_t run = shape_[1] * (shape_[2] / weight_shape_[2]);
+        const uint32_t first_volume = matrix_[1] * (shape_[3] / weight_shape_[3]);
+        for (uint32_t i = 0; i < count; ++i) {
+            const uint32_t volume = first_volume + (first + i) / run;
+            output_rows_[i] = volume * shape_[1] * shape_[2] + matrix_[0] * run + (first + i) % run;
+            token_offsets_[i] = output_rows_[i] * params_.token_stride;
+        }
+    }
+
+    void sum_columns(const MatMulPart& part, uint32_t left, uint32_t count, float* sums) const {
+        const Tensor weight = call_.tensor(part.weight);
+        fill(sums, tokens_ * params_.task_columns, 0);
+        for (uint32_t done = 0; done < count; done += tile_rows) {
+            const uint32_t rows = smaller(tile_rows, count - done);
+            const Strip strip{.type = weight.type(),
+                              .weights = weight.row(left + done, matrix_[0], matrix_[1]),
+                              .row_stride = weight.stride(1),
+                              .rows = rows,
+                              .tiled = weight.desc->tiled != 0 && rows == tile_rows,
+                              .columns = weight.shape(0),
+                              .activations = prepared_,
+                              .token_offsets = token_offsets_,
+                              .span_stride = params_.span_stride,
+                              .tokens = tokens_,
+                              .sums = sums + done,
+                              .sums_stride = params_.task_columns};
+            if (params_.format == ActivationFormat::Floats) {
+                multiply_floats(call_, params_, strip);
+            } else {
+                multiply_quantised(call_, params_, strip);
+            }
+        }
+    }
+
+    void multiply_columns(const MatMulPart& part, uint32_t left) const {
+        const Tensor output = call_.tensor(part.output);
+        const uint32_t count = smaller(params_.task_columns, output.shape(0) - left);
+        const size_t width = params_.task_columns;
+        // The region holds a row for operands, then the sums, then the partner's.
+        auto* buffer = call_.scratch(params_.sums);
+        float* sums = buffer + width;
+        float* partner = sums + width * params_.token_block;
+        sum_columns(part, left, count, sums);
+        if (params_.paired) {
+            sum_columns(params_.parts[1], left, count, partner);
+        }
+        const bool direct = output.type() == Type::F32 && output.dense_rows();
+        for (uint32_t i = 0; i < tokens_; ++i, sums += width) {
+            const Position at = position_of(output_rows_[i], shape_, left, count);
+            float* other = params_.paired ? partner + i * width : nullptr;
+            for (uint32_t s = 0; params_.paired && s < params_.parts[1].epilogue.count; ++s) {
+                elementwise_step(call_, params_.parts[1].epilogue.at[s], at, other, other, buffer);
+            }
+            uint8_t* result = address_of(output, at);
+            for (const Step& step : part.epilogue) {
+                const bool last = direct && &step == &part.epilogue.back();
+                float* out = last ? reinterpret_cast<float*>(result) : sums;
+                elementwise_step(call_, step, at, sums, out, buffer, other);
+            }
+            if (!direct || part.epilogue.count == 0) {
+                from_floats(output.type(), sums, count, result, output.stride(0));
+            }
+        }
+    }
+
+    const Call& call_;
+    const MatMulParams& params_;
+    Tensor ids_;
+    const uint32_t* shape_; ///< of the outputs, but for their width
+    const uint32_t* weight_shape_;
+    uint8_t* prepared_;
+    Routing routing_;
+
+    // The tokens at hand.
+    uint32_t* output_rows_;
+    uint32_t* token_offsets_;
+    uint32_t group_ = UINT32_MAX;
+    uint32_t first_ = 0;
+    uint32_t tokens_ = 0;
+    uint32_t matrix_[2] = {};
+};
+
+} // namespace
+
+void matmul_kernel(Call& call) {
+    const ActivationHome home = call.params<MatMulParams>().home;
+    MatMul matmul(call);
+    for (uint32_t task = 0; call.next(task);) {
+        if (home == ActivationHome::Workspace && call.phase() == 0) {
+            matmul.prepare(task);
+            continue;
+        }
+        if (home == ActivationHome::Scratch && call.claimed() == 1) {
+            matmul.prepare_all();
+        }
+        matmul.multiply(task);
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "batch/matmul.h"
+#include "device/exec/call.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// The (token, slot) pairs of a mixture, sorted by expert, in routing_words() words:
+///
+///   [experts in use][their numbers ...][where each expert's pairs start ..., end][pairs ...]
+///
+/// A pair is the number of its output row: slot + slots * token.
+class Routing {
+public:
+    Routing(uint8_t* table, uint32_t experts)
+        : words_(reinterpret_cast<uint32_t*>(table)), experts_(experts) {}
+
+    [[nodiscard]] uint32_t experts_in_use() const { return words_[0]; }
+    [[nodiscard]] uint32_t expert(uint32_t group) const { return words_[1 + group]; }
+    [[nodiscard]] uint32_t pair_count(uint32_t expert) const {
+        return starts()[expert + 1] - starts()[expert];
+    }
+    [[nodiscard]] const uint32_t* pairs(uint32_t expert) const {
+        return starts() + experts_ + 1 + starts()[expert];
+    }
+
+    /// A counting sort. An id out of range fails the batch, and leaves no expert in use.
+    void sort(const Call& call, const Tensor& ids) const {
+        const uint32_t slots = ids.shape(0);
+        const uint32_t total = slots * ids.shape(1);
+        const auto id = [&](uint32_t pair) {
+            return read_as<uint32_t>(ids.row(pair / slots) + pair % slots * ids.stride(0));
+        };
+        uint32_t* ends = starts();
+        __builtin_memset(words_, 0, routing_words(experts_, 0) * sizeof(uint32_t));
+        for (uint32_t pair = 0; pair < total; ++pair) {
+            if (id(pair) >= experts_) {
+                call.fail(Status::BadIndex);
+                return;
+            }
+            ++ends[id(pair)];
+        }
+        for (uint32_t expert = 0, end = 0; expert <= experts_; ++expert) {
+            if (ends[expert] > 0) {
+                words_[++words_[0]] = expert;
+            }
+            ends[expert] = end += ends[expert];
+        }
+        for (uint32_t pair = total; pair-- > 0;) { // which turns each end into a start
+            ends[experts_ + 1 + --ends[id(pair)]] = pair;
+        }
+    }
+
+private:
+    [[nodiscard]] uint32_t* starts() const { return words_ + 1 + experts_; }
+
+    uint32_t* words_;
+    uint32_t experts_;
+};
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,252 @@
+#pragma once
+
+// The integer product of one span, for every quantised type. The weights come from the tiles
+// themselves, unpacked in registers, or from a panel that was unpacked once for many tokens.
+
+#include "batch/matmul.h"
+#include "batch/tiling.h"
+#include "device/exec/stream.h"
+#include "device/kernels/quant/formats.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+inline constexpr int tile_vectors = tile_rows / lanes;
+
+/// How this instruction set sees a format's quants.
+template <class Q> struct Arithmetic {
+    using Dot = Isa::Dot<Q::largest>;
+    static constexpr bool as_signed = Isa::signed_weights && Q::largest == 255;
+    static constexpr int zero = as_signed ? 0 : Q::zero;
+    static constexpr int sub_blocks = Q::block / Q::sub_block;
+    static constexpr int planes = Q::sub_block / 4; ///< of a sub-block
+    /// Whether the sums of the activations have a part in the result.
+    static constexpr bool has_offsets = Q::has_minimum || zero != 0;
+};
+
+/// One vector of the rows of a tile.
+template <class Q> struct TileBlock {
+    using A = Arithmetic<Q>;
+    static constexpr size_t scales_at = size_t{info(Q::type).words()} * plane_bytes;
+    const uint8_t* tile;
+    size_t row;
+
+    [[nodiscard]] HEXLOOM_INLINE U32 word(size_t i) const {
+        return read_as<U32>(tile + i * plane_bytes + row * 4);
+    }
+    [[nodiscard]] HEXLOOM_INLINE const uint8_t* halves(size_t i) const {
+        return tile + scales_at + (i * tile_rows + row) * 2;
+    }
+    [[nodiscard]] HEXLOOM_INLINE F32 half(size_t i) const { return load_half(halves(i)); }
+    [[nodiscard]] HEXLOOM_INLINE U32 half_bits(size_t i) const { return Isa::load_u16(halves(i)); }
+    [[nodiscard]] HEXLOOM_INLINE U32 byte() const { return Isa::load_u8(tile + scales_at + row); }
+    HEXLOOM_INLINE static F32 as_float(U32 word) { return from_bits(word); }
+
+    [[nodiscard]] HEXLOOM_INLINE U32 quants(int plane) const {
+        return Q::quants(*this, plane) ^ (A::as_signed ? 0x80808080U : 0);
+    }
+    [[nodiscard]] HEXLOOM_INLINE I32 factor(int sub) const {
+        return A::Dot::factor(bits_as<I32>(Q::scale(*this, sub)) - Q::scale_zero);
+    }
+    /// What the activation sums of two sub-blocks are multiplied by, as two 16-bit halves.
+    [[nodiscard]] HEXLOOM_INLINE U32 offsets(int pair) const {
+        if constexpr (Q::has_minimum) {
+            return Q::minimum(*this, 2 * pair) | Q::minimum(*this, 2 * pair + 1) << 16;
+        } else {
+            const auto of = [&](int sub) HEXLOOM_LAMBDA {
+                return (Q::scale_zero - Q::scale(*this, sub)) * uint32_t{A::zero};
+            };
+            return (of(2 * pair) & 0xFFFFU) | of(2 * pair + 1) << 16;
+        }
+    }
+    [[nodiscard]] HEXLOOM_INLINE F32 d() const { return Q::d(*this); }
+    [[nodiscard]] HEXLOOM_INLINE F32 m() const { return Q::m(*this); }
+};
+
+/// The tiles of a span.
+template <class Q> struct Tiles {
+    static constexpr size_t pitch = streamed_pitch(tile_bytes(Q::type));
+    const uint8_t* data;
+
+    [[nodiscard]] HEXLOOM_INLINE TileBlock<Q> at(size_t block, size_t vector) const {
+        return {data + block * pitch, vector * lanes};
+    }
+};
+
+struct Panel {
+    U32 quants[span_columns / 4][tile_vectors];
+    I32 factors[16][tile_vectors];
+    U32 offsets[8][tile_vectors];
+    F32 d[8][tile_vectors];
+    F32 m[8][tile_vectors];
+};
+static_assert(sizeof(Panel) == quantised_panel_bytes);
+
+template <class Q> struct PanelBlock {
+    const Panel* panel;
+    size_t block;
+    size_t vector;
+
+    [[nodiscard]] HEXLOOM_INLINE U32 quants(size_t plane) const {
+        return panel->quants[block * (Q::block / 4) + plane][vector];
+    }
+    [[nodiscard]] HEXLOOM_INLINE I32 factor(int sub) const { return panel->factors[sub][vector]; }
+    [[nodiscard]] HEXLOOM_INLINE U32 offsets(int pair) const {
+        return panel->offsets[pair][vector];
+    }
+    [[nodiscard]] HEXLOOM_INLINE F32 d() const { return panel->d[block][vector]; }
+    [[nodiscard]] HEXLOOM_INLINE F32 m() const { return panel->m[block][vector]; }
+};
+
+template <class Q> struct Unpacked {
+    const Panel* panel;
+
+    [[nodiscard]] HEXLOOM_INLINE PanelBlock<Q> at(size_t block, size_t vector) const {
+        return {panel, block, vector};
+    }
+};
+
+template <class Q> void unpack(Tiles<Q> tiles, uint32_t blocks, Panel& __restrict panel) {
+    using A = Arithmetic<Q>;
+    for (size_t block = 0; block < blocks; ++block) {
+        for (size_t v = 0; v < tile_vectors; ++v) {
+            const TileBlock<Q> from = tiles.at(block, v);
+            unrolled<Q::block / 4>([&](int plane) HEXLOOM_LAMBDA {
+                panel.quants[block * (Q::block / 4) + plane][v] = from.quants(plane);
+            });
+            panel.d[block][v] = from.d();
+            if constexpr (Q::has_minimum) {
+                panel.m[block][v] = from.m();
+            }
+            if constexpr (Q::super) {
+                unrolled<A::sub_blocks>(
+                    [&](int sub) HEXLOOM_LAMBDA { panel.factors[sub][v] = from.factor(sub); });
+                unrolled<A::has_offsets ? A::sub_blocks / 2 : 0>(
+                    [&](int pair) HEXLOOM_LAMBDA { panel.offsets[pair][v] = from.offsets(pair); });
+            }
+        }
+    }
+}
+
+/// `Vectors` vectors of rows by `Tokens` tokens, held in registers. `progress(n)` is called before
+/// each 32 columns, with their number in the span.
+template <class Q, int Vectors, int Tokens, class Source, class Progress> class SpanProduct {
+public:
+    HEXLOOM_INLINE SpanProduct(Source source, size_t first_vector, const uint8_t* const* records,
+                               const Progress& progress)
+        : source_(source), first_vector_(first_vector), records_(records), progress_(progress) {}
+
+    /// Adds to sums[token * stride + row].
+    HEXLOOM_INLINE void add_to(float* sums, size_t stride, uint32_t blocks) const {
+        const auto place = [&](size_t t, size_t v) HEXLOOM_LAMBDA {
+            return sums + t * stride + (first_vector_ + v) * lanes;
+        };
+        if constexpr (Q::super) {
+            super_block(place);
+        } else {
+            F32 totals[Tokens][Vectors];
+            each([&](int t, int v) HEXLOOM_LAMBDA { totals[t][v] = load(place(t, v)); });
+            for (uint32_t block = 0; block < blocks; ++block) {
+                unrolled<A::sub_blocks>([&](int sub)
+                                            HEXLOOM_LAMBDA { add_32(block, sub, totals); });
+            }
+            each([&](int t, int v) HEXLOOM_LAMBDA { store(place(t, v), totals[t][v]); });
+        }
+    }
+
+private:
+    using A = Arithmetic<Q>;
+    using Dot = typename A::Dot;
+
+    template <class Body> HEXLOOM_INLINE static void each(const Body& body) {
+        unrolled<Tokens * Vectors>([&](int i) HEXLOOM_LAMBDA { body(i / Vectors, i % Vectors); });
+    }
+
+    [[nodiscard]] HEXLOOM_INLINE auto rows(size_t block, size_t v) const {
+        return source_.at(block, first_vector_ + v);
+    }
+
+    /// Calls take(token, vector, narrow sum) for each chain of steps in a sub-block.
+    template <class Take> HEXLOOM_INLINE void dots(size_t block, int sub, const Take& take) const {
+        constexpr int chain = smaller(Dot::chain, A::planes);
+        unrolled<A::planes / chain>([&](int link) HEXLOOM_LAMBDA {
+            I32 sums[Tokens][Vectors] = {};
+            unrolled<chain>([&](int step) HEXLOOM_LAMBDA {
+                const int plane = sub * A::planes + link * chain + step;
+                typename Dot::Weights weights[Vectors];
+                unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
+                    weights[v] = Dot::weights(rows(block, v).quants(plane));
+                });
+                unrolled<Tokens>([&](int t) HEXLOOM_LAMBDA {
+                    const auto* values = reinterpret_cast<const int8_t*>(records_[t]);
+                    const auto four = Dot::activations(values + block * Q::block + plane * 4);
+                    unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
+                        sums[t][v] = Dot::step(sums[t][v], weights[v], four);
+                    });
+                });
+            });
+            each([&](int t, int v) HEXLOOM_LAMBDA { take(t, v, sums[t][v]); });
+        });
+    }
+
+    HEXLOOM_INLINE void add_32(size_t block, int sub, F32 (&totals)[Tokens][Vectors]) const {
+        const size_t group = block * A::sub_blocks + sub;
+        progress_(group);
+        I32 whole[Tokens][Vectors] = {};
+        dots(block, sub,
+             [&](int t, int v, I32 sum) HEXLOOM_LAMBDA { whole[t][v] += Dot::widen(sum); });
+        each([&](int t, int v) HEXLOOM_LAMBDA {
+            const auto& record = *reinterpret_cast<const BlockRecord*>(records_[t]);
+            const F32 sum = record.scaled_sum[group];
+            const F32 product = to_float(whole[t][v]);
+            const F32 centred = A::zero == 0
+                                    ? product * record.scale[group]
+                                    : fma(product, record.scale[group], sum * float{-A::zero});
+            totals[t][v] = fma(centred, rows(block, v).d(), totals[t][v]);
+            if constexpr (Q::has_minimum) {
+                totals[t][v] = fma(sum, rows(block, v).m(), totals[t][v]);
+            }
+        });
+    }
+
+    template <class Place> HEXLOOM_INLINE void super_block(const Place& place) const {
+        I32 whole[Tokens][Vectors] = {};
+        const auto add_sub_block = [&](int sub) HEXLOOM_LAMBDA {
+            if (sub * Q::sub_block % 32 == 0) {
+                progress_(sub * Q::sub_block / 32);
+            }
+            dots(0, sub, [&](int t, int v, I32 sum) HEXLOOM_LAMBDA {
+                whole[t][v] += Dot::widen(sum, rows(0, v).factor(sub));
+            });
+        };
+        if constexpr (__is_same(Source, Tiles<Q>)) {
+            unrolled<A::sub_blocks>(add_sub_block);
+        } else {
+#pragma GCC unroll 1
+            for (int sub = 0; sub < A::sub_blocks; ++sub) {
+                add_sub_block(sub);
+            }
+        }
+        each([&](int t, int v) HEXLOOM_LAMBDA {
+            const auto& record = *reinterpret_cast<const SuperBlockRecord*>(records_[t]);
+            const int16_t* sums = Q::sub_block == 16 ? record.sums_of_16 : record.sums_of_32;
+            I32 offset{};
+            unrolled<A::has_offsets ? A::sub_blocks / 2 : 0>([&](size_t pair) HEXLOOM_LAMBDA {
+                offset +=
+                    Isa::dot_pairs(rows(0, v).offsets(pair), read_as<uint32_t>(sums + 2 * pair));
+            });
+            F32 total =
+                to_float(Q::has_minimum ? whole[t][v] : whole[t][v] + offset) * rows(0, v).d();
+            if constexpr (Q::has_minimum) {
+                total = fma(to_float(offset), rows(0, v).m(), total);
+            }
+            store(place(t, v), fma(total, record.scale, load(place(t, v))));
+        });
+    }
+
+    Source source_;
+    size_t first_vector_;
+    const uint8_t* const* records_;
+    const Progress& progress_;
+};
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,91 @@
+#pragma once
+
+// The two register-blocked float products that attention and float matmuls are made of.
+
+#include "device/exec/stream.h"
+#include "device/kernels/quant/convert.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// Outer products work on panels: arrays whose rows are this many floats.
+inline constexpr uint32_t panel_width = lanes <= 8 ? 16 : 32;
+inline constexpr uint32_t panel_vectors = panel_width / lanes;
+
+/// Calls block(Constant<n>, first) over `count` items, with the largest n first.
+template <int Largest, int... Smaller, class Block>
+HEXLOOM_INLINE void in_blocks(uint32_t count, const Block& block, uint32_t first = 0) {
+    for (; first + Largest <= count; first += Largest) {
+        block(Constant<Largest>{}, first);
+    }
+    if constexpr (sizeof...(Smaller) > 0) {
+        in_blocks<Smaller...>(count, block, first);
+    }
+}
+
+/// For each row r below `rows`, and each vector v of a panel's row:
+///   finish(r, v, start(r, v) + the sum over k of scalars(r)[k * step] * panel[k][v])
+template <class Scalars, class Start, class Finish>
+HEXLOOM_INLINE void outer_products(uint32_t rows, uint32_t depth, const Scalars& scalars,
+                                   size_t step, const float* panel, const Start& start,
+                                   const Finish& finish) {
+    const auto block = [&]<int Rows>(Constant<Rows>, uint32_t top) HEXLOOM_LAMBDA {
+        F32 sums[Rows][panel_vectors];
+        const float* from[Rows];
+        unrolled<Rows>([&](uint32_t r) HEXLOOM_LAMBDA {
+            from[r] = scalars(top + r);
+            unrolled<panel_vectors>([&](uint32_t v)
+                                        HEXLOOM_LAMBDA { sums[r][v] = start(top + r, v); });
+        });
+#pragma GCC unroll 2
+        for (size_t k = 0; k < depth; ++k) {
+            F32 across[panel_vectors];
+            unrolled<panel_vectors>([&](size_t v) HEXLOOM_LAMBDA {
+                across[v] = load(panel + k * panel_width + v * lanes);
+            });
+            unrolled<Rows>([&](int r) HEXLOOM_LAMBDA {
+                const F32 scalar = from[r][k * step];
+                unrolled<panel_vectors>(
+                    [&](int v) HEXLOOM_LAMBDA { sums[r][v] = fma(scalar, across[v], sums[r][v]); });
+            });
+        }
+        unrolled<Rows>([&](uint32_t r) HEXLOOM_LAMBDA {
+            unrolled<panel_vectors>([&](uint32_t v)
+                                        HEXLOOM_LAMBDA { finish(top + r, v, sums[r][v]); });
+        });
+    };
+    in_blocks<(Isa::registers > 16 && panel_vectors <= 2 ? 8 : 6), 4, 1>(rows, block);
+}
+
+/// Four rows against `count` F32 vectors, all `columns` long, a multiple of `lanes`. Calls
+/// finish(i, the four dot products with vector i, in the first lanes). Meanwhile it
+/// prefetches what lies `ahead` bytes from the rows.
+template <Type T, class Vectors, class Finish>
+HEXLOOM_INLINE void dot_products(const uint8_t* const (&rows)[4], uint32_t columns, uint32_t count,
+                                 const Vectors& vectors, const Finish& finish, size_t ahead) {
+    const auto block = [&]<int Count>(Constant<Count>, uint32_t first) HEXLOOM_LAMBDA {
+        F32 sums[Count][4];
+        const float* from[Count];
+        unrolled<Count>([&](uint32_t i) HEXLOOM_LAMBDA {
+            from[i] = vectors(first + i);
+            unrolled<4>([&](int r) HEXLOOM_LAMBDA { sums[i][r] = 0.0F; });
+        });
+        for (size_t at = 0; at < columns; at += lanes) {
+            if (first == 0 && row_bytes(T, at) % cache_line == 0) {
+                unrolled<4>([&](int r)
+                                HEXLOOM_LAMBDA { prefetch(rows[r], row_bytes(T, at) + ahead); });
+            }
+            unrolled<4>([&](int r) HEXLOOM_LAMBDA {
+                const F32 row = load_as<T>(rows[r], at);
+                unrolled<Count>([&](int i) HEXLOOM_LAMBDA {
+                    sums[i][r] = fma(row, load(from[i] + at), sums[i][r]);
+                });
+            });
+        }
+        unrolled<Count>([&](uint32_t i) HEXLOOM_LAMBDA {
+            finish(first + i, four_lane_sums(sums[i][0], sums[i][1], sums[i][2], sums[i][3]));
+        });
+    };
+    in_blocks<(Isa::registers > 16 ? 4 : 3), 2, 1>(count, block);
+}
+
+} // namespace hexloom::HEXLOOM_ISA

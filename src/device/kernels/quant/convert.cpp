@@ -1,0 +1,132 @@
+#include "device/kernels/quant/convert.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+/// Runs convert(whole vector of elements) over elements that may be strided or too few.
+template <class Element, class Convert>
+HEXLOOM_INLINE void gather(const uint8_t* from, size_t stride, uint32_t elements, float* to,
+                           const Convert& convert) {
+    uint32_t at = 0;
+    for (; stride == sizeof(Element) && at + lanes <= elements; at += lanes) {
+        store(to + at, convert(from + at * sizeof(Element)));
+    }
+    for (; at < elements; at += lanes) {
+        const uint32_t count = smaller(lanes, elements - at);
+        Element lane[lanes] = {};
+        for (uint32_t i = 0; i < count; ++i) {
+            lane[i] = read_as<Element>(from + (at + i) * stride);
+        }
+        store(to + at, convert(reinterpret_cast<const uint8_t*>(lane)), count);
+    }
+}
+
+template <class Element, class Convert>
+HEXLOOM_INLINE void scatter(const float* from, uint32_t elements, uint8_t* to, size_t stride,
+                            const Convert& convert) {
+    uint32_t at = 0;
+    for (; stride == sizeof(Element) && at + lanes <= elements; at += lanes) {
+        convert(to + at * sizeof(Element), load(from + at));
+    }
+    for (; at < elements; at += lanes) {
+        const uint32_t count = smaller(lanes, elements - at);
+        Element lane[lanes];
+        convert(lane, load(from + at, count));
+        for (uint32_t i = 0; i < count; ++i) {
+            write_as(to + (at + i) * stride, lane[i]);
+        }
+    }
+}
+
+HEXLOOM_INLINE void store_bfloat(void* to, F32 a) {
+    const U32 word = bits(a);
+    const U32 rounded = word + 0x7FFFU + (word >> 16 & 1U);
+    const U32 kept = (word & 0x7FFFFFFFU) > 0x7F800000U ? word | 0x400000U : rounded;
+    write_as(to, __builtin_convertvector(kept >> 16, LaneU16));
+}
+
+template <Type T> void transpose_rows(RowList from, uint32_t columns, uint32_t height, float* to) {
+    const uint32_t whole_columns = columns / lanes * lanes;
+    for (uint32_t top = 0; top < height; top += lanes) {
+        const uint32_t rows = top < from.count ? smaller(lanes, from.count - top) : 0;
+        for (uint32_t left = 0; left < whole_columns; left += lanes) {
+            F32 square[lanes];
+            unrolled<lanes>([&](uint32_t i) HEXLOOM_LAMBDA {
+                square[i] = i < rows ? load_as<T>(from.rows[top + i], left) : 0.0F;
+            });
+            transpose(square);
+            unrolled<lanes>(
+                [&](size_t i) HEXLOOM_LAMBDA { store(to + (left + i) * height + top, square[i]); });
+        }
+        for (uint32_t i = 0; whole_columns < columns && i < lanes; ++i) {
+            float rest[lanes] = {};
+            if (i < rows) {
+                to_floats(T, from.rows[top + i] + row_bytes(T, whole_columns), info(T).bytes,
+                          columns - whole_columns, rest);
+            }
+            for (size_t column = whole_columns; column < columns; ++column) {
+                to[column * height + top + i] = rest[column - whole_columns];
+            }
+        }
+    }
+}
+
+} // namespace
+
+void to_floats(Type type, const uint8_t* from, size_t stride, uint32_t count, float* to) {
+    switch (type) {
+    case Type::F32:
+        gather<uint32_t>(from, stride, count, to, [](const uint8_t* at) HEXLOOM_LAMBDA {
+            return load_as<Type::F32>(at, 0);
+        });
+        break;
+    case Type::F16:
+        gather<uint16_t>(from, stride, count, to,
+                         [](const uint8_t* at) HEXLOOM_LAMBDA { return load_half(at); });
+        break;
+    case Type::BF16:
+        gather<uint16_t>(from, stride, count, to,
+                         [](const uint8_t* at) HEXLOOM_LAMBDA { return load_bfloat(at); });
+        break;
+    case Type::I32:
+        for (size_t i = 0; i < count; ++i) {
+            to[i] = static_cast<float>(read_as<int32_t>(from + i * stride));
+        }
+        break;
+    default: dequantise(type, from, stride, count, to); break;
+    }
+}
+
+void from_floats(Type type, const float* from, uint32_t count, uint8_t* to, size_t stride) {
+    switch (type) {
+    case Type::F32:
+        scatter<uint32_t>(from, count, to, stride,
+                          [](void* at, F32 a) HEXLOOM_LAMBDA { write_as(at, a.v); });
+        break;
+    case Type::F16:
+        scatter<uint16_t>(from, count, to, stride,
+                          [](void* at, F32 a) HEXLOOM_LAMBDA { Isa::store_half(at, a.v); });
+        break;
+    case Type::BF16:
+        scatter<uint16_t>(from, count, to, stride,
+                          [](void* at, F32 a) HEXLOOM_LAMBDA { store_bfloat(at, a); });
+        break;
+    case Type::I32:
+        for (size_t i = 0; i < count; ++i) {
+            const bool fits = from[i] > -0x1p31F && from[i] < 0x1p31F;
+            write_as(to + i * stride, fits ? static_cast<int32_t>(from[i]) : INT32_MIN);
+        }
+        break;
+    default: quantise(type, from, count, to, stride); break;
+    }
+}
+
+void transpose_to_floats(RowList from, uint32_t columns, uint32_t height, float* to) {
+    switch (from.type) {
+    case Type::F16: transpose_rows<Type::F16>(from, columns, height, to); break;
+    case Type::BF16: transpose_rows<Type::BF16>(from, columns, height, to); break;
+    default: transpose_rows<Type::F32>(from, columns, height, to); break;
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,55 @@
+#pragma once
+
+// Runs of elements of any type, to and from F32.
+
+#include "batch/types.h"
+#include "device/simd/shuffle.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// Reads `count` elements, or whole blocks, that are `stride` bytes apart. I32 is converted.
+void to_floats(Type type, const uint8_t* from, size_t stride, uint32_t count, float* to);
+void from_floats(Type type, const float* from, uint32_t count, uint8_t* to, size_t stride);
+
+void dequantise(Type type, const uint8_t* from, size_t stride, uint32_t count, float* to);
+/// For the types of a KV cache.
+void quantise(Type type, const float* from, uint32_t count, uint8_t* to, size_t stride);
+
+/// Reads whole blocks of one row of a strip of tiles.
+void dequantise_tiled(Type type, const uint8_t* tiles, size_t tile_stride, uint32_t row,
+                      uint32_t count, float* to);
+
+/// A vector from element `at` of a row of floats.
+template <Type T> HEXLOOM_INLINE F32 load_as(const uint8_t* row, size_t at) {
+    if constexpr (T == Type::F16) {
+        return load_half(row + at * 2);
+    } else if constexpr (T == Type::BF16) {
+        return load_bfloat(row + at * 2);
+    } else {
+        return read_as<Floats>(row + at * 4);
+    }
+}
+
+HEXLOOM_INLINE float half_to_float(uint16_t half) {
+    const LaneU16 lane = LaneU16{} + half;
+    return first_lane(load_half(&lane));
+}
+
+HEXLOOM_INLINE uint16_t float_to_half(float value) {
+    LaneU16 lane;
+    Isa::store_half(&lane, F32(value).v);
+    return lane[0];
+}
+
+/// Rows of memory, of which those past `count` read as zeros.
+struct RowList {
+    const uint8_t* const* rows;
+    uint32_t count;
+    Type type; ///< F32, F16 or BF16
+};
+
+/// to[column * height + row] = the element of that row and column. `height` is a multiple of
+/// `lanes`.
+void transpose_to_floats(RowList from, uint32_t columns, uint32_t height, float* to);
+
+} // namespace hexloom::HEXLOOM_ISA

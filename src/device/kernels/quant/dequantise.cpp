@@ -1,0 +1,71 @@
+#include "batch/tiling.h"
+#include "device/kernels/quant/convert.h"
+#include "device/kernels/quant/formats.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+/// One block as ggml lays it out.
+template <class Q> struct PlainBlock {
+    static constexpr TypeInfo format = info(Q::type);
+    const uint8_t* data;
+
+    [[nodiscard]] HEXLOOM_INLINE uint32_t word(size_t i) const {
+        return read_as<uint32_t>(data + format.head + 4 * i);
+    }
+    [[nodiscard]] HEXLOOM_INLINE uint32_t half_bits(size_t i) const {
+        return read_as<uint16_t>(data + (format.head > 0 ? 0 : format.words() * 4) + 2 * i);
+    }
+    [[nodiscard]] HEXLOOM_INLINE float half(size_t i) const {
+        return half_to_float(static_cast<uint16_t>(half_bits(i)));
+    }
+    [[nodiscard]] HEXLOOM_INLINE uint32_t byte() const { return data[0]; }
+    HEXLOOM_INLINE static float as_float(uint32_t word) { return bits_as<float>(word); }
+};
+
+template <class Q> HEXLOOM_INLINE void dequantise_block(PlainBlock<Q> block, float* to) {
+    uint32_t quants[Q::block / 4];
+    unrolled<Q::block / 4>([&](int plane)
+                               HEXLOOM_LAMBDA { quants[plane] = Q::quants(block, plane); });
+    const float d = Q::d(block);
+    const float m = Q::has_minimum ? Q::m(block) : 0.0F;
+    for (int sub = 0; sub < Q::block / Q::sub_block; ++sub) {
+        float step = d;
+        float minimum = m;
+        if constexpr (Q::super) {
+            step *= static_cast<float>(static_cast<int>(Q::scale(block, sub)) - Q::scale_zero);
+            if constexpr (Q::has_minimum) {
+                minimum *= static_cast<float>(Q::minimum(block, sub));
+            }
+        }
+        const auto* bytes = reinterpret_cast<const uint8_t*>(quants) + sub * Q::sub_block;
+        for_vectors(Q::sub_block, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+            LaneU8 some{};
+            __builtin_memcpy(&some, bytes + at, count);
+            const F32 value = to_float(bits_as<I32>(Isa::load_u8(&some)) - Q::zero) * step;
+            store(to + sub * Q::sub_block + at, Q::has_minimum ? value + minimum : value, count);
+        });
+    }
+}
+
+} // namespace
+
+void dequantise(Type type, const uint8_t* from, size_t stride, uint32_t count, float* to) {
+    quant::All::with(type, [&]<class Q>(Q) {
+        for (size_t i = 0; i < count / Q::block; ++i) {
+            dequantise_block(PlainBlock<Q>{from + i * stride}, to + i * Q::block);
+        }
+    });
+}
+
+void dequantise_tiled(Type type, const uint8_t* tiles, size_t tile_stride, uint32_t row,
+                      uint32_t count, float* to) {
+    const TypeInfo& format = info(type);
+    for (size_t i = 0; i < count / format.block; ++i) {
+        uint8_t block[256];
+        get_block(format, tiles + i * tile_stride, row, block);
+        dequantise(type, block, 0, format.block, to + i * format.block);
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,128 @@
+// Writes the types that a KV cache may have. Each makes ggml's own choices of scale and rounding,
+// so that a cache written here is the one that any other backend would have written.
+
+#include "device/kernels/quant/convert.h"
+#include "device/kernels/quant/formats.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+constexpr uint32_t block = 32;
+
+struct Range {
+    float lowest;
+    float highest;
+
+    /// The value of the largest magnitude; of two, the one that comes first.
+    [[nodiscard]] float extreme(const float* values) const {
+        if (highest != -lowest) {
+            return highest > -lowest ? highest : lowest;
+        }
+        uint32_t first = 0;
+        while (first + 1 < block && values[first] != highest && values[first] != lowest) {
+            ++first;
+        }
+        return values[first];
+    }
+};
+
+Range range_of(const float* values) {
+    F32 low = load(values);
+    F32 high = low;
+    for (uint32_t at = lanes; at < block; at += lanes) {
+        low = min(low, load(values + at));
+        high = max(high, load(values + at));
+    }
+    return {-first_lane(lane_max(-low)), first_lane(lane_max(high))};
+}
+
+float inverse(float value) { return value != 0 ? 1 / value : 0; }
+
+void pack_nibbles(const int8_t* quants, uint8_t* to) {
+    for (int i = 0; i < 16; ++i) {
+        to[i] = static_cast<uint8_t>((quants[i] & 15) | (quants[i + 16] & 15) << 4);
+    }
+}
+
+void quantise_q8_0(const float* values, uint8_t* to) {
+    const Range range = range_of(values);
+    const float largest = larger(range.highest, -range.lowest);
+    write_as(to, float_to_half(largest / 127));
+    const F32 factor = largest > 0x1p-120F ? 127 / largest : 0.0F;
+    for (uint32_t at = 0; at < block; at += lanes) {
+        Isa::store_i8(to + 2 + at, round(load(values + at) * factor));
+    }
+}
+
+/// Q4_0, Q4_1, Q5_0 and Q5_1.
+template <class Q> void quantise_linear(const float* values, uint8_t* to) {
+    const Range range = range_of(values);
+    const float base = Q::has_minimum ? range.lowest : 0;
+    const float d = Q::has_minimum ? (range.highest - base) / Q::largest
+                                   : range.extreme(values) / static_cast<float>(-Q::zero);
+    write_as(to, float_to_half(d));
+    if constexpr (Q::has_minimum) {
+        write_as(to + 2, float_to_half(base));
+    }
+    int8_t quants[block];
+    for (uint32_t at = 0; at < block; at += lanes) {
+        const F32 level = (load(values + at) - base) * inverse(d) + (Q::zero + 0.5F);
+        const F32 bounded = max(min(level, float{Q::largest}), 0.0F);
+        const I32 nearest = round(bounded);
+        Isa::store_i8(quants + at, nearest + (bounded < to_float(nearest)));
+    }
+    if constexpr (Q::largest > 15) {
+        uint32_t fifth_bits = 0;
+        for (uint32_t i = 0; i < block; ++i) {
+            fifth_bits |= static_cast<uint32_t>(quants[i] >> 4) << i;
+        }
+        write_as(to + info(Q::type).head, fifth_bits);
+    }
+    pack_nibbles(quants, to + info(Q::type).bytes - 16);
+}
+
+/// Picks the nearest levels for a first scale, then the scale that fits those levels best, with
+/// each value weighted by its square.
+void quantise_iq4_nl(const float* values, uint8_t* to) {
+    const auto level = [](int i) { return static_cast<float>(quant::iq4_levels[i] - 128); };
+    const float extreme = range_of(values).extreme(values);
+    const float factor = larger(extreme, -extreme) < 1e-15F ? 0 : 1 / (extreme / level(0));
+    int8_t quants[block];
+    F32 correlation = 0.0F;
+    F32 energy = 0.0F;
+    for (uint32_t at = 0; at < block; at += lanes) {
+        const F32 x = load(values + at);
+        const F32 scaled = x * factor;
+        I32 index = I32{} + 15;
+        F32 nearest = level(15);
+        for (int i = 14; i >= 0; --i) {
+            const I32 below = scaled < (level(i) + level(i + 1)) / 2;
+            index += below;
+            nearest = select(below, level(i), nearest);
+        }
+        Isa::store_i8(quants + at, index);
+        correlation = fma(x * x * nearest, x, correlation);
+        energy = fma(x * x * nearest, nearest, energy);
+    }
+    const float total = first_lane(lane_sum(energy));
+    write_as(to,
+             float_to_half(factor != 0 ? first_lane(lane_sum(correlation)) * inverse(total) : 0));
+    pack_nibbles(quants, to + 2);
+}
+
+} // namespace
+
+void quantise(Type type, const float* from, uint32_t count, uint8_t* to, size_t stride) {
+    for (uint32_t at = 0; at < count; at += block, to += stride) {
+        switch (type) {
+        case Type::Q8_0: quantise_q8_0(from + at, to); break;
+        case Type::Q4_0: quantise_linear<quant::Q4_0>(from + at, to); break;
+        case Type::Q4_1: quantise_linear<quant::Q4_1>(from + at, to); break;
+        case Type::Q5_0: quantise_linear<quant::Q5_0>(from + at, to); break;
+        case Type::Q5_1: quantise_linear<quant::Q5_1>(from + at, to); break;
+        default: quantise_iq4_nl(from + at, to); break;
+        }
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

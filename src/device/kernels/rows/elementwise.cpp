@@ -1,0 +1,127 @@
+#include "device/kernels/quant/convert.h"
+#include "device/kernels/rows/steps.h"
+#include "device/simd/math.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+/// Calls use(function of two vectors).
+template <class Use> HEXLOOM_INLINE void with_binary(const Step& step, const Use& use) {
+    const F32 alpha = step.a;
+    const F32 limit = step.b;
+    switch (step.op) {
+    case StepOp::Add: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x + y; }); break;
+    case StepOp::Sub: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x - y; }); break;
+    case StepOp::Mul: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x * y; }); break;
+    case StepOp::Div: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x / y; }); break;
+    case StepOp::SwigluOai:
+        use([=](F32 x, F32 y) HEXLOOM_LAMBDA {
+            x = min(limit, x);
+            return gated(x, x * alpha) * (min(limit, max(-limit, y)) + 1.0F);
+        });
+        break;
+    default:
+        use([=](F32 x, F32 y) HEXLOOM_LAMBDA {
+            x = min(limit, x);
+            return gated(x, x) * min(limit, max(-limit, y));
+        });
+        break;
+    }
+}
+
+void binary_step(const Step& step, const float* left, const float* right, uint32_t elements,
+                 float* out) {
+    with_binary(step, [&](const auto& function) HEXLOOM_LAMBDA {
+        for_vectors(elements, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+            store(out + at, function(load(left + at, count), load(right + at, count)), count);
+        });
+    });
+}
+
+void binary_step(const Step& step, const float* left, F32 right, uint32_t elements, float* out) {
+    with_binary(step, [&](const auto& function) HEXLOOM_LAMBDA {
+        transform(left, out, elements, [&](F32 x) HEXLOOM_LAMBDA { return function(x, right); });
+    });
+}
+
+void unary_step(const Step& step, const float* in, uint32_t elements, float* out) {
+    const F32 a = step.a;
+    const F32 b = step.b;
+    const auto apply = [&](const auto& function)
+                           HEXLOOM_LAMBDA { transform(in, out, elements, function); };
+    switch (step.op) {
+    case StepOp::Silu: apply([=](F32 x) HEXLOOM_LAMBDA { return gated(x, x); }); break;
+    case StepOp::Gelu: apply([=](F32 x) HEXLOOM_LAMBDA { return gelu(x); }); break;
+    case StepOp::GeluQuick:
+        apply([=](F32 x) HEXLOOM_LAMBDA { return gated(x, x * 1.702F); });
+        break;
+    case StepOp::GeluErf: apply([=](F32 x) HEXLOOM_LAMBDA { return gelu_erf(x); }); break;
+    case StepOp::Relu: apply([=](F32 x) HEXLOOM_LAMBDA { return max(x, 0.0F); }); break;
+    case StepOp::Sigmoid: apply([=](F32 x) HEXLOOM_LAMBDA { return gated(1.0F, x); }); break;
+    case StepOp::Neg: apply([=](F32 x) HEXLOOM_LAMBDA { return -x; }); break;
+    case StepOp::Exp: apply([=](F32 x) HEXLOOM_LAMBDA { return exp(x); }); break;
+    case StepOp::Softplus: apply([=](F32 x) HEXLOOM_LAMBDA { return softplus(x); }); break;
+    case StepOp::Tanh: apply([=](F32 x) HEXLOOM_LAMBDA { return tanh(x); }); break;
+    case StepOp::Abs: apply([=](F32 x) HEXLOOM_LAMBDA { return abs(x); }); break;
+    case StepOp::Step:
+        apply([=](F32 x) HEXLOOM_LAMBDA { return select(0.0F < x, 1.0F, 0.0F); });
+        break;
+    case StepOp::Ceil: apply([=](F32 x) HEXLOOM_LAMBDA { return -floor(-x); }); break;
+    case StepOp::Floor: apply([=](F32 x) HEXLOOM_LAMBDA { return floor(x); }); break;
+    case StepOp::Sgn:
+        apply([=](F32 x)
+                  HEXLOOM_LAMBDA { return select(0.0F < abs(x), with_sign_of(1.0F, x), 0.0F); });
+        break;
+    case StepOp::Sqr: apply([=](F32 x) HEXLOOM_LAMBDA { return x * x; }); break;
+    case StepOp::Sqrt: apply([=](F32 x) HEXLOOM_LAMBDA { return sqrt(x); }); break;
+    case StepOp::Log: apply([=](F32 x) HEXLOOM_LAMBDA { return log(x); }); break;
+    case StepOp::Sin: apply([=](F32 x) HEXLOOM_LAMBDA { return sine_cosine(x).sine; }); break;
+    case StepOp::Cos: apply([=](F32 x) HEXLOOM_LAMBDA { return sine_cosine(x).cosine; }); break;
+    case StepOp::Scale: apply([=](F32 x) HEXLOOM_LAMBDA { return fma(x, a, b); }); break;
+    case StepOp::Clamp: apply([=](F32 x) HEXLOOM_LAMBDA { return max(min(x, b), a); }); break;
+    default: apply([=](F32 x) HEXLOOM_LAMBDA { return select(x < 0.0F, x * a, x); }); break;
+    }
+}
+
+} // namespace
+
+const float* operand_values(const Tensor& operand, const Position& at, float* buffer) {
+    const uint8_t* row = at.row_in(operand);
+    const uint32_t width = operand.shape(0);
+    const size_t stride = operand.stride(0);
+    uint32_t column = operand.wrap(0, at.column);
+    if (operand.type() == Type::F32 && stride == sizeof(float) && column + at.count <= width) {
+        return reinterpret_cast<const float*>(row) + column;
+    }
+    if (width == 1) {
+        to_floats(operand.type(), row, stride, 1, buffer);
+        fill(buffer, at.count, buffer[0]);
+        return buffer;
+    }
+    for (uint32_t done = 0; done < at.count; column = 0) {
+        const uint32_t run = smaller(at.count - done, width - column);
+        to_floats(operand.type(), row + column * stride, stride, run, buffer + done);
+        done += run;
+    }
+    return buffer;
+}
+
+void elementwise_step(const Call& call, const Step& step, const Position& at, const float* in,
+                      float* out, float* buffer, const float* partner) {
+    if (!is_binary(step.op)) {
+        unary_step(step, in, at.count, out);
+        return;
+    }
+    const float* other = partner;
+    if (step.operand != partner_operand) {
+        const Tensor operand = call.tensor(step.operand);
+        if (operand.shape(0) == 1 && operand.type() == Type::F32 && !step.swapped) {
+            binary_step(step, in, read_as<float>(at.row_in(operand)), at.count, out);
+            return;
+        }
+        other = operand_values(operand, at, buffer);
+    }
+    binary_step(step, step.swapped ? other : in, step.swapped ? in : other, at.count, out);
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,161 @@
+#include "device/kernels/rows/program.h"
+
+#include "batch/tiling.h"
+#include "device/exec/stream.h"
+#include "device/kernels/kernels.h"
+#include "device/kernels/quant/convert.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+/// Goes through a program's pieces without dividing.
+struct Cursor {
+    uint32_t row;
+    Position at;
+
+    Cursor(const RowProgram& program, uint32_t piece) {
+        const uint32_t chunks = ceil_div(program.shape[0], program.chunk);
+        row = piece / chunks;
+        at = position_of(row, program.shape, piece % chunks * program.chunk, 0);
+        at.count = smaller(program.chunk, program.shape[0] - at.column);
+    }
+
+    HEXLOOM_INLINE void advance(const RowProgram& program) {
+        at.column += at.count;
+        if (at.column == program.shape[0]) {
+            at.column = 0;
+            ++row;
+            for (int axis = 1; axis < 4 && ++at.index[axis] == program.shape[axis]; ++axis) {
+                at.index[axis] = 0;
+            }
+        }
+        at.count = smaller(program.chunk, program.shape[0] - at.column);
+    }
+};
+
+/// Reads what cannot be streamed: a row in a strip of tiles, or elements that are not neighbours.
+void read_scattered(const Tensor& source, Position at, float* to) {
+    const Type type = source.type();
+    const uint32_t row = at.index[1];
+    if (source.desc->tiled != 0 && row < source.shape(1) / tile_rows * tile_rows) {
+        at.index[1] = row - row % tile_rows;
+        const uint8_t* tiles = at.row_in(source) + row_bytes(type, size_t{at.column}) * tile_rows;
+        dequantise_tiled(type, tiles, tile_bytes(type), row % tile_rows, at.count, to);
+    } else {
+        to_floats(type, address_of(source, at), source.stride(0), at.count, to);
+    }
+}
+
+class StepRunner {
+public:
+    StepRunner(const Call& call, const RowProgram& program) : call_(call), program_(program) {}
+
+    void run(const Step& step, const Position& at, const float* in, float* out) {
+        auto* buffer = call_.scratch(program_.scratch.operand);
+        if (!needs_whole_row(step.op)) {
+            elementwise_step(call_, step, at, in, out, buffer);
+        } else if (step.op == StepOp::Softmax) {
+            softmax_step(call_, step, at, program_.shape[2], in, out, buffer);
+        } else if (step.op == StepOp::Rope) {
+            auto* angles = call_.scratch(program_.scratch.angles);
+            if (angles_token_ != at.index[2]) {
+                angles_token_ = at.index[2];
+                rope_angles(call_, step, program_.rope, angles_token_, program_.shape[2], angles);
+            }
+            rope_step(program_.rope, angles, at.count, in, out);
+        } else {
+            norm_step(step, at.count, in, out);
+        }
+    }
+
+private:
+    const Call& call_;
+    const RowProgram& program_;
+    uint32_t angles_token_ = UINT32_MAX;
+};
+
+class TensorSink final : public RowSink {
+public:
+    TensorSink(const Call& call, const RowAccess& access)
+        : call_(call), access_(access), tensor_(call.tensor(access.tensor)),
+          direct_(tensor_.type() == Type::F32 && tensor_.dense_rows() &&
+                  access.index == no_operand) {}
+
+    float* destination(const Position& at) override {
+        return direct_ ? reinterpret_cast<float*>(at.row_in(tensor_)) + at.column : nullptr;
+    }
+
+    void put(uint32_t /*row*/, const Position& at, const float* values) override {
+        Position to = at;
+        if (look_up(call_, access_, tensor_, to)) {
+            from_floats(tensor_.type(), values, to.count, address_of(tensor_, to),
+                        tensor_.stride(0));
+        }
+    }
+
+private:
+    const Call& call_;
+    const RowAccess& access_;
+    Tensor tensor_;
+    bool direct_;
+};
+
+} // namespace
+
+void run_program(const Call& call, const RowProgram& program, uint32_t first, uint32_t count,
+                 RowSink& sink) {
+    const Tensor source = call.tensor(program.source.tensor);
+    const Type type = source.type();
+    const bool streamed = source.dense_rows() && source.desc->tiled == 0;
+    auto* work = call.scratch(program.scratch.value);
+    StepRunner runner(call, program);
+    Cursor ahead(program, first);
+    Cursor cursor = ahead;
+
+    const auto piece_at = [&](uint32_t) HEXLOOM_LAMBDA {
+        Position from = ahead.at;
+        ahead.advance(program);
+        if (!streamed || !look_up(call, program.source, source, from)) {
+            return Piece{};
+        }
+        return Piece{address_of(source, from), 1, row_bytes(type, from.count), 0};
+    };
+    const auto use = [&](uint32_t, const Piece& piece) HEXLOOM_LAMBDA {
+        const Position& at = cursor.at;
+        const float* values = work;
+        if (piece.rows == 0) {
+            Position from = at;
+            if (!look_up(call, program.source, source, from)) {
+                cursor.advance(program);
+                return;
+            }
+            read_scattered(source, from, work);
+        } else if (type == Type::F32) {
+            values = reinterpret_cast<const float*>(piece.data);
+        } else {
+            to_floats(type, piece.data, source.stride(0), at.count, work);
+        }
+        float* destination = sink.destination(at);
+        for (const Step& step : program.steps) {
+            float* out =
+                destination != nullptr && &step == &program.steps.back() ? destination : work;
+            runner.run(step, at, values, out);
+            values = out;
+        }
+        if (values != destination) {
+            sink.put(cursor.row, at, values);
+        }
+        cursor.advance(program);
+    };
+    stream(call, program.scratch.stream, count, piece_at, use);
+}
+
+void rows_kernel(Call& call) {
+    const auto& params = call.params<RowsParams>();
+    TensorSink sink(call, params.sink);
+    for (uint32_t task = 0; call.next(task);) {
+        run_program_task(call, params.program, task, sink);
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

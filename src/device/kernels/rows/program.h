@@ -1,0 +1,55 @@
+#pragma once
+
+#include "device/kernels/rows/steps.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// Where a row program's results go.
+class RowSink {
+public:
+    /// F32 memory that the last step may write itself, or null.
+    virtual float* destination(const Position& at) = 0;
+    /// Takes results that are not already in their destination. `row` counts through axes 1 to 3.
+    virtual void put(uint32_t row, const Position& at, const float* values) = 0;
+
+protected:
+    ~RowSink() = default;
+};
+
+/// Runs pieces `first` to `first + count - 1` of a program.
+void run_program(const Call& call, const RowProgram& program, uint32_t first, uint32_t count,
+                 RowSink& sink);
+
+/// Runs the pieces of one task.
+inline void run_program_task(const Call& call, const RowProgram& program, uint32_t task,
+                             RowSink& sink) {
+    const uint32_t first = task * program.pieces_per_task;
+    run_program(call, program, first, smaller(program.pieces_per_task, program.pieces() - first),
+                sink);
+}
+
+/// Follows an access's index, if it has one. False, and the batch fails, if that is out of range.
+HEXLOOM_INLINE bool look_up(const Call& call, const RowAccess& access, const Tensor& tensor,
+                            Position& at) {
+    const Tensor index = call.tensor(access.index);
+    if (!index) {
+        return true;
+    }
+    const uint8_t* entry = at.row_in(index);
+    const int64_t found =
+        index.type() == Type::I64 ? read_as<int64_t>(entry) : read_as<int32_t>(entry);
+    if (found < 0 || found >= tensor.shape(access.dimension)) {
+        call.fail(Status::BadIndex);
+        return false;
+    }
+    at.index[access.dimension] = static_cast<uint32_t>(found);
+    return true;
+}
+
+/// The first byte of a position in a plain tensor.
+HEXLOOM_INLINE uint8_t* address_of(const Tensor& tensor, const Position& at) {
+    const uint32_t block = info(tensor.type()).block;
+    return at.row_in(tensor) + (block == 1 ? at.column : at.column / block) * tensor.stride(0);
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "batch/rows.h"
+#include "device/exec/call.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// A run of columns of one row of an op's shape.
+struct Position {
+    uint32_t column;
+    uint32_t count;
+    uint32_t index[4]; ///< along axes 1 to 3; [0] is unused
+
+    [[nodiscard]] HEXLOOM_INLINE uint8_t* row_in(const Tensor& tensor) const {
+        return tensor.repeated_row(index[1], index[2], index[3]);
+    }
+};
+
+HEXLOOM_INLINE Position position_of(uint32_t row, const uint32_t* shape, uint32_t column,
+                                    uint32_t count) {
+    if (row < shape[1]) {
+        return {column, count, {0, row, 0, 0}};
+    }
+    const uint32_t plane = row / shape[1];
+    if (plane < shape[2]) {
+        return {column, count, {0, row % shape[1], plane, 0}};
+    }
+    return {column, count, {0, row % shape[1], plane % shape[2], plane / shape[2]}};
+}
+
+/// The values of a float operand at a position: where they lie if they are F32, else in `buffer`.
+const float* operand_values(const Tensor& operand, const Position& at, float* buffer);
+
+/// The steps below read `in` and write `out`, which may be the same.
+void elementwise_step(const Call& call, const Step& step, const Position& at, const float* in,
+                      float* out, float* buffer, const float* partner = nullptr);
+void norm_step(const Step& step, uint32_t count, const float* in, float* out);
+void softmax_step(const Call& call, const Step& step, const Position& at, uint32_t heads,
+                  const float* in, float* out, float* buffer);
+
+/// Fills `angles` with 2 * pairs cosines and as many sines, for the token of a position.
+void rope_angles(const Call& call, const Step& step, const RopeParams& rope, uint32_t token,
+                 uint32_t tokens, float* angles);
+void rope_step(const RopeParams& rope, const float* angles, uint32_t count, const float* in,
+               float* out);
+
+/// What ALiBi multiplies a head's mask by.
+float alibi_slope(float max_bias, uint32_t head, uint32_t heads);
+
+/// Stands in for a mask's minus infinity, which must not enter arithmetic.
+inline constexpr float masked_score = -1e36F;
+/// A running maximum starts here: above any masked score, below any real one.
+inline constexpr float lowest_score = -1e30F;
+
+} // namespace hexloom::HEXLOOM_ISA

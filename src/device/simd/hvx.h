@@ -1,0 +1,9 @@
+#pragma once
+
+#include "device/simd/portable.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+struct Isa : Portable {};
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include "host/fuse/rules.h"
+
+namespace hexloom {
+namespace {
+
+bool ends_with(const RowProgram& program, std::initializer_list<StepOp> ops) {
+    return ops.size() <= program.steps.count &&
+           std::equal(ops.begin(), ops.end(), program.steps.end() - ops.size(),
+                      [](StepOp op, const Step& step) { return op == step.op; });
+}
+
+bool is_row_scalar_product(const Op& op, const Step& step) {
+    return step.op == StepOp::Mul && op.operands[step.operand].shape[0] == 1;
+}
+
+Link link_between(const Op& producer, const Op& consumer) {
+    const RowProgram& head = program_of(producer);
+    const RowProgram& tail = program_of(consumer);
+    if (consumer.params.as<RowsParams>().sink.index != no_operand) {
+        return Link::CacheWrite;
+    }
+    if (head.steps.count == 0 || tail.steps.count == 0) {
+        return Link::Other;
+    }
+    using enum StepOp;
+    const StepOp last = head.steps.back().op;
+    const StepOp next = tail.steps.at[0].op;
+    const bool weighted_rms = ends_with(head, {RmsNorm, Mul});
+    if (last == RmsNorm && next == Mul) {
+        return Link::RmsNormMul;
+    }
+    if (weighted_rms && next == Add) {
+        return Link::RmsNormMulAdd;
+    }
+    if ((last == RmsNorm || weighted_rms) && next == Scale) {
+        return Link::RmsNormScale;
+    }
+    if ((last == Norm && next == Mul) || (ends_with(head, {Norm, Mul}) && next == Add)) {
+        return Link::LayerNorm;
+    }
+    if (last >= Silu && last <= Sigmoid && next == Mul) {
+        return Link::UnaryMul;
+    }
+    const auto is_unary = [](StepOp op) { return op >= Silu && op < Scale; };
+    if ((is_unary(last) && next == Scale) || (last == Scale && is_unary(next))) {
+        return Link::UnaryScale;
+    }
+    if (is_row_scalar_product(producer, head.steps.back()) &&
+        is_row_scalar_product(consumer, tail.steps.at[0])) {
+        return Link::MulMulScalar;
+    }
+    return last <= Div && next <= Div ? Link::Binary : Link::Other;
+}
+
+} // namespace
+
+std::vector<Feed> feeds(const Fusing& fusing, OpId anchor, OpCode producer) {
+    std::vector<Feed> found;
+    const Op& op = fusing.op(anchor);
+    if (op.code != OpCode::Rows) {
+        return found;
+    }
+    const auto fed = [&](const View& view) {
+        const std::optional<OpId> id = fusing.producer(anchor, view);
+        return id && fusing.op(*id).code == producer ? id : std::nullopt;
+    };
+    if (const std::optional<OpId> id = fed(source_of(op))) {
+        found.push_back({*id, op});
+    }
+    const Step& first = program_of(op).steps.at[0];
+    if (const auto id =
+            first.operand != no_operand ? fed(op.operands[first.operand]) : std::nullopt) {
+        if (std::optional<Op> turned = commuted(op)) {
+            found.push_back({*id, std::move(*turned)});
+        }
+    }
+    return found;
+}
+
+std::vector<Rewrite> propose_chain(const Fusing& fusing, OpId anchor, Link link) {
+    std::vector<Rewrite> rewrites;
+    const auto propose = [&](std::vector<OpId> members, const Op& head, const Op& tail) {
+        if (link_between(head, tail) == link) {
+            if (std::optional<Op> fused = chain(head, tail)) {
+                rewrites.push_back({std::move(members), std::move(*fused)});
+            }
+        }
+    };
+    for (const Feed& feed : feeds(fusing, anchor, OpCode::Rows)) {
+        propose({feed.producer, anchor}, fusing.op(feed.producer), feed.consumer);
+        if (link != Link::RmsNormMulAdd && link != Link::RmsNormScale) {
+            continue;
+        }
+        // These two take in the weight themselves, if RMS_NORM_MUL is off.
+        for (const Feed& norm : feeds(fusing, feed.producer, OpCode::Rows)) {
+            const Op& first = fusing.op(norm.producer);
+            const std::optional<Op> weighted = chain(first, norm.consumer);
+            if (weighted && link_between(first, norm.consumer) == Link::RmsNormMul) {
+                propose({norm.producer, feed.producer, anchor}, *weighted, feed.consumer);
+            }
+        }
+    }
+    return rewrites;
+}
+
+} // namespace hexloom

@@ -1,0 +1,30 @@
+#include "host/fuse/rules.h"
+
+namespace hexloom {
+
+// Bits up to 1 << 17 are those of ggml's in-tree Hexagon backend. Hexloom's own start at 1 << 20.
+std::span<const Rule> rule_table() {
+    static constexpr Rule rules[] = {
+        {"RMS_NORM_MUL", 1U << 2, row_chain<Link::RmsNormMul>},
+        {"RMS_NORM_MUL_ADD", 1U << 13, row_chain<Link::RmsNormMulAdd>},
+        {"RMS_NORM_SCALE", 1U << 11, row_chain<Link::RmsNormScale>},
+        {"LAYER_NORM", 1U << 20, row_chain<Link::LayerNorm>},
+        {"UNARY_MUL_GLU", 1U << 8, row_chain<Link::UnaryMul>},
+        {"UNARY_SCALE", 1U << 14, row_chain<Link::UnaryScale>},
+        {"MUL_MUL_SCALAR", 1U << 9, row_chain<Link::MulMulScalar>},
+        {"MUL_MAT_ADD", 1U << 3, matmul_add},
+        {"MUL_MAT_NX_GLU", 1U << 17, matmul_gate_and_up},
+        {"MUL_MAT_NX", 1U << 4, matmul_siblings},
+        {"MUL_MAT_NX_MIXED", 1U << 21, matmul_mixed_siblings},
+        {"MUL_MAT_ID_NX", 1U << 5, matmul_expert_siblings},
+        {"MUL_MAT_EPILOGUE", 1U << 22, matmul_epilogue},
+        {"BINARY_NX", 1U << 10, row_chain<Link::Binary>},
+        {"ROW_CHAIN", 1U << 23, row_chain<Link::Other>},
+        {"CACHE_WRITE", 1U << 24, row_chain<Link::CacheWrite>},
+        {"NORM_MUL_MAT", 1U << 25, matmul_norm_prologue},
+        {"MUL_MAT_PROLOGUE", 1U << 26, matmul_prologue},
+    };
+    return rules;
+}
+
+} // namespace hexloom

@@ -1,0 +1,43 @@
+#pragma once
+
+// What the rule table is made of. Each function is a Rule's `propose`.
+
+#include "host/fuse/compose.h"
+
+namespace hexloom {
+
+using Proposal = std::vector<Rewrite>(const Fusing& fusing, OpId anchor);
+
+/// An op, and a row op whose source it wrote.
+struct Feed {
+    OpId producer;
+    Op consumer; ///< commuted, if that makes it so
+};
+
+/// What feeds the row op at `anchor`, among ops of one code.
+std::vector<Feed> feeds(const Fusing& fusing, OpId anchor, OpCode producer);
+
+/// Which rule a chain of two row ops belongs to: each obeys its own bit, and no other.
+enum class Link : uint8_t {
+    RmsNormMul,
+    RmsNormMulAdd,
+    RmsNormScale,
+    UnaryMul,
+    UnaryScale,
+    MulMulScalar,
+    Binary,
+    LayerNorm,
+    CacheWrite,
+    Other,
+};
+
+std::vector<Rewrite> propose_chain(const Fusing& fusing, OpId anchor, Link link);
+
+template <Link Kind> std::vector<Rewrite> row_chain(const Fusing& fusing, OpId anchor) {
+    return propose_chain(fusing, anchor, Kind);
+}
+
+Proposal matmul_add, matmul_epilogue, matmul_norm_prologue, matmul_prologue;
+Proposal matmul_siblings, matmul_mixed_siblings, matmul_expert_siblings, matmul_gate_and_up;
+
+} // namespace hexloom

@@ -1,0 +1,198 @@
+#include "host/ggml/import.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "host/ggml/buffers.h"
+
+namespace hexloom::ggml {
+namespace {
+
+std::span<ggml_tensor* const> nodes_of(const ggml_cgraph& graph) {
+    return {graph.nodes, static_cast<size_t>(graph.n_nodes)};
+}
+
+bool runs(const ggml_tensor& node) {
+    return (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0 && !costs_nothing(node);
+}
+
+/// A node's readers in the whole graph, of which this may be a slice. Zero if that is not known.
+int32_t use_count(const ggml_cgraph& graph, const ggml_tensor* node) {
+    if (graph.use_counts == nullptr || graph.visited_hash_set.size == 0) {
+        return 0;
+    }
+    const size_t slot = ggml_hash_find(&graph.visited_hash_set, node);
+    const bool found =
+        slot != GGML_HASHSET_FULL && ggml_bitset_get(graph.visited_hash_set.used, slot);
+    return found ? graph.use_counts[slot] : 0;
+}
+
+/// An evaluation callback gets the last node of its slice, and may read that node's sources too.
+bool is_callback_slice(const ggml_cgraph& graph) { return graph.size == 0 && graph.uid == 0; }
+
+class GraphImporter {
+public:
+    GraphImporter(const ggml_cgraph& graph, const SharedDevice& device)
+        : graph_(graph), device_(device) {}
+
+    Result<BoundGraph> run() {
+        const ValueOf value_of = [this](const ggml_tensor& tensor) {
+            return value(root_of(tensor));
+        };
+        bound_.graph.ops.reserve(nodes_of(graph_).size());
+        for (const ggml_tensor* node : nodes_of(graph_)) {
+            if (!runs(*node)) {
+                continue;
+            }
+            Result<Op> op = import_node(*node, value_of);
+            if (!op) {
+                return op.error();
+            }
+            bound_.graph.ops.push_back(std::move(*op));
+            if (node->view_src == nullptr) {
+                bound_.graph.values[value(*node)].is_private = true;
+            }
+        }
+        find_escapes();
+        for (size_t id = 0; id < roots_.size(); ++id) {
+            if (const Result<> bound = bind(*roots_[id], bound_.graph.values[id]); !bound) {
+                return bound.error();
+            }
+        }
+        return std::move(bound_);
+    }
+
+private:
+    ValueId value(const ggml_tensor& root) {
+        const auto [found, is_new] = values_.try_emplace(&root, roots_.size());
+        if (is_new) {
+            roots_.push_back(&root);
+            bound_.graph.values.push_back({.name = root.name, .bytes = ggml_nbytes(&root)});
+        }
+        return found->second;
+    }
+
+    void escapes(const ggml_tensor& tensor) {
+        if (const auto found = values_.find(&root_of(tensor)); found != values_.end()) {
+            bound_.graph.values[found->second].is_private = false;
+        }
+    }
+
+    /// A value stays private only if it, and each view of it, has readers, and all of them are
+    /// here.
+    void find_escapes() {
+        std::unordered_map<const ggml_tensor*, int32_t> readers;
+        readers.reserve(nodes_of(graph_).size() * 2);
+        for (const ggml_tensor* node : nodes_of(graph_)) {
+            for (const ggml_tensor* source : node->src) {
+                // A copy names its destination as a source, and a cast is its own destination.
+                readers[source] += source != nullptr ? 1 : 0;
+            }
+        }
+        for (const ggml_tensor* node : nodes_of(graph_)) {
+            const int32_t outside = node->src[1] == node ? 1 : 0;
+            const int32_t uses = use_count(graph_, node);
+            if ((node->flags & GGML_TENSOR_FLAG_OUTPUT) != 0 || uses <= outside ||
+                uses != readers[node]) {
+                escapes(*node);
+            }
+        }
+        if (is_callback_slice(graph_) && graph_.n_nodes > 0) {
+            const ggml_tensor& last = *nodes_of(graph_).back();
+            escapes(last);
+            for (const ggml_tensor* source : last.src) {
+                if (source != nullptr) {
+                    escapes(*source);
+                }
+            }
+        }
+    }
+
+    Result<> bind(const ggml_tensor& root, Value& value) {
+        const BufferState* state = state_of(root.buffer);
+        bound_.may_be_tiled.push_back(state != nullptr && !state->is_host &&
+                                      root.op == GGML_OP_NONE &&
+                                      (root.flags & GGML_TENSOR_FLAG_INPUT) == 0 &&
+                                      root.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE);
+        if (value.is_private) {
+            return Done{};
+        }
+        if (state == nullptr || &state->device != &device_ || root.data == nullptr) {
+            return error("the tensor '", root.name, "' is not in a buffer of ", device_.name);
+        }
+        Buffer* buffer = state->buffer.get();
+        const auto known = std::ranges::find(bound_.buffers, buffer);
+        value.buffer = static_cast<uint32_t>(known - bound_.buffers.begin());
+        value.offset = static_cast<const uint8_t*>(root.data) - buffer->memory().data();
+        if (known == bound_.buffers.end()) {
+            bound_.buffers.push_back(buffer);
+            bound_.graph.buffer_bytes.push_back(buffer->memory().size());
+        }
+        return Done{};
+    }
+
+    const ggml_cgraph& graph_;
+    const SharedDevice& device_;
+    BoundGraph bound_;
+    std::vector<const ggml_tensor*> roots_;
+    std::unordered_map<const ggml_tensor*, ValueId> values_;
+};
+
+/// Hashes the bytes of a tensor from one field up to another.
+void add_fields(Hash& hash, const void* first, const void* end) {
+    hash.add_words(first, static_cast<const char*>(end) - static_cast<const char*>(first));
+}
+
+void add_placement(Hash& hash, const ggml_tensor& tensor) {
+    const ggml_tensor& root = root_of(tensor);
+    const BufferState* state = state_of(root.buffer);
+    hash.add(state != nullptr ? state->identity : 0);
+    hash.add(uint64_t{tensor.type} << 32 | static_cast<uint32_t>(tensor.flags));
+    add_fields(hash, tensor.ne, &tensor.op);
+    add_fields(hash, &tensor.view_src, tensor.name);
+}
+
+} // namespace
+
+Result<> check_support(const ggml_tensor& node, const Machine& machine, const Options& options) {
+    if (costs_nothing(node)) {
+        return Done{};
+    }
+    if (options.op_filter && std::regex_match(ggml_op_desc(&node), *options.op_filter)) {
+        return error(ggml_op_desc(&node), ": it matches OPFILTER");
+    }
+    const Result<Op> op = import_node(node, [](const ggml_tensor&) { return ValueId{0}; });
+    if (!op) {
+        return op.error();
+    }
+    const Result<Solution> solution = solve(*op, machine);
+    return solution ? Result<>(Done{}) : solution.error();
+}
+
+Result<BoundGraph> import_graph(const ggml_cgraph& graph, const SharedDevice& device) {
+    return GraphImporter(graph, device).run();
+}
+
+Hash graph_key(const ggml_cgraph& graph) {
+    Hash key;
+    key.add(is_callback_slice(graph) ? 1 : 0);
+    for (const ggml_tensor* node : nodes_of(graph)) {
+        // A hash for each node, so that the processor can work on several at once.
+        Hash hash;
+        hash.add(reinterpret_cast<uintptr_t>(node));
+        hash.add(use_count(graph, node));
+        add_placement(hash, *node);
+        add_fields(hash, &node->op, &node->view_src);
+        key.add(hash);
+        for (size_t i = 0; i < GGML_MAX_SRC && !ggml_op_is_empty(node->op); ++i) {
+            if (node->src[i] != nullptr) {
+                Hash source;
+                add_placement(source, *node->src[i]);
+                key.add(source);
+            }
+        }
+    }
+    return key;
+}
+
+} // namespace hexloom::ggml

@@ -1,0 +1,41 @@
+// The plug-in's entry point.
+
+#include <cstdlib>
+
+#include "host/ggml/guard.h"
+#include "host/ggml/registry.h"
+#include "host/support/log.h"
+#include "targets/targets.h"
+
+namespace hexloom::ggml {
+namespace {
+
+void log_through_ggml(LogLevel level, const char* line) {
+    constexpr ggml_log_level levels[] = {GGML_LOG_LEVEL_DEBUG, GGML_LOG_LEVEL_INFO,
+                                         GGML_LOG_LEVEL_WARN, GGML_LOG_LEVEL_ERROR};
+    ggml_log_internal(levels[static_cast<size_t>(level)], "%s\n", line);
+}
+
+Registry* open_registry() {
+    log_sink = log_through_ggml;
+    if (const Result<> version = check_version(ggml_version(), ggml_op_name); !version) {
+        log(LogLevel::Error, version.error().message);
+        return nullptr;
+    }
+    const Result<Options> options = read_options(std::getenv);
+    if (!options) {
+        log(LogLevel::Error, options.error().message);
+        return new Registry({}, {});
+    }
+    return new Registry(open_devices(*options), *options);
+}
+
+} // namespace
+} // namespace hexloom::ggml
+
+extern "C" __attribute__((visibility("default"))) ggml_backend_reg_t ggml_backend_init() {
+    using namespace hexloom::ggml;
+    // Never destroyed: a host program may free its buffers from its own static destructors.
+    static auto* const registry = guarded<Registry*>(nullptr, open_registry);
+    return registry != nullptr ? &registry->handle : nullptr;
+}

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <deque>
+
+#include "host/ggml/buffers.h"
+
+namespace hexloom::ggml {
+
+/// One device, as ggml sees it.
+struct DeviceEntry {
+    DeviceEntry(std::string name, std::unique_ptr<Device> device, const Options& options,
+                ggml_backend_reg_t registry);
+
+    ggml_backend_device handle{};
+    SharedDevice shared;
+    const std::string description;
+    BufferType buffers;
+    BufferType host_buffers;
+};
+
+/// What the plug-in hands to ggml. It must outlive every backend and buffer made from it.
+class Registry {
+public:
+    Registry(std::vector<std::unique_ptr<Device>> devices, const Options& options);
+    Registry(const Registry&) = delete;
+    Registry& operator=(const Registry&) = delete;
+
+    ggml_backend_reg handle{};
+    std::deque<DeviceEntry> devices;
+};
+
+} // namespace hexloom::ggml

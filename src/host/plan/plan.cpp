@@ -1,0 +1,54 @@
+#include "host/plan/plan.h"
+
+#include <algorithm>
+
+namespace hexloom {
+
+void schedule(Plan& plan) {
+    auto open = plan.ops.begin(); // the first op that has work in the last stage
+    uint32_t stage = 0;
+    for (auto next = plan.ops.begin(); next != plan.ops.end(); ++next) {
+        const auto in_the_way = [&](const PlannedOp& other) {
+            return plan.graph.conflict(other.op, next->op);
+        };
+        if (next - open == lookahead || std::any_of(open, next, in_the_way)) {
+            ++stage;
+            open = next;
+        }
+        next->stage = stage;
+        if (next->last_stage() != stage) {
+            stage = next->last_stage();
+            open = next;
+        }
+    }
+    plan.stages = plan.ops.empty() ? 0 : stage + 1;
+}
+
+Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& options) {
+    if (graph.ops.size() > max_ops) {
+        return error("a graph may have at most ", max_ops, " ops");
+    }
+    Plan plan{.machine = machine};
+    reorder(graph);
+    plan.attempts = fuse(graph, machine, options.fusions);
+    plan.ops.reserve(graph.ops.size());
+    for (Op& op : graph.ops) {
+        Result<Solution> solution = solve(op, machine);
+        if (!solution) {
+            return solution.error();
+        }
+        const bool spills = !solution->scratch.fits(machine);
+        plan.ops.push_back(
+            {.op = std::move(op), .solution = std::move(*solution), .spills = spills});
+    }
+    graph.ops = {};
+    plan.graph = std::move(graph);
+    schedule(plan);
+    place(plan);
+    if (const Result<> encoded = encode(plan, options.batch_ops); !encoded) {
+        return encoded.error();
+    }
+    return plan;
+}
+
+} // namespace hexloom

@@ -1,0 +1,61 @@
+#pragma once
+
+// From a graph to batches: reorder, fuse, solve, schedule, place, encode. Placing comes after the
+// schedule, so that reusing the arena's memory never costs a barrier.
+
+#include "host/fuse/fuse.h"
+#include "host/plan/solve.h"
+
+namespace hexloom {
+
+/// A graph may have this many ops.
+inline constexpr size_t max_ops = size_t{1} << 20;
+
+struct PlannedOp {
+    Op op;
+    Solution solution;
+    uint32_t stage = 0; ///< of its first phase; the others have the stages that follow
+    bool spills = false;
+    uint64_t workspace_at = 0; ///< in the arena
+    uint64_t spill_at = 0;
+
+    [[nodiscard]] uint32_t last_stage() const {
+        return stage + static_cast<uint32_t>(solution.phases.size()) - 1;
+    }
+};
+
+struct Batch {
+    std::vector<uint8_t> bytes;
+    std::vector<uint32_t> buffers; ///< for each slot, a buffer of the graph, or Plan::arena()
+    std::vector<OpId> command_ops; ///< for each command, its position in Plan::ops
+};
+
+struct Plan {
+    Machine machine;
+    Graph graph; ///< its ops have moved to `ops`, and private values lie in the arena
+    std::vector<PlannedOp> ops;
+    std::vector<Attempt> attempts;
+    uint32_t stages = 0;
+    uint64_t arena_bytes = 0;
+    std::vector<Batch> batches;
+
+    [[nodiscard]] uint32_t arena() const {
+        return static_cast<uint32_t>(graph.buffer_bytes.size());
+    }
+};
+
+struct PlanOptions {
+    uint32_t fusions = 1;
+    uint32_t batch_ops = 2048;
+};
+
+Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& options);
+
+/// Puts a barrier before each op that conflicts with one since the last barrier.
+void schedule(Plan& plan);
+/// Gives private values, workspaces and spilled scratch their places in the arena.
+void place(Plan& plan);
+/// A batch ends at `batch_ops` ops, or when its buffers would not fit the address window.
+Result<> encode(Plan& plan, uint32_t batch_ops);
+
+} // namespace hexloom

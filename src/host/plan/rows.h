@@ -1,0 +1,18 @@
+#pragma once
+
+// The parts of a row program's solver that a matmul needs for its prologue and epilogues.
+
+#include "batch/rows.h"
+#include "host/plan/solve.h"
+
+namespace hexloom {
+
+Result<> check_step(const Op& op, const Step& step);
+Result<> check_program(const Op& op, const RowProgram& program);
+
+/// Cuts the rows into pieces of at most `widest` columns, a multiple of 256, unless a step needs
+/// whole rows. Lays out their scratch, and returns the number of tasks.
+uint64_t plan_program(const Op& op, const Machine& machine, uint32_t widest, RowProgram& program,
+                      ScratchLayout& scratch);
+
+} // namespace hexloom

@@ -1,0 +1,164 @@
+#include "host/support/options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+namespace hexloom {
+namespace {
+
+constexpr size_t max_value_length = 1024;
+
+std::string trimmed(const std::string& value) {
+    const size_t first = value.find_first_not_of(" \t\r\n");
+    return first == std::string::npos
+               ? ""
+               : value.substr(first, value.find_last_not_of(" \t\r\n") + 1 - first);
+}
+
+std::string lower_case(std::string value) {
+    std::ranges::transform(value, value.begin(), [](unsigned char c) { return std::tolower(c); });
+    return value;
+}
+
+/// Decimal, or hexadecimal after "0x".
+std::optional<uint64_t> number(std::string_view value) {
+    const bool hex = value.starts_with("0x") || value.starts_with("0X");
+    value.remove_prefix(hex ? 2 : 0);
+    uint64_t result = 0;
+    const auto [end, failure] = std::from_chars(value.begin(), value.end(), result, hex ? 16 : 10);
+    return failure == std::errc{} && end == value.end() ? std::optional(result) : std::nullopt;
+}
+
+template <auto Member, uint64_t Least, uint64_t Most>
+bool parse_number(const std::string& value, Options& options) {
+    const std::optional<uint64_t> parsed = number(value);
+    options.*Member =
+        static_cast<std::remove_cvref_t<decltype(options.*Member)>>(parsed.value_or(0));
+    return parsed && *parsed >= Least && *parsed <= Most;
+}
+
+template <auto Member> bool parse_ceiling(const std::string& value, Options& options) {
+    const std::optional<uint64_t> parsed = number(value);
+    options.*Member = static_cast<Ceiling>(std::min<uint64_t>(parsed.value_or(0), 2));
+    return parsed && *parsed <= 9;
+}
+
+/// With K, M or G; a bare number is MiB.
+std::optional<uint64_t> size(std::string value) {
+    value = lower_case(value);
+    const size_t digits = std::min(value.find_first_not_of("0123456789"), value.size());
+    std::string unit = trimmed(value.substr(digits));
+    unit = unit.empty() ? "m" : unit;
+    const size_t power = std::string_view("kmg").find(unit[0]);
+    const std::optional<uint64_t> count = number(value.substr(0, digits));
+    if (!count || *count >= uint64_t{1} << 32 || power == std::string_view::npos ||
+        (unit.size() > 1 && unit.substr(1) != "b" && unit.substr(1) != "ib")) {
+        return std::nullopt;
+    }
+    return *count << (10 * (power + 1));
+}
+
+template <auto Member, uint64_t Least, uint64_t Most>
+bool parse_size(const std::string& value, Options& options) {
+    const std::optional<uint64_t> bytes = size(value);
+    options.*Member = bytes.value_or(0);
+    return bytes && (*bytes == 0 || (*bytes >= Least && *bytes <= Most));
+}
+
+std::vector<std::string> items(const std::string& list) {
+    std::vector<std::string> result;
+    std::istringstream in(list + ",");
+    for (std::string item; std::getline(in, item, ',');) {
+        result.push_back(trimmed(item));
+    }
+    return result;
+}
+
+bool is_one_of(const std::string& word, std::initializer_list<std::string_view> words) {
+    return std::ranges::count(words, word) > 0;
+}
+
+bool parse_targets(const std::string& value, Options& options) {
+    options.targets = items(lower_case(value));
+    return std::ranges::all_of(options.targets, [&](const std::string& target) {
+        return is_one_of(target, {"cpu", "checked", "hexagon", "emulator"}) &&
+               std::ranges::count(options.targets, target) == 1;
+    });
+}
+
+bool parse_isa(const std::string& value, Options& options) {
+    options.isa = lower_case(value);
+    return is_one_of(options.isa, {"avx2", "avxvnni", "avx512", "avx512vnni", "dotprod", "i8mm"});
+}
+
+bool parse_filter(const std::string& value, Options& options) {
+    try {
+        options.op_filter.emplace(value, std::regex::icase | std::regex::nosubs);
+        return !value.empty();
+    } catch (const std::regex_error&) {
+        return false;
+    }
+}
+
+constexpr uint64_t kibi = 1024;
+constexpr uint64_t mebi = kibi * kibi;
+constexpr const char* ceilings =
+    "0 (leave it to the CPU), 1 (vector kernels) or 2 to 9 (matrix unit too)";
+
+constexpr OptionRow rows[] = {
+    {"TARGET", "a list of cpu, checked, hexagon and emulator, each at most once", parse_targets},
+    {"ISA", "avx2, avxvnni, avx512, avx512vnni, dotprod or i8mm", parse_isa},
+    {"VERBOSE", "0 to 9", parse_number<&Options::verbose, 0, 9>},
+    {"PROFILE", "0 to 9", parse_number<&Options::profile, 0, 9>},
+    {"OPFILTER", "a regular expression", parse_filter},
+    {"OPFUSION", "0, 1 or a sum of fusion bits", parse_number<&Options::fusions, 0, UINT32_MAX>},
+    {"OPBATCH", "1 to 65536", parse_number<&Options::batch_ops, 1, 65536>},
+    {"NHVX", "0 to 256", parse_number<&Options::workers, 0, max_workers>},
+    {"VTCM_SIZE", "0, or a size from 64K to 256M",
+     parse_size<&Options::scratch_bytes, 64 * kibi, 256 * mebi>},
+    {"VMEM", "0, or a size from 1M to 1024G",
+     parse_size<&Options::address_window, mebi, mebi * mebi>},
+    {"HOSTBUF", "0 or 1", parse_number<&Options::host_buffers, 0, 1>},
+    {"RT_REPACK", "0 or 1", parse_number<&Options::tile_at_first_use, 0, 1>},
+    {"MM_SELECT", ceilings, parse_ceiling<&Options::matmul>},
+    {"FA_SELECT", ceilings, parse_ceiling<&Options::attention>},
+};
+
+} // namespace
+
+std::span<const OptionRow> option_table() { return rows; }
+
+Machine Options::applied_to(Machine machine) const {
+    machine.workers = workers != 0 ? workers : machine.workers;
+    machine.scratch_bytes = scratch_bytes != 0 ? scratch_bytes : machine.scratch_bytes;
+    machine.address_window = address_window != 0 ? address_window : machine.address_window;
+    machine.matmul = matmul;
+    machine.attention = attention;
+    return machine;
+}
+
+Result<Options> read_options(const Environment& environment) {
+    Options options;
+    for (const OptionRow& row : rows) {
+        for (const char* prefix : {"HEXLOOM_", "GGML_HEXAGON_"}) {
+            const std::string name = std::string(prefix) + row.name;
+            const char* value = environment(name.c_str());
+            if (value == nullptr) {
+                continue;
+            }
+            if (strnlen(value, max_value_length + 1) > max_value_length) {
+                return error(name, " is longer than ", max_value_length, " characters");
+            }
+            if (!row.parse(trimmed(value), options)) {
+                std::string shown = trimmed(value);
+                std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, '?');
+                return error(name, "='", shown, "' is not allowed; it takes ", row.allowed);
+            }
+            break;
+        }
+    }
+    return options;
+}
+
+} // namespace hexloom

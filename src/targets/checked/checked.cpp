@@ -1,0 +1,112 @@
+#include "targets/checked/checked.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "targets/cpu/host_device.h"
+
+namespace hexloom {
+
+namespace checked {
+WorkFunction work;
+}
+
+namespace {
+
+/// As a float, a half or a scale this is NaN, so whatever is computed from it shows.
+constexpr uint8_t poison = 0xFF;
+
+class HeapMemory final : public Memory {
+public:
+    explicit HeapMemory(std::span<uint8_t> bytes) : Memory(bytes) {
+        std::memset(data(), poison, size());
+    }
+    ~HeapMemory() override { std::free(data()); }
+
+    static std::unique_ptr<Memory> make(size_t bytes) {
+        void* start = nullptr;
+        if (posix_memalign(&start, 4096, bytes) != 0) {
+            return nullptr;
+        }
+        return std::make_unique<HeapMemory>(std::span(static_cast<uint8_t*>(start), bytes));
+    }
+};
+
+struct Copy {
+    Piece from;
+    uint8_t* to;
+    size_t pitch;
+};
+
+struct CopyEngine {
+    Copy queue[2];
+    uint32_t started = 0;
+    uint32_t finished = 0;
+};
+
+void start_copy(Worker& worker, const Piece& from, uint8_t* to, size_t pitch) {
+    auto& engine = *static_cast<CopyEngine*>(worker.engine);
+    std::memset(to, poison, from.rows * pitch);
+    engine.queue[engine.started++ % 2] = {from, to, pitch};
+}
+
+void finish_copy(Worker& worker) {
+    auto& engine = *static_cast<CopyEngine*>(worker.engine);
+    const Copy& copy = engine.queue[engine.finished++ % 2];
+    for (size_t row = 0; row < copy.from.rows; ++row) {
+        std::memcpy(copy.to + row * copy.pitch, copy.from.data + row * copy.from.stride,
+                    copy.from.row_bytes);
+    }
+}
+
+class CheckedDevice final : public HostDevice {
+public:
+    explicit CheckedDevice(const Options& options) : HostDevice(options, checked::work) {
+        platform_.start_copy = start_copy;
+        platform_.finish_copy = finish_copy;
+    }
+
+    [[nodiscard]] std::string description() const override {
+        return "Hexloom's checked model of the NPU (slow)";
+    }
+
+    [[nodiscard]] Machine machine(uint32_t threads) const override {
+        return options_.applied_to({.workers = workers_for(threads), .dma = true});
+    }
+
+    Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
+        std::unique_ptr<Memory> memory = HeapMemory::make(bytes);
+        if (!memory) {
+            return error("cannot allocate ", bytes >> 20, " MiB: the system is out of memory");
+        }
+        return memory;
+    }
+
+private:
+    void equip(std::span<Worker> workers, const Machine& machine) override {
+        scratches_.resize(workers.size());
+        engines_.assign(workers.size(), {});
+        for (Worker& worker : workers) {
+            std::unique_ptr<Memory>& scratch = scratches_[worker.index];
+            if (!scratch || scratch->size() != machine.worker_scratch()) {
+                scratch = HeapMemory::make(machine.worker_scratch());
+            }
+            if (!scratch) {
+                throw std::bad_alloc();
+            }
+            worker.scratch = scratch->data();
+            worker.engine = &engines_[worker.index];
+        }
+    }
+
+    std::vector<std::unique_ptr<Memory>> scratches_;
+    std::vector<CopyEngine> engines_;
+};
+
+} // namespace
+
+std::unique_ptr<Device> open_checked(const Options& options) {
+    return std::make_unique<CheckedDevice>(options);
+}
+
+} // namespace hexloom

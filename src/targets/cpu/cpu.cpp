@@ -1,0 +1,118 @@
+#include "targets/cpu/cpu.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "targets/cpu/host_device.h"
+
+namespace hexloom {
+namespace {
+
+constexpr size_t huge_page = size_t{2} << 20;
+/// A worker's budget: the smallest L2 cache among the processors that matter.
+constexpr uint64_t worker_scratch = uint64_t{512} << 10;
+
+/// Anonymous memory, in huge pages where the system has them: streaming weights through small ones
+/// costs a walk of the page table every 4 KiB.
+class MappedMemory final : public Memory {
+public:
+    static Result<std::unique_ptr<Memory>> make(size_t bytes) {
+        const size_t alignment = bytes >= huge_page ? huge_page : 1;
+        const size_t mapped = bytes + alignment;
+        void* start = mapped < bytes ? MAP_FAILED
+                                     : mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+                                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (start == MAP_FAILED) {
+            return error("cannot allocate ", bytes >> 20, " MiB: the system is out of memory");
+        }
+        Mapping mapping(start, Unmap{mapped});
+        size_t room = mapped;
+        std::align(alignment, bytes, start, room);
+        if (bytes >= huge_page) {
+            madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+        }
+        return {std::make_unique<MappedMemory>(std::span(static_cast<uint8_t*>(start), bytes),
+                                               std::move(mapping))};
+    }
+
+    struct Unmap {
+        size_t bytes;
+        void operator()(void* start) const { munmap(start, bytes); }
+    };
+    using Mapping = std::unique_ptr<void, Unmap>;
+
+    MappedMemory(std::span<uint8_t> bytes, Mapping mapping)
+        : Memory(bytes), mapping_(std::move(mapping)) {}
+
+private:
+    Mapping mapping_;
+};
+
+class CpuDevice final : public HostDevice {
+public:
+    CpuDevice(const Options& options, const InstructionSet& set)
+        : HostDevice(options, set.work), set_(set) {}
+
+    [[nodiscard]] std::string description() const override {
+        return text("Hexloom on the host's vector units (", set_.name, ")");
+    }
+
+    [[nodiscard]] Machine machine(uint32_t threads) const override {
+        const uint32_t workers = workers_for(threads);
+        return options_.applied_to({.vector_bytes = set_.vector_bytes,
+                                    .workers = workers,
+                                    .scratch_bytes = workers * worker_scratch});
+    }
+
+    Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
+        return MappedMemory::make(bytes);
+    }
+
+private:
+    void equip(std::span<Worker> workers, const Machine& machine) override {
+        // In a huge page, a scratch is spread evenly over the sets of the cache.
+        const size_t bytes = align_up(machine.scratch_bytes, huge_page);
+        if (!scratch_ || scratch_->size() < bytes) {
+            Result<std::unique_ptr<Memory>> memory = allocate(bytes);
+            if (!memory) {
+                throw std::bad_alloc();
+            }
+            scratch_ = std::move(*memory);
+        }
+        for (Worker& worker : workers) {
+            worker.scratch = scratch_->data() + worker.index * machine.worker_scratch();
+        }
+    }
+
+    InstructionSet set_;
+    std::unique_ptr<Memory> scratch_;
+};
+
+} // namespace
+
+std::unique_ptr<Device> make_cpu_device(const Options& options, const InstructionSet& set) {
+    return std::make_unique<CpuDevice>(options, set);
+}
+
+Result<std::unique_ptr<Device>> open_cpu(const Options& options) {
+    std::vector<InstructionSet> sets = instruction_sets();
+    if (!options.isa.empty()) {
+        const auto cap = std::ranges::find(sets, options.isa, &InstructionSet::name);
+        if (cap == sets.end()) {
+            return error("this build has no kernels for HEXLOOM_ISA=", options.isa);
+        }
+        sets.erase(cap + 1, sets.end());
+    }
+    const auto best =
+        std::find_if(sets.rbegin(), sets.rend(), [](const auto& set) { return set.usable; });
+    if (best == sets.rend()) {
+        return error(
+            "this processor lacks the instructions that the kernels need: AVX2 with FMA and "
+            "F16C, or Arm's dot product");
+    }
+    return make_cpu_device(options, *best);
+}
+
+} // namespace hexloom

@@ -1,0 +1,91 @@
+#include "targets/cpu/host_device.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+#include <limits>
+#include <utility>
+
+namespace hexloom {
+namespace {
+
+uint32_t usable_cores() {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+uint64_t nanoseconds() {
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+} // namespace
+
+HostDevice::HostDevice(const Options& options, WorkFunction* work)
+    : options_(options), platform_{.relax = Pool::relax, .nanoseconds = nanoseconds}, work_(work),
+      cores_(std::min(usable_cores(), max_workers)) {}
+
+uint32_t HostDevice::workers_for(uint32_t threads) const {
+    if (options_.workers != 0) {
+        return options_.workers;
+    }
+    return threads == 0 ? cores_ : std::min(threads, cores_);
+}
+
+MemoryReport HostDevice::memory() const {
+    MemoryReport report;
+    std::ifstream in("/proc/meminfo");
+    std::string name;
+    for (uint64_t kibibytes = 0; in >> name >> kibibytes;
+         in.ignore(std::numeric_limits<std::streamsize>::max(), '\n')) {
+        report.total = name == "MemTotal:" ? kibibytes * 1024 : report.total;
+        report.free = name == "MemAvailable:" ? kibibytes * 1024 : report.free;
+    }
+    return report;
+}
+
+void HostDevice::submit(const Submission& submission) {
+    if (status_ != Status::Ok) {
+        return;
+    }
+    std::vector<MappedBuffer> buffers;
+    buffers.reserve(submission.buffers.size());
+    for (const Memory* memory : submission.buffers) {
+        buffers.push_back({memory->data(), memory->size()});
+    }
+    // The scratch that a worker has depends on how many there are, which the batch itself says.
+    const std::span<const uint8_t> batch = submission.batch;
+    const uint32_t workers =
+        batch.size() < sizeof(BatchHeader) ? 1 : read_as<BatchHeader>(batch.data()).workers;
+    Machine machine = this->machine(std::max(workers, 1U));
+    Run run{.platform = &platform_,
+            .times = submission.times.empty()
+                         ? nullptr
+                         : reinterpret_cast<BusyTime*>(submission.times.data()),
+            .aborted = submission.abort.aborted,
+            .abort_context = submission.abort.context};
+    status_ = decode(batch.data(), batch.size(), buffers.data(),
+                     static_cast<uint32_t>(buffers.size()), machine.worker_scratch(), run.batch);
+    if (status_ != Status::Ok) {
+        return;
+    }
+    machine.workers = std::min(machine.workers, workers);
+    workers_.resize(machine.workers);
+    for (uint32_t i = 0; i < machine.workers; ++i) {
+        workers_[i].index = i;
+    }
+    equip(workers_, machine);
+    counters_.assign(run_counters(*run.batch.header), 0);
+    run.counters = counters_.data();
+    // Waking a thread takes longer than a few tasks do.
+    const bool alone =
+        std::all_of(run.batch.commands, run.batch.commands + run.batch.header->commands,
+                    [](const Command& command) { return command.tasks == 1; });
+    pool_.run(alone ? 1 : machine.workers, [&](uint32_t index) { work_(run, workers_[index]); });
+    status_ = static_cast<Status>(run.status);
+}
+
+Result<Status> HostDevice::wait() { return std::exchange(status_, Status::Ok); }
+
+} // namespace hexloom

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "device/exec/run.h"
+#include "host/runtime/device.h"
+#include "host/support/options.h"
+#include "targets/cpu/pool.h"
+
+namespace hexloom {
+
+/// A device that is this process: its memory is ours, and its workers are the calling thread and a
+/// pool. A batch is done when `submit` returns.
+class HostDevice : public Device {
+public:
+    HostDevice(const Options& options, WorkFunction* work);
+
+    [[nodiscard]] bool is_npu() const override { return false; }
+    [[nodiscard]] MemoryReport memory() const override;
+    void submit(const Submission& submission) override;
+    Result<Status> wait() override;
+
+protected:
+    /// The thread count that the host program asked for, within the cores that we may use.
+    [[nodiscard]] uint32_t workers_for(uint32_t threads) const;
+
+    /// Gives each worker its scratch, and its copy engine if there is one.
+    virtual void equip(std::span<Worker> workers, const Machine& machine) = 0;
+
+    const Options options_;
+    Platform platform_;
+
+private:
+    WorkFunction* work_;
+    uint32_t cores_;
+    Pool pool_;
+    std::vector<uint32_t> counters_;
+    std::vector<Worker> workers_;
+    Status status_ = Status::Ok;
+};
+
+} // namespace hexloom

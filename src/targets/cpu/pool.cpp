@@ -1,0 +1,79 @@
+#include "targets/cpu/pool.h"
+
+#include <chrono>
+
+namespace hexloom {
+namespace {
+
+/// Long enough to bridge the gap between two batches, and too short to matter to another backend.
+constexpr std::chrono::microseconds linger{100};
+
+} // namespace
+
+Pool::~Pool() {
+    stopping_ = true;
+    ++jobs_;
+    jobs_.notify_all();
+    for (std::thread& helper : helpers_) {
+        helper.join();
+    }
+}
+
+void Pool::relax(uint32_t spins) {
+    if (spins > 2000) { // whoever we wait for may need this core
+        std::this_thread::yield();
+        return;
+    }
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("yield");
+#endif
+}
+
+void Pool::help(uint32_t index) {
+    for (uint32_t seen = 0; !stopping_;) {
+        const auto deadline = std::chrono::steady_clock::now() + linger;
+        while (jobs_ == seen && std::chrono::steady_clock::now() < deadline) {
+            relax(0);
+        }
+        jobs_.wait(seen);
+        seen = jobs_;
+        // A helper that was late for one job may find the next one's gate open. It then takes part
+        // in that job twice, which is harmless: it finds no task the second time.
+        uint32_t gate = gate_;
+        while ((gate & open) != 0 && !gate_.compare_exchange_weak(gate, gate + 1)) {
+        }
+        if ((gate & open) != 0) {
+            if (index < workers_) {
+                (*job_)(index);
+            }
+            --gate_;
+        }
+    }
+}
+
+void Pool::run(uint32_t workers, const std::function<void(uint32_t)>& job) {
+    if (workers == 1) {
+        job(0);
+        return;
+    }
+    try {
+        while (helpers_.size() + 1 < workers) {
+            helpers_.emplace_back(&Pool::help, this, helpers_.size() + 1);
+        }
+    } catch (const std::system_error&) { // NOLINT(bugprone-empty-catch): the others do its share
+    }
+    job_ = &job;
+    workers_ = workers;
+    gate_ = open;
+    ++jobs_;
+    jobs_.notify_all();
+    job(0);
+    gate_ -= open;
+    for (uint32_t spins = 0; gate_ != 0; ++spins) {
+        relax(spins);
+    }
+}
+
+} // namespace hexloom

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <thread>
+#include <vector>
+
+namespace hexloom {
+
+/// Threads that help the calling one. They sleep whenever there has been no job for a moment.
+class Pool {
+public:
+    Pool() = default;
+    Pool(const Pool&) = delete;
+    Pool& operator=(const Pool&) = delete;
+    ~Pool();
+
+    /// Calls job(0) on this thread, and job(1) to job(workers - 1) on those helpers that wake
+    /// before job(0) has returned. Returns when all calls have.
+    void run(uint32_t workers, const std::function<void(uint32_t)>& job);
+
+    /// Waits for a moment; `spins` counts the calls of one wait.
+    static void relax(uint32_t spins);
+
+private:
+    void help(uint32_t index);
+
+    static constexpr uint32_t open = 1U << 31;
+
+    std::vector<std::thread> helpers_;
+    const std::function<void(uint32_t)>* job_ = nullptr;
+    uint32_t workers_ = 0;
+    std::atomic<bool> stopping_ = false;
+    std::atomic<uint32_t> jobs_ = 0; ///< counts them; helpers sleep on it
+    std::atomic<uint32_t> gate_ = 0; ///< `open` while helpers may join, plus those that have
+};
+
+} // namespace hexloom
