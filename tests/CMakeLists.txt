@@ -1,0 +1,26 @@
+# One GoogleTest program. Every .cpp file in this folder is part of it.
+
+find_package(GTest REQUIRED)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX "_test.cpp$")
+add_executable(hexloom-tests ${test_sources} ${support_sources})
+target_include_directories(hexloom-tests PRIVATE .)
+target_link_libraries(hexloom-tests PRIVATE hexloom_core hexloom_ggml GTest::gtest)
+
+# Tests take longer to compile than to run. Only the harness's loops over numbers are optimised.
+set_source_files_properties(${test_sources} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${support_sources} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(support/numbers.cpp support/bounds.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+find_path(HEXLOOM_GGML_BACKEND_DIR NAMES libggml-cpu.so libggml-cpu-x64.so REQUIRED NO_DEFAULT_PATH
+  PATHS ${HEXLOOM_GGML_LIBRARY_DIR} ${HEXLOOM_GGML_LIBRARY_DIR}/../bin DOC "The folder of ggml's CPU backend")
+target_compile_definitions(hexloom-tests PRIVATE
+  HEXLOOM_GGML_BACKEND_DIR="${HEXLOOM_GGML_BACKEND_DIR}" HEXLOOM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+foreach(shard RANGE 3)
+  add_test(NAME shard-${shard} COMMAND hexloom-tests --gtest_brief=1)
+  set_tests_properties(shard-${shard} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard};OMP_WAIT_POLICY=passive")
+endforeach()

@@ -1,0 +1,76 @@
+#pragma once
+
+// Devices under test. Each has a Registry of its own, so its options touch no other test.
+
+#include <map>
+#include <memory>
+#include <ostream>
+
+#include "ggml-backend.h"
+#include "host/plan/plan.h"
+
+namespace hexloom::ggml {
+class Registry;
+}
+
+namespace hexloom::test {
+
+/// Options as a user would set them, without their prefix: {{"NHVX", "3"}, {"OPFUSION", "0"}}.
+using Settings = std::map<std::string, std::string>;
+
+struct Target {
+    std::string name;
+    Settings settings;
+};
+
+inline std::ostream& operator<<(std::ostream& out, const Target& target) {
+    return out << target.name;
+}
+
+/// Every target and instruction set that can run here. `checked` is the first.
+const std::vector<Target>& targets();
+
+class Backend {
+public:
+    /// Has two workers unless the settings say otherwise. Throws if the device is not offered.
+    explicit Backend(const Target& target, Settings settings = {});
+    Backend(const Backend&) = delete;
+    Backend& operator=(const Backend&) = delete;
+    ~Backend();
+
+    operator ggml_backend_t() const { return handle_; }
+    /// Of the last graph that ran.
+    [[nodiscard]] const Plan& plan() const;
+    [[nodiscard]] uint64_t plans_made() const;
+
+private:
+    std::unique_ptr<ggml::Registry> registry_;
+    ggml_backend_t handle_ = nullptr;
+};
+
+/// ggml's CPU backend, with one thread and in its reference mode.
+ggml_backend_t reference_backend();
+
+/// Collects Hexloom's log lines for as long as it lives.
+class LogCapture {
+public:
+    LogCapture();
+    LogCapture(const LogCapture&) = delete;
+    LogCapture& operator=(const LogCapture&) = delete;
+    ~LogCapture();
+
+    [[nodiscard]] std::vector<std::string> lines() const;
+};
+
+/// Shows only warnings and errors.
+void quieten_logs();
+
+/// Ops of the plan that run a kernel variant, such as "tiled-vector".
+size_t count_kernel(const Plan& plan, std::string_view kernel);
+size_t count_fired(const Plan& plan, std::string_view rule);
+/// Attempts of any rule that were turned down for a reason with these words in it.
+size_t count_refused(const Plan& plan, std::string_view words);
+/// A line for each op and each attempt, for a failure's message.
+std::string describe(const Plan& plan);
+
+} // namespace hexloom::test

@@ -1,0 +1,49 @@
+#include "support/harness.h"
+
+#include <stdexcept>
+
+namespace hexloom::test {
+namespace {
+
+std::vector<Values> run(Program& program) {
+    if (const ggml_tensor* node = program.refused()) {
+        throw std::runtime_error(text(ggml_op_desc(node), " is refused in\n", program.describe()));
+    }
+    if (program.compute() != GGML_STATUS_SUCCESS) {
+        throw std::runtime_error("this graph failed:\n" + program.describe());
+    }
+    return program.results();
+}
+
+} // namespace
+
+std::vector<Values> run(const Backend& backend, const Build& build) {
+    Program program(backend, build);
+    return run(program);
+}
+
+Plan check(const Backend& backend, const Build& build) {
+    Program program(backend, build);
+    const std::string found = difference(run(program), Program::reference(build));
+    if (!found.empty()) {
+        ADD_FAILURE() << found << '\n' << program.describe() << describe(backend.plan());
+    }
+    return backend.plan();
+}
+
+const Backend& OnTarget::backend(const Settings& settings) {
+    if (!backend_ || settings != settings_) {
+        backend_.reset();
+        backend_ = std::make_unique<Backend>(GetParam(), settings);
+        settings_ = settings;
+    }
+    return *backend_;
+}
+
+} // namespace hexloom::test
+
+int main(int argc, char** argv) {
+    testing::InitGoogleTest(&argc, argv);
+    hexloom::test::quieten_logs();
+    return RUN_ALL_TESTS();
+}
