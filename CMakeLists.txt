@@ -27,6 +27,7 @@ if(HEXLOOM_SANITIZE)
 endif()
 include_directories(src)
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 include(cmake/ggml.cmake)
 include(cmake/kernels.cmake)
@@ -48,10 +49,20 @@ foreach(isa checked ${HEXLOOM_ISAS})
   set_property(SOURCE src/targets/cpu/instruction_sets.cpp APPEND PROPERTY COMPILE_DEFINITIONS HEXLOOM_HAS_${isa})
 endforeach()
 
+# All but src/host/ggml, for programs that have no ggml, or another.
+get_target_property(engine hexloom_core INTERFACE_LINK_LIBRARIES)
+list(REMOVE_ITEM engine hexloom_host $<TARGET_OBJECTS:hexloom_host>)
+add_library(hexloom_engine INTERFACE)
+target_link_libraries(hexloom_engine INTERFACE
+  "$<FILTER:$<TARGET_OBJECTS:hexloom_host>,EXCLUDE,/src/host/ggml/>" ${engine} Threads::Threads ${CMAKE_DL_LIBS})
+add_dependencies(hexloom_engine hexloom_core)
+
 # ggml's own symbols come from the program that loads the plug-in.
 add_library(ggml-hexloom MODULE src/host/ggml/plugin.cpp)
 target_link_libraries(ggml-hexloom PRIVATE hexloom_core)
 target_link_options(ggml-hexloom PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map -Wl,-z,nodelete)
+
+add_subdirectory(tools)
 
 if(HEXLOOM_TESTS)
   enable_testing()

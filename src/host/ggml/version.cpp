@@ -13,7 +13,8 @@ std::string_view series(std::string_view version) {
 } // namespace
 
 Result<> check_version(const char* running_version, const char* (*op_name)(ggml_op)) {
-    const char* advice = "; rebuild it with -DGGML_SOURCE_DIR set to this program's ggml source";
+    const char* advice = ". In Hexloom's source folder, rebuild it with: cmake -B build-other "
+                         "-DGGML_SOURCE_DIR=THAT/PROGRAMS/ggml && cmake --build build-other";
     if (series(running_version) != series(HEXLOOM_GGML_VERSION)) {
         return error("this plug-in was built for ggml " HEXLOOM_GGML_VERSION
                      ", and the program has ggml ",

@@ -1,0 +1,26 @@
+find_package(CLI11 QUIET)
+find_package(nlohmann_json 3.11 QUIET)
+if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
+  message(STATUS "Not building the hexloom command: it needs CLI11 and nlohmann-json")
+  return()
+endif()
+
+if(HEXLOOM_GGML_LIBRARY_DIR)
+  cmake_path(SET program_dir NORMALIZE ${HEXLOOM_GGML_LIBRARY_DIR}/../bin)
+else()
+  cmake_path(SET program_dir NORMALIZE ${GGML_SOURCE_DIR}/../build/bin)
+endif()
+file(RELATIVE_PATH modules_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/hexloom)
+set_property(SOURCE programs.cpp PROPERTY COMPILE_DEFINITIONS
+  HEXLOOM_PROGRAM_DIR="${program_dir}" HEXLOOM_MODULES_FROM_BIN="${modules_from_bin}")
+
+# None of this is worth an optimiser's time.
+add_compile_options(-O0)
+
+file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(hexloom ${tool_sources})
+target_include_directories(hexloom PRIVATE .)
+target_compile_definitions(hexloom PRIVATE
+  HEXLOOM_VERSION="${PROJECT_VERSION}" HEXLOOM_GGML_VERSION="${HEXLOOM_GGML_VERSION}")
+target_link_libraries(hexloom PRIVATE hexloom_engine CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_dependencies(hexloom ggml-hexloom)
