@@ -1,0 +1,17 @@
+if(HEXLOOM_SANITIZE OR NOT HEXLOOM_ISAS)
+  return()
+endif()
+
+find_package(CLI11 REQUIRED)
+add_executable(hexloom-limits limits/main.cpp ${CMAKE_CURRENT_BINARY_DIR}/probes_of_set.cpp)
+target_include_directories(hexloom-limits PRIVATE limits)
+target_link_libraries(hexloom-limits PRIVATE hexloom_core hexloom_ggml CLI11::CLI11)
+foreach(isa ${HEXLOOM_ISAS})
+  add_library(probes_${isa} OBJECT limits/probes.cpp)
+  hexloom_use_isa(probes_${isa} ${isa})
+  target_link_libraries(hexloom-limits PRIVATE probes_${isa})
+  string(APPEND declarations "namespace ${isa} { extern const Probes probes; }\n")
+  string(APPEND entries "&${isa}::probes, ")
+endforeach()
+file(CONFIGURE OUTPUT probes_of_set.cpp CONTENT
+  "#include \"probes.h\"\nnamespace hexloom {\n${declarations}const Probes* const probes_of_set[] = {${entries}};\n}\n")
