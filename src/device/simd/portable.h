@@ -1,7 +1,7 @@
 #pragma once
 
-// The vector layer's primitives, in the compiler's own vector types. This is their definition, and
-// what an instruction set gets unless its header hides one with something better.
+// The vector layer's integer primitives, in the compiler's own vector types. This is their
+// definition, and what an instruction set gets unless its header hides one with something better.
 
 #include "base/arithmetic.h"
 #include "base/unroll.h"
@@ -11,7 +11,6 @@ namespace hexloom::HEXLOOM_ISA {
 inline constexpr uint32_t vector_bytes = HEXLOOM_VECTOR_BYTES;
 inline constexpr uint32_t lanes = vector_bytes / 4;
 
-using Floats = float __attribute__((vector_size(vector_bytes)));
 using I32 = int32_t __attribute__((vector_size(vector_bytes)));
 using U32 = uint32_t __attribute__((vector_size(vector_bytes)));
 using LaneU16 = uint16_t __attribute__((vector_size(lanes * 2)));
@@ -25,29 +24,8 @@ struct Portable {
     static constexpr int registers = 32;
     /// Whether 8-bit weights go into Dot as signed bytes, rather than offset by 128.
     static constexpr bool signed_weights = false;
-
-    HEXLOOM_INLINE static Floats add(Floats a, Floats b) { return a + b; }
-    HEXLOOM_INLINE static Floats sub(Floats a, Floats b) { return a - b; }
-    HEXLOOM_INLINE static Floats mul(Floats a, Floats b) { return a * b; }
-    HEXLOOM_INLINE static Floats div(Floats a, Floats b) { return a / b; }
-    HEXLOOM_INLINE static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
-    /// Both give `b` if either is NaN.
-    HEXLOOM_INLINE static Floats max(Floats a, Floats b) { return a > b ? a : b; }
-    HEXLOOM_INLINE static Floats min(Floats a, Floats b) { return a < b ? a : b; }
-    HEXLOOM_INLINE static I32 less(Floats a, Floats b) { return a < b; }
-    HEXLOOM_INLINE static Floats to_float(I32 a) { return __builtin_convertvector(a, Floats); }
-
-    HEXLOOM_INLINE static Floats sqrt(Floats a) {
-        for (uint32_t i = 0; i < lanes; ++i) {
-            a[i] = __builtin_sqrtf(a[i]);
-        }
-        return a;
-    }
-
-    /// To the nearest, ties to even, for magnitudes below 2^22.
-    HEXLOOM_INLINE static I32 round(Floats a) {
-        return bits_as<I32>(bits_as<U32>(a + 12582912.0F) - 0x4B400000U);
-    }
+    /// Whether float arithmetic is the NPU's, which checked.h describes, rather than IEEE's.
+    static constexpr bool qfloat = false;
 
     HEXLOOM_INLINE static U32 load_u8(const void* from) {
         return __builtin_convertvector(read_as<LaneU8>(from), U32);
@@ -58,37 +36,6 @@ struct Portable {
     /// Every lane must lie between -128 and 127.
     HEXLOOM_INLINE static void store_i8(void* to, I32 a) {
         write_as(to, __builtin_convertvector(a, LaneU8));
-    }
-
-    HEXLOOM_INLINE static Floats load_half(const void* from) {
-        const U32 half = load_u16(from);
-        const U32 magnitude = half & 0x7FFFU;
-        const U32 normal = (magnitude << 13) + (112U << 23);
-        const auto tiny = bits_as<U32>(to_float(bits_as<I32>(magnitude)) * 0x1p-24F);
-        const U32 finite = magnitude < 0x400U ? tiny : normal;
-        return bits_as<Floats>((magnitude >= 0x7C00U ? normal + (112U << 23) : finite) |
-                               (half & 0x8000U) << 16);
-    }
-
-    HEXLOOM_INLINE static void store_half(void* to, Floats a) {
-        const U32 magnitude = bits_as<U32>(a) & 0x7FFFFFFFU;
-        const U32 normal = (magnitude - (112U << 23) + 0xFFFU + (magnitude >> 13 & 1U)) >> 13;
-        // Adding one half leaves a subnormal's bits, rounded, at the bottom of the mantissa.
-        const U32 tiny = bits_as<U32>(bits_as<Floats>(magnitude) + 0.5F) - 0x3F000000U;
-        U32 half = magnitude < (113U << 23) ? tiny : normal;
-        half = magnitude >= (143U << 23) ? U32{} + 0x7C00U : half;
-        half = magnitude > 0x7F800000U ? U32{} + 0x7E00U : half;
-        write_as(to, __builtin_convertvector(half | (bits_as<U32>(a) >> 16 & 0x8000U), LaneU16));
-    }
-
-    /// The first `count` lanes; the rest are zero, and their memory is not touched.
-    HEXLOOM_INLINE static Floats load_first(const float* from, uint32_t count) {
-        Floats a{};
-        __builtin_memcpy(&a, from, count * sizeof(float));
-        return a;
-    }
-    HEXLOOM_INLINE static void store_first(float* to, Floats a, uint32_t count) {
-        __builtin_memcpy(to, &a, count * sizeof(float));
     }
 
     /// Replaces each byte, which is below 16, by that entry of the table.

@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-#include "device/simd/portable.h"
+#include "device/simd/ieee.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
@@ -17,7 +17,7 @@ HEXLOOM_INLINE I32 pinned(I32 sum) {
     return sum;
 }
 
-struct X86 : Portable {
+struct X86 : Ieee {
     HEXLOOM_INLINE static int32_t sum_16_bytes(const int8_t* bytes) {
         const __m128i unsigned_bytes = _mm_xor_si128(read_as<__m128i>(bytes), _mm_set1_epi8(-128));
         const __m128i halves = _mm_sad_epu8(unsigned_bytes, _mm_setzero_si128());

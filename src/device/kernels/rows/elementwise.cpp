@@ -1,5 +1,6 @@
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/steps.h"
+#include "device/simd/careful.h"
 #include "device/simd/math.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -10,9 +11,11 @@ template <class Use> HEXLOOM_INLINE void with_binary(const Step& step, const Use
     const F32 alpha = step.a;
     const F32 limit = step.b;
     switch (step.op) {
-    case StepOp::Add: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x + y; }); break;
-    case StepOp::Sub: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x - y; }); break;
-    case StepOp::Mul: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x * y; }); break;
+    case StepOp::Add: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return careful_sum(x, y); }); break;
+    case StepOp::Sub: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return careful_sum(x, -y); }); break;
+    case StepOp::Mul:
+        use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return careful_product(x, y); });
+        break;
     case StepOp::Div: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x / y; }); break;
     case StepOp::SwigluOai:
         use([=](F32 x, F32 y) HEXLOOM_LAMBDA {
@@ -72,12 +75,12 @@ void unary_step(const Step& step, const float* in, uint32_t elements, float* out
         apply([=](F32 x)
                   HEXLOOM_LAMBDA { return select(0.0F < abs(x), with_sign_of(1.0F, x), 0.0F); });
         break;
-    case StepOp::Sqr: apply([=](F32 x) HEXLOOM_LAMBDA { return x * x; }); break;
+    case StepOp::Sqr: apply([=](F32 x) HEXLOOM_LAMBDA { return careful_product(x, x); }); break;
     case StepOp::Sqrt: apply([=](F32 x) HEXLOOM_LAMBDA { return sqrt(x); }); break;
     case StepOp::Log: apply([=](F32 x) HEXLOOM_LAMBDA { return log(x); }); break;
     case StepOp::Sin: apply([=](F32 x) HEXLOOM_LAMBDA { return sine_cosine(x).sine; }); break;
     case StepOp::Cos: apply([=](F32 x) HEXLOOM_LAMBDA { return sine_cosine(x).cosine; }); break;
-    case StepOp::Scale: apply([=](F32 x) HEXLOOM_LAMBDA { return fma(x, a, b); }); break;
+    case StepOp::Scale: apply([=](F32 x) HEXLOOM_LAMBDA { return careful_fma(x, a, b); }); break;
     case StepOp::Clamp: apply([=](F32 x) HEXLOOM_LAMBDA { return max(min(x, b), a); }); break;
     default: apply([=](F32 x) HEXLOOM_LAMBDA { return select(x < 0.0F, x * a, x); }); break;
     }
