@@ -21,12 +21,30 @@ inline constexpr uint32_t plane_bytes = 128;
 
 HEXLOOM_INLINE constexpr uint32_t tile_bytes(Type type) { return tile_rows * info(type).bytes; }
 
+/// Which plane holds a word. Planes come in the order in which a product first needs them, so that
+/// it reads memory in one direction. For most types that is the order of the block.
+HEXLOOM_INLINE constexpr size_t plane_of(Type type, size_t word) {
+    if (type == Type::Q3_K) { // the scales go first
+        return (word + 3) % 27;
+    }
+    if (type != Type::Q6_K) {
+        return word;
+    }
+    if (word >= 48) {
+        return word - 48;
+    }
+    // Each run of 12 planes has four words of high bits, and the eight of low bits that they serve.
+    const bool high = word >= 32;
+    const size_t run = (high ? word / 8 % 2 : word / 16) * 2 + word / 4 % 2;
+    return 4 + run * 12 + (high ? 0 : 4 + word / 8 % 2 * 4) + word % 4;
+}
+
 /// Calls move(offset in the block, offset in the tile, bytes) for each field of one row's block.
-template <class Move>
-HEXLOOM_INLINE void for_each_field(const TypeInfo format, size_t row, const Move& move) {
+template <class Move> HEXLOOM_INLINE void for_each_field(Type type, size_t row, const Move& move) {
+    const TypeInfo format = info(type);
     const size_t words = format.words();
     for (size_t word = 0; word < words; ++word) {
-        move(format.head + word * 4, word * plane_bytes + row * 4, 4);
+        move(format.head + word * 4, plane_of(type, word) * plane_bytes + row * 4, 4);
     }
     const size_t in_block = format.head > 0 ? 0 : words * 4;
     const size_t in_tile = words * plane_bytes;
@@ -39,16 +57,14 @@ HEXLOOM_INLINE void for_each_field(const TypeInfo format, size_t row, const Move
     }
 }
 
-HEXLOOM_INLINE void put_block(const TypeInfo& format, const uint8_t* block, size_t row,
-                              uint8_t* tile) {
-    for_each_field(format, row, [&](size_t in_block, size_t in_tile, size_t bytes) HEXLOOM_LAMBDA {
+HEXLOOM_INLINE void put_block(Type type, const uint8_t* block, size_t row, uint8_t* tile) {
+    for_each_field(type, row, [&](size_t in_block, size_t in_tile, size_t bytes) HEXLOOM_LAMBDA {
         __builtin_memcpy(tile + in_tile, block + in_block, bytes);
     });
 }
 
-HEXLOOM_INLINE void get_block(const TypeInfo& format, const uint8_t* tile, size_t row,
-                              uint8_t* block) {
-    for_each_field(format, row, [&](size_t in_block, size_t in_tile, size_t bytes) HEXLOOM_LAMBDA {
+HEXLOOM_INLINE void get_block(Type type, const uint8_t* tile, size_t row, uint8_t* block) {
+    for_each_field(type, row, [&](size_t in_block, size_t in_tile, size_t bytes) HEXLOOM_LAMBDA {
         __builtin_memcpy(block + in_block, tile + in_tile, bytes);
     });
 }

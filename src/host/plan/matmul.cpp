@@ -76,12 +76,12 @@ public:
         const uint64_t wanted = routed_ ? std::min(2 * uint64_t{params_.group_tokens} + 2, pairs_)
                                         : params_.group_tokens;
         Blocking blocking{.tokens = even_block(wanted, 128),
-                          .strips = wanted > 1 ? 4U : 2U,
+                          .strips = 4U,
                           .repeat_prologue =
                               uint64_t{params_.activations.rows()} * weight_.shape[0] <=
                               repeated_activations};
         // Enough tasks for the workers to even out their speeds.
-        while (lay_out(blocking) < uint64_t{8} * machine_.workers && blocking.strips > 1) {
+        while (lay_out(blocking) < uint64_t{4} * machine_.workers && blocking.strips > 1) {
             blocking.strips /= 2;
         }
         while (!solution_.scratch.fits(machine_) && shrink(blocking)) {

@@ -13,26 +13,26 @@ uint64_t next_epoch() {
     return ++last;
 }
 
-/// Calls move(format, block's offset in the rows, tile's offset in the strip, row) over one strip.
+/// Calls move(type, block's offset in the rows, tile's offset in the strip, row) over one strip.
 template <class Move> void for_each_block(const Matrices& matrices, const Move& move) {
-    const TypeInfo format = info(matrices.type);
+    const Type type = matrices.type;
     const size_t row_size = matrices.row_size();
-    for (size_t at = 0; at < row_size; at += format.bytes) {
+    for (size_t at = 0; at < row_size; at += info(type).bytes) {
         for (size_t row = 0; row < tile_rows; ++row) {
-            move(format, row * row_size + at, at * tile_rows, row);
+            move(type, row * row_size + at, at * tile_rows, row);
         }
     }
 }
 
 void tile_strip(const Matrices& matrices, const uint8_t* rows, uint8_t* strip) {
-    for_each_block(matrices, [=](const TypeInfo& format, size_t block, size_t tile, size_t row) {
-        put_block(format, rows + block, row, strip + tile);
+    for_each_block(matrices, [=](Type type, size_t block, size_t tile, size_t row) {
+        put_block(type, rows + block, row, strip + tile);
     });
 }
 
 void untile_strip(const Matrices& matrices, const uint8_t* strip, uint8_t* rows) {
-    for_each_block(matrices, [=](const TypeInfo& format, size_t block, size_t tile, size_t row) {
-        get_block(format, strip + tile, row, rows + block);
+    for_each_block(matrices, [=](Type type, size_t block, size_t tile, size_t row) {
+        get_block(type, strip + tile, row, rows + block);
     });
 }
 

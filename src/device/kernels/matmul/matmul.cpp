@@ -19,7 +19,16 @@ public:
           output_rows_(call.scratch<uint32_t>(params_.tokens)),
           token_offsets_(output_rows_ + params_.token_block) {}
 
-    void prepare_all() const {
+    /// Prepares all activations, while the first weights of a task are on their way.
+    void prepare_all(uint32_t task) const {
+        if (params_.groups == 1 && !ids_) {
+            const auto [part, left] = columns_of(task);
+            const Tensor weight = call_.tensor(part->weight);
+            for (uint32_t row = 0; row < params_.task_columns; row += tile_rows) {
+                prefetch(weight.data, (left + row) * weight.stride(1),
+                         bytes_in_flight / max_abreast);
+            }
+        }
         ActivationSink sink(params_, prepared_);
         run_program(call_, params_.activations, 0, params_.activations.pieces(), sink);
         route();
@@ -36,11 +45,7 @@ public:
     void multiply(uint32_t task) {
         const uint32_t block = task / params_.column_tasks % params_.token_blocks;
         const uint32_t group = task / params_.column_tasks / params_.token_blocks;
-        uint32_t column_task = task % params_.column_tasks;
-        const MatMulPart* part = params_.parts;
-        for (; column_task >= part->column_tasks; ++part) {
-            column_task -= part->column_tasks;
-        }
+        const auto [part, left] = columns_of(task);
         if (ids_ && group >= routing_.experts_in_use()) {
             return;
         }
@@ -50,11 +55,25 @@ public:
         const uint32_t step = params_.token_block * params_.token_blocks;
         for (uint32_t first = block * params_.token_block; first < total; first += step) {
             list_tokens(group, first, smaller(params_.token_block, total - first));
-            multiply_columns(*part, column_task * params_.task_columns);
+            multiply_columns(*part, left);
         }
     }
 
 private:
+    struct Columns {
+        const MatMulPart* part;
+        uint32_t left;
+    };
+
+    [[nodiscard]] Columns columns_of(uint32_t task) const {
+        uint32_t column_task = task % params_.column_tasks;
+        const MatMulPart* part = params_.parts;
+        for (; column_task >= part->column_tasks; ++part) {
+            column_task -= part->column_tasks;
+        }
+        return {part, column_task * params_.task_columns};
+    }
+
     [[nodiscard]] uint8_t* home() const {
         switch (params_.home) {
         case ActivationHome::Scratch: return call_.scratch<uint8_t>(params_.prepared);
@@ -103,20 +122,24 @@ private:
     void sum_columns(const MatMulPart& part, uint32_t left, uint32_t count, float* sums) const {
         const Tensor weight = call_.tensor(part.weight);
         fill(sums, tokens_ * params_.task_columns, 0);
-        for (uint32_t done = 0; done < count; done += tile_rows) {
+        for (uint32_t done = 0, abreast = 1; done < count; done += tile_rows * abreast) {
             const uint32_t rows = smaller(tile_rows, count - done);
+            const bool tiled = weight.desc->tiled != 0 && rows == tile_rows;
+            const bool few = tokens_ <= vector_tokens && params_.format != ActivationFormat::Floats;
+            abreast = tiled && few ? smaller(max_abreast, (count - done) / tile_rows) : 1;
             const Strip strip{.type = weight.type(),
                               .weights = weight.row(left + done, matrix_[0], matrix_[1]),
                               .row_stride = weight.stride(1),
                               .rows = rows,
-                              .tiled = weight.desc->tiled != 0 && rows == tile_rows,
+                              .tiled = tiled,
                               .columns = weight.shape(0),
                               .activations = prepared_,
                               .token_offsets = token_offsets_,
                               .span_stride = params_.span_stride,
                               .tokens = tokens_,
                               .sums = sums + done,
-                              .sums_stride = params_.task_columns};
+                              .sums_stride = params_.task_columns,
+                              .abreast = abreast};
             if (params_.format == ActivationFormat::Floats) {
                 multiply_floats(call_, params_, strip);
             } else {
@@ -184,7 +207,7 @@ void matmul_kernel(Call& call) {
             continue;
         }
         if (home == ActivationHome::Scratch && call.claimed() == 1) {
-            matmul.prepare_all();
+            matmul.prepare_all(task);
         }
         matmul.multiply(task);
     }

@@ -11,6 +11,9 @@
 namespace hexloom::HEXLOOM_ISA {
 
 inline constexpr int tile_vectors = tile_rows / lanes;
+/// On a panel, two vectors of rows share each broadcast activation.
+inline constexpr int panel_pass_vectors = smaller(tile_vectors, 2);
+inline constexpr int panel_passes = tile_vectors / panel_pass_vectors;
 
 /// How this instruction set sees a format's quants.
 template <class Q> struct Arithmetic {
@@ -31,7 +34,7 @@ template <class Q> struct TileBlock {
     size_t row;
 
     [[nodiscard]] HEXLOOM_INLINE U32 word(size_t i) const {
-        return read_as<U32>(tile + i * plane_bytes + row * 4);
+        return read_as<U32>(tile + plane_of(Q::type, i) * plane_bytes + row * 4);
     }
     [[nodiscard]] HEXLOOM_INLINE const uint8_t* halves(size_t i) const {
         return tile + scales_at + (i * tile_rows + row) * 2;
@@ -65,10 +68,20 @@ template <class Q> struct TileBlock {
 /// The tiles of a span.
 template <class Q> struct Tiles {
     static constexpr size_t pitch = streamed_pitch(tile_bytes(Q::type));
+    static constexpr bool unpacked = false;
     const uint8_t* data;
+    size_t ahead = 0; ///< how far from the bytes that it reads a product prefetches
 
     [[nodiscard]] HEXLOOM_INLINE TileBlock<Q> at(size_t block, size_t vector) const {
         return {data + block * pitch, vector * lanes};
+    }
+
+    /// Prefetches one plane's share of a tile's cache lines: a burst would stall the arithmetic.
+    HEXLOOM_INLINE void reached(size_t block, size_t plane) const {
+        constexpr size_t lines = ceil_div(pitch, cache_line);
+        const size_t first = plane * lines / (Q::block / 4);
+        const size_t end = (plane + 1) * lines / (Q::block / 4);
+        prefetch(data + block * pitch, ahead + first * cache_line, (end - first) * cache_line);
     }
 };
 
@@ -98,7 +111,19 @@ template <class Q> struct PanelBlock {
 };
 
 template <class Q> struct Unpacked {
+    static constexpr bool unpacked = true;
     const Panel* panel;
+    const uint8_t* base; ///< a product prefetches from `ahead` of this on
+    size_t ahead;
+
+    static constexpr size_t prefetched_bytes(size_t blocks) {
+        return blocks * (Q::block / 4) * cache_line / panel_passes;
+    }
+    HEXLOOM_INLINE void reached(size_t block, size_t plane) const {
+        if (plane % panel_passes == 0) {
+            prefetch(base, ahead + prefetched_bytes(block) + plane * (cache_line / panel_passes));
+        }
+    }
 
     [[nodiscard]] HEXLOOM_INLINE PanelBlock<Q> at(size_t block, size_t vector) const {
         return {panel, block, vector};
@@ -127,105 +152,55 @@ template <class Q> void unpack(Tiles<Q> tiles, uint32_t blocks, Panel& __restric
     }
 }
 
-/// `Vectors` vectors of rows by `Tokens` tokens, held in registers. `progress(n)` is called before
-/// each 32 columns, with their number in the span.
-template <class Q, int Vectors, int Tokens, class Source, class Progress> class SpanProduct {
+/// `Vectors` vectors of rows by `Tokens` tokens, held in registers.
+template <class Q, int Vectors, int Tokens, class Source> class SpanProduct {
 public:
-    HEXLOOM_INLINE SpanProduct(Source source, size_t first_vector, const uint8_t* const* records,
-                               const Progress& progress)
-        : source_(source), first_vector_(first_vector), records_(records), progress_(progress) {}
-
-    /// Adds to sums[token * stride + row].
-    HEXLOOM_INLINE void add_to(float* sums, size_t stride, uint32_t blocks) const {
-        const auto place = [&](size_t t, size_t v) HEXLOOM_LAMBDA {
-            return sums + t * stride + (first_vector_ + v) * lanes;
-        };
-        if constexpr (Q::super) {
-            super_block(place);
-        } else {
-            F32 totals[Tokens][Vectors];
-            each([&](int t, int v) HEXLOOM_LAMBDA { totals[t][v] = load(place(t, v)); });
-            for (uint32_t block = 0; block < blocks; ++block) {
-                unrolled<A::sub_blocks>([&](int sub)
-                                            HEXLOOM_LAMBDA { add_32(block, sub, totals); });
-            }
-            each([&](int t, int v) HEXLOOM_LAMBDA { store(place(t, v), totals[t][v]); });
-        }
-    }
-
-private:
     using A = Arithmetic<Q>;
-    using Dot = typename A::Dot;
+    using Integers = I32[Tokens][Vectors];
+    using Totals = F32[Tokens][Vectors];
 
-    template <class Body> HEXLOOM_INLINE static void each(const Body& body) {
-        unrolled<Tokens * Vectors>([&](int i) HEXLOOM_LAMBDA { body(i / Vectors, i % Vectors); });
-    }
+    /// The products are added to sums[token * stride + row].
+    HEXLOOM_INLINE SpanProduct(Source source, size_t first_vector, const uint8_t* const* records,
+                               float* sums, size_t stride)
+        : source_(source), first_vector_(first_vector), records_(records), sums_(sums),
+          stride_(stride) {}
 
-    [[nodiscard]] HEXLOOM_INLINE auto rows(size_t block, size_t v) const {
-        return source_.at(block, first_vector_ + v);
-    }
-
-    /// Calls take(token, vector, narrow sum) for each chain of steps in a sub-block.
-    template <class Take> HEXLOOM_INLINE void dots(size_t block, int sub, const Take& take) const {
-        constexpr int chain = smaller(Dot::chain, A::planes);
-        unrolled<A::planes / chain>([&](int link) HEXLOOM_LAMBDA {
-            I32 sums[Tokens][Vectors] = {};
-            unrolled<chain>([&](int step) HEXLOOM_LAMBDA {
-                const int plane = sub * A::planes + link * chain + step;
-                typename Dot::Weights weights[Vectors];
-                unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
-                    weights[v] = Dot::weights(rows(block, v).quants(plane));
-                });
-                unrolled<Tokens>([&](int t) HEXLOOM_LAMBDA {
-                    const auto* values = reinterpret_cast<const int8_t*>(records_[t]);
-                    const auto four = Dot::activations(values + block * Q::block + plane * 4);
-                    unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
-                        sums[t][v] = Dot::step(sums[t][v], weights[v], four);
-                    });
-                });
-            });
-            each([&](int t, int v) HEXLOOM_LAMBDA { take(t, v, sums[t][v]); });
-        });
-    }
-
-    HEXLOOM_INLINE void add_32(size_t block, int sub, F32 (&totals)[Tokens][Vectors]) const {
-        const size_t group = block * A::sub_blocks + sub;
-        progress_(group);
-        I32 whole[Tokens][Vectors] = {};
-        dots(block, sub,
-             [&](int t, int v, I32 sum) HEXLOOM_LAMBDA { whole[t][v] += Dot::widen(sum); });
-        each([&](int t, int v) HEXLOOM_LAMBDA {
-            const auto& record = *reinterpret_cast<const BlockRecord*>(records_[t]);
-            const F32 sum = record.scaled_sum[group];
-            const F32 product = to_float(whole[t][v]);
-            const F32 centred = A::zero == 0
-                                    ? product * record.scale[group]
-                                    : fma(product, record.scale[group], sum * float{-A::zero});
-            totals[t][v] = fma(centred, rows(block, v).d(), totals[t][v]);
-            if constexpr (Q::has_minimum) {
-                totals[t][v] = fma(sum, rows(block, v).m(), totals[t][v]);
-            }
-        });
-    }
-
-    template <class Place> HEXLOOM_INLINE void super_block(const Place& place) const {
-        I32 whole[Tokens][Vectors] = {};
-        const auto add_sub_block = [&](int sub) HEXLOOM_LAMBDA {
-            if (sub * Q::sub_block % 32 == 0) {
-                progress_(sub * Q::sub_block / 32);
-            }
-            dots(0, sub, [&](int t, int v, I32 sum) HEXLOOM_LAMBDA {
-                whole[t][v] += Dot::widen(sum, rows(0, v).factor(sub));
-            });
-        };
-        if constexpr (__is_same(Source, Tiles<Q>)) {
-            unrolled<A::sub_blocks>(add_sub_block);
-        } else {
+    HEXLOOM_INLINE void add_span(uint32_t blocks) const {
+        if constexpr (Q::super) {
+            Integers whole = {};
+            if constexpr (Source::unpacked) {
 #pragma GCC unroll 1
-            for (int sub = 0; sub < A::sub_blocks; ++sub) {
-                add_sub_block(sub);
+                for (int sub = 0; sub < A::sub_blocks; ++sub) {
+                    add_sub_block(sub, whole);
+                }
+            } else {
+                unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA { add_sub_block(sub, whole); });
             }
+            finish_super_block(whole);
+        } else {
+            add_blocks(0, blocks);
         }
+    }
+
+    /// For blocks below 256.
+    HEXLOOM_INLINE void add_blocks(uint32_t first, uint32_t end) const {
+        Totals totals;
+        each([&](int t, int v) HEXLOOM_LAMBDA { totals[t][v] = load(place(t, v)); });
+        for (uint32_t block = first; block < end; ++block) {
+            unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA { add_32(block, sub, totals); });
+        }
+        each([&](int t, int v) HEXLOOM_LAMBDA { store(place(t, v), totals[t][v]); });
+    }
+
+    /// For blocks of 256: each sub-block, then `finish_super_block`.
+    HEXLOOM_INLINE void add_sub_block(int turn, Integers& whole) const {
+        const int sub = Source::unpacked ? turn : Q::sub_block_at(turn);
+        dots(0, sub, turn, [&](int t, int v, I32 sum) HEXLOOM_LAMBDA {
+            whole[t][v] += Dot::widen(sum, rows(0, v).factor(sub));
+        });
+    }
+
+    HEXLOOM_INLINE void finish_super_block(const Integers& whole) const {
         each([&](int t, int v) HEXLOOM_LAMBDA {
             const auto& record = *reinterpret_cast<const SuperBlockRecord*>(records_[t]);
             const int16_t* sums = Q::sub_block == 16 ? record.sums_of_16 : record.sums_of_32;
@@ -243,10 +218,70 @@ private:
         });
     }
 
+private:
+    using Dot = typename A::Dot;
+
+    [[nodiscard]] HEXLOOM_INLINE float* place(size_t t, size_t v) const {
+        return sums_ + t * stride_ + (first_vector_ + v) * lanes;
+    }
+
+    template <class Body> HEXLOOM_INLINE static void each(const Body& body) {
+        unrolled<Tokens * Vectors>([&](int i) HEXLOOM_LAMBDA { body(i / Vectors, i % Vectors); });
+    }
+
+    [[nodiscard]] HEXLOOM_INLINE auto rows(size_t block, size_t v) const {
+        return source_.at(block, first_vector_ + v);
+    }
+
+    /// Calls take(token, vector, narrow sum) for each chain of steps in a sub-block.
+    template <class Take>
+    HEXLOOM_INLINE void dots(size_t block, int sub, int turn, const Take& take) const {
+        constexpr int chain = smaller(Dot::chain, A::planes);
+        unrolled<A::planes / chain>([&](int link) HEXLOOM_LAMBDA {
+            Integers sums = {};
+            unrolled<chain>([&](int step) HEXLOOM_LAMBDA {
+                const int plane = sub * A::planes + link * chain + step;
+                source_.reached(block, plane + (turn - sub) * A::planes);
+                typename Dot::Weights weights[Vectors];
+                unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
+                    weights[v] = Dot::weights(rows(block, v).quants(plane));
+                });
+                unrolled<Tokens>([&](int t) HEXLOOM_LAMBDA {
+                    const auto* values = reinterpret_cast<const int8_t*>(records_[t]);
+                    const auto four = Dot::activations(values + block * Q::block + plane * 4);
+                    unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
+                        sums[t][v] = Dot::step(sums[t][v], weights[v], four);
+                    });
+                });
+            });
+            each([&](int t, int v) HEXLOOM_LAMBDA { take(t, v, sums[t][v]); });
+        });
+    }
+
+    HEXLOOM_INLINE void add_32(size_t block, int sub, Totals& totals) const {
+        const size_t group = block * A::sub_blocks + sub;
+        Integers whole = {};
+        dots(block, sub, sub,
+             [&](int t, int v, I32 sum) HEXLOOM_LAMBDA { whole[t][v] += Dot::widen(sum); });
+        each([&](int t, int v) HEXLOOM_LAMBDA {
+            const auto& record = *reinterpret_cast<const BlockRecord*>(records_[t]);
+            const F32 sum = record.scaled_sum[group];
+            const F32 product = to_float(whole[t][v]);
+            const F32 centred = A::zero == 0
+                                    ? product * record.scale[group]
+                                    : fma(product, record.scale[group], sum * float{-A::zero});
+            totals[t][v] = fma(centred, rows(block, v).d(), totals[t][v]);
+            if constexpr (Q::has_minimum) {
+                totals[t][v] = fma(sum, rows(block, v).m(), totals[t][v]);
+            }
+        });
+    }
+
     Source source_;
     size_t first_vector_;
     const uint8_t* const* records_;
-    const Progress& progress_;
+    float* sums_;
+    size_t stride_;
 };
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -6,6 +6,12 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
+inline constexpr uint32_t max_abreast = has_scratchpad ? 1 : 4;
+/// Up to this many tokens, unpacking the tiles for each costs less than a panel.
+inline constexpr uint32_t vector_tokens = has_scratchpad ? 1 : 3;
+/// Each stream is prefetched this far ahead: the streams together, about what memory has in flight.
+inline constexpr size_t bytes_in_flight = 4608;
+
 /// Up to 32 rows of weights against some tokens, over all columns.
 struct Strip {
     Type type;
@@ -22,6 +28,8 @@ struct Strip {
 
     float* sums; ///< [token][32]; the products are added to them
     size_t sums_stride;
+    /// With up to `vector_tokens` tokens: this many whole, tiled strips, from this one on.
+    uint32_t abreast = 1;
 
     [[nodiscard]] uint32_t spans() const { return ceil_div(columns, span_columns); }
     [[nodiscard]] uint32_t columns_of(uint32_t span) const {

@@ -63,7 +63,7 @@ void dequantise_tiled(Type type, const uint8_t* tiles, size_t tile_stride, uint3
     const TypeInfo& format = info(type);
     for (size_t i = 0; i < count / format.block; ++i) {
         uint8_t block[256];
-        get_block(format, tiles + i * tile_stride, row, block);
+        get_block(type, tiles + i * tile_stride, row, block);
         dequantise(type, block, 0, format.block, to + i * format.block);
     }
 }

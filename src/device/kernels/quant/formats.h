@@ -54,6 +54,12 @@ template <Type T, int Largest, int Zero, bool HasMinimum = false, int SubBlock =
     /// `scale` is unsigned; this much comes off it.
     static constexpr int scale_zero = 0;
 
+    /// The order in which to visit sub-blocks: those that share words go together.
+    static constexpr int sub_block_at(int turn) {
+        return SubBlock == 32 ? turn
+                              : turn / 8 * 8 + turn / 4 % 2 + turn % 2 * 4 + turn / 2 % 2 * 2;
+    }
+
     HEXLOOM_INLINE static auto d(const auto& b) { return b.half(0); }
     HEXLOOM_INLINE static auto m(const auto& b) { return super ? -b.half(1) : b.half(1); }
 };
