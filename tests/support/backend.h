@@ -21,6 +21,9 @@ using Settings = std::map<std::string, std::string>;
 struct Target {
     std::string name;
     Settings settings;
+
+    /// Such a target is slow, and long tests do less on it.
+    [[nodiscard]] bool emulated() const { return name.find("emulat") != std::string::npos; }
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Target& target) {

@@ -69,18 +69,22 @@ bool is_on_byte_grid(const Estimate& activations) {
 /// The rounding of activations that meet weights of a type, for values up to 1. Their errors are
 /// independent, so a dot product's is this times the norm of the weights: for whole steps of 8 bits
 /// on both sides, that is six standard deviations.
-float activation_rounding(ggml_type weights, const Estimate& activations, int64_t columns) {
+float activation_rounding(ggml_type weights, const Estimate& activations) {
     if (!ggml_is_quantized(weights)) {
-        return 2 * rounding_of(weights) + 0x1p-22F * std::sqrt(static_cast<float>(columns));
+        return 2 * rounding_of(weights);
     }
     return is_on_byte_grid(activations) ? 2 * f16_rounding : 2.5F / 127;
 }
 
-float product_error(const ggml_tensor& left, const Estimate& weights, const Estimate& activations) {
+/// Each addition may round the same way, by half a unit in the last place of a partial sum.
+float product_error(const ggml_tensor& left, const Estimate& weights, const Estimate& activations,
+                    float size) {
     const int64_t columns = left.ne[0];
-    const float own = activation_rounding(left.type, activations, columns);
-    return row_norms(weights.values, columns).most *
-               (own * largest(activations.values) + 2 * activations.error) +
+    const float norm = row_norms(weights.values, columns).most;
+    const float typical = norm * largest(activations.values);
+    return typical * activation_rounding(left.type, activations) +
+           (typical + size) * static_cast<float>(columns) * 0x1p-24F +
+           2 * norm * activations.error +
            2 * weights.error * row_norms(activations.values, columns).most;
 }
 
@@ -88,7 +92,7 @@ float param(const ggml_tensor& node, int index) { return read_as<float>(&node.op
 
 /// ggml rounds queries to the keys' format, and sums F16 values in F16.
 float attention_error(const ggml_tensor& node, const std::vector<Estimate>& in, float size) {
-    const float logits = param(node, 0) * product_error(*node.src[1], in[1], in[0]);
+    const float logits = param(node, 0) * product_error(*node.src[1], in[1], in[0], 0);
     const float step = node.src[2]->type == GGML_TYPE_F16 ? f16_rounding : f32_rounding;
     return in[2].error + logits * largest(in[2].values) +
            step * std::max(size, largest(in[2].values) / 4) *
@@ -149,7 +153,7 @@ float carried_error(const ggml_tensor& node, const std::vector<Estimate>& in, fl
     case GGML_OP_ROPE: // an angle is a position times a long product
         return 2 * a.error + 2 * size * f32_rounding * (1 + 2 * largest(b.values));
     case GGML_OP_MUL_MAT:
-    case GGML_OP_MUL_MAT_ID: return product_error(*node.src[0], a, b);
+    case GGML_OP_MUL_MAT_ID: return product_error(*node.src[0], a, b, size);
     case GGML_OP_FLASH_ATTN_EXT: return attention_error(node, in, size);
     default: break;
     }

@@ -48,6 +48,10 @@ ggml_tensor* Builder::state(ggml_type type, const Dims& dims, const Fill& fill) 
     return results_.emplace_back(leaf(Home::State, type, dims, fill));
 }
 
+Bytes& Builder::contents(const ggml_tensor* tensor) {
+    return std::ranges::find(leaves_, tensor, &Leaf::tensor)->bytes;
+}
+
 ggml_tensor* Builder::expand(ggml_tensor* node) {
     ggml_build_forward_expand(graph_, node);
     return node;
@@ -100,17 +104,17 @@ const ggml_tensor* Program::refused() const {
     return found == nodes.end() ? nullptr : *found;
 }
 
-ggml_status Program::compute(std::span<const int> cuts) {
+ggml_status Program::compute(std::span<const int> cuts, const std::function<void()>& after_slice) {
     set_leaves(true);
-    int first = 0;
-    for (const int cut : cuts) {
-        if (const auto status = compute_slice(backend_, graph(), first, cut);
-            status != GGML_STATUS_SUCCESS) {
+    for (size_t i = 0; i <= cuts.size(); ++i) {
+        const ggml_status status = compute_slice(backend_, graph(), i > 0 ? cuts[i - 1] : 0,
+                                                 i < cuts.size() ? cuts[i] : graph()->n_nodes);
+        if (status != GGML_STATUS_SUCCESS) {
             return status;
         }
-        first = cut;
+        after_slice();
     }
-    return compute_slice(backend_, graph(), first, graph()->n_nodes);
+    return GGML_STATUS_SUCCESS;
 }
 
 std::vector<Values> Program::results() const {

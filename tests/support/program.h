@@ -28,6 +28,8 @@ public:
     ggml_tensor* weight(ggml_type type, const Dims& dims, const Fill& fill = uniform());
     /// In a buffer with no usage hint, as a cache is. It is a result, whether it is written or not.
     ggml_tensor* state(ggml_type type, const Dims& dims, const Fill& fill = uniform());
+    /// What one of the above will hold, to be changed.
+    Bytes& contents(const ggml_tensor* tensor);
 
     /// Puts a node, and all that it needs, next in the graph's order.
     ggml_tensor* expand(ggml_tensor* node);
@@ -68,7 +70,8 @@ public:
     [[nodiscard]] const ggml_tensor* refused() const;
 
     /// Sets the inputs anew, and runs the graph: in slices, if a node's position is among `cuts`.
-    ggml_status compute(std::span<const int> cuts = {});
+    ggml_status
+    compute(std::span<const int> cuts = {}, const std::function<void()>& after_slice = [] {});
     /// In the order in which they were declared.
     [[nodiscard]] std::vector<Values> results() const;
     /// A line for each node, with its place in memory.

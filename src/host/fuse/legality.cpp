@@ -13,32 +13,55 @@ bool is_member(const Rewrite& rewrite, OpId id) {
     return std::ranges::binary_search(rewrite.members, id);
 }
 
+/// How many of an op's operands read bytes of this very value.
+ptrdiff_t reads_of(const Graph& graph, const Op& op, const View& written) {
+    return std::ranges::count_if(op.operands, [&](const View& view) {
+        return view.use == Use::Read && view.value == written.value && graph.overlap(view, written);
+    });
+}
+
 /// What a member wrote and the fused op does not must be of no interest to anyone else.
-Result<> check_lost_values(const Fusing& fusing, const Rewrite& rewrite) {
-    const auto outside = [&](OpId id) { return !is_member(rewrite, id); };
+Result<> check_lost(const Fusing& fusing, const Rewrite& rewrite, const View& lost) {
+    const Value& value = fusing.graph().values[lost.value];
+    if (!value.is_private) {
+        return error("'", value.name, "' is read outside the graph");
+    }
+    for (const OpId reader : fusing.readers(lost.value)) {
+        if (!is_member(rewrite, reader) && reads_of(fusing.graph(), fusing.op(reader), lost) > 0) {
+            return error("'", value.name, "' has another reader");
+        }
+    }
+    return Done{};
+}
+
+/// The fused op sees memory as it was before any member ran. So of the reads of what a member
+/// writes, only those that came before the write may remain.
+Result<> check_write(const Fusing& fusing, const Rewrite& rewrite, OpId writer,
+                     const View& written) {
+    const Graph& graph = fusing.graph();
+    const bool kept = std::ranges::any_of(rewrite.fused.operands, [&](const View& view) {
+        return view.use == Use::Write && view.value == written.value &&
+               view.offset == written.offset && view.extent() == written.extent() &&
+               view.bytes() == written.bytes();
+    });
+    ptrdiff_t earlier_reads = 0;
     for (const OpId member : rewrite.members) {
-        for (const View& lost : fusing.op(member).operands) {
-            const auto keeps = [&](const View& view) {
-                return view.use == Use::Write && view.value == lost.value &&
-                       view.offset == lost.offset && view.extent() == lost.extent();
-            };
-            if (lost.use != Use::Write || std::ranges::any_of(rewrite.fused.operands, keeps)) {
+        earlier_reads += kept && member <= writer ? reads_of(graph, fusing.op(member), written) : 0;
+    }
+    if (reads_of(graph, rewrite.fused, written) > earlier_reads) {
+        return error("'", graph.values[written.value].name, "' is still read by the fused op");
+    }
+    return kept ? Done{} : check_lost(fusing, rewrite, written);
+}
+
+Result<> check_writes(const Fusing& fusing, const Rewrite& rewrite) {
+    for (const OpId member : rewrite.members) {
+        for (const View& view : fusing.op(member).operands) {
+            if (view.use != Use::Write) {
                 continue;
             }
-            const Value& value = fusing.graph().values[lost.value];
-            if (!value.is_private) {
-                return error("'", value.name, "' is read outside the graph");
-            }
-            const auto reads_it = [&](const View& view) {
-                return view.use == Use::Read && fusing.graph().overlap(view, lost);
-            };
-            for (const OpId reader : fusing.readers(lost.value)) {
-                if (outside(reader) && std::ranges::any_of(fusing.op(reader).operands, reads_it)) {
-                    return error("'", value.name, "' has another reader");
-                }
-            }
-            if (std::ranges::any_of(rewrite.fused.operands, reads_it)) {
-                return error("'", value.name, "' is still read by the fused op");
+            if (Result<> fine = check_write(fusing, rewrite, member, view); !fine) {
+                return fine;
             }
         }
     }
@@ -53,7 +76,7 @@ Result<> check_overlap(const Graph& graph, const Op& fused) {
             if (other == output || !graph.overlap(views[output], views[other])) {
                 continue;
             }
-            if (views[other].use == Use::Write || !graph.coincide(views[output], views[other]) ||
+            if (!graph.coincide(views[output], views[other]) ||
                 !may_run_in_place(fused, static_cast<Operand>(output),
                                   static_cast<Operand>(other))) {
                 return error("'", graph.values[views[output].value].name, "' lies on top of '",
@@ -104,7 +127,7 @@ Result<OpId> check_legality(const Fusing& fusing, const Rewrite& rewrite) {
     if (last - first > 2 * lookahead) {
         return error("the ops are too far apart");
     }
-    if (const Result<> fine = check_lost_values(fusing, rewrite); !fine) {
+    if (const Result<> fine = check_writes(fusing, rewrite); !fine) {
         return fine.error();
     }
     if (const Result<> fine = check_overlap(fusing.graph(), rewrite.fused); !fine) {

@@ -132,5 +132,13 @@ TEST_P(Fusion, KeepsSiblingsOnTheirSidesOfAWriteThroughAView) {
     EXPECT_GT(count_refused(plan, "between them"), 0U);
 }
 
+TEST_P(Fusion, SquaresInPlaceWhatItHasJustComputed) {
+    const Plan plan = check([](Builder& g) {
+        ggml_tensor* x = ggml_tanh_inplace(g, g.state(f32, {64, 3}));
+        g.expand(ggml_mul_inplace(g, x, x));
+    });
+    EXPECT_GT(count_refused(plan, "still read"), 0U);
+}
+
 } // namespace
 } // namespace hexloom::test
