@@ -63,6 +63,7 @@ target_link_libraries(ggml-hexloom PRIVATE hexloom_core)
 target_link_options(ggml-hexloom PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map -Wl,-z,nodelete)
 
 add_subdirectory(tools)
+include(cmake/package.cmake)
 
 if(HEXLOOM_TESTS)
   enable_testing()

@@ -24,3 +24,5 @@ foreach(shard RANGE 3)
   set_tests_properties(shard-${shard} PROPERTIES
     ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard};OMP_WAIT_POLICY=passive")
 endforeach()
+
+add_subdirectory(robustness)

@@ -14,13 +14,20 @@ file(RELATIVE_PATH modules_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL
 set_property(SOURCE programs.cpp PROPERTY COMPILE_DEFINITIONS
   HEXLOOM_PROGRAM_DIR="${program_dir}" HEXLOOM_MODULES_FROM_BIN="${modules_from_bin}")
 
-# None of this is worth an optimiser's time.
+# Only the trace reader is worth an optimiser's time.
 add_compile_options(-O0)
+set_source_files_properties(report/read_trace.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp report/*.cpp)
 add_executable(hexloom ${tool_sources})
 target_include_directories(hexloom PRIVATE .)
 target_compile_definitions(hexloom PRIVATE
   HEXLOOM_VERSION="${PROJECT_VERSION}" HEXLOOM_GGML_VERSION="${HEXLOOM_GGML_VERSION}")
 target_link_libraries(hexloom PRIVATE hexloom_engine CLI11::CLI11 nlohmann_json::nlohmann_json)
-add_dependencies(hexloom ggml-hexloom)
+add_dependencies(hexloom ggml-hexloom hexloom-planner)
+
+file(GLOB planner_sources CONFIGURE_DEPENDS planner/*.cpp)
+add_library(hexloom-planner MODULE ${planner_sources})
+set_target_properties(hexloom-planner PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(hexloom-planner PRIVATE hexloom_core nlohmann_json::nlohmann_json)
+target_link_options(hexloom-planner PRIVATE $<TARGET_PROPERTY:ggml-hexloom,LINK_OPTIONS>)

@@ -3,6 +3,7 @@
 // The commands of `hexloom`. main.cpp reads the arguments; each command has a file of its own,
 // prints to standard output, and gives the process's exit code or what went wrong.
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,20 @@
 namespace hexloom::tools {
 
 using ExitCode = Result<int>;
+
+struct ExplainRequest {
+    std::string model;
+    std::string machine = "host";
+    std::string vtcm; ///< empty: the machine's own
+    uint32_t tokens = 1;
+    bool json = false;
+    std::string llama_bench = "llama-bench";
+    std::vector<std::string> more; ///< options for llama-bench
+};
+
+ExitCode explain(const ExplainRequest& request);
+
+ExitCode report(const std::filesystem::path& trace, bool html);
 
 /// Returns only if the program could not be started.
 ExitCode exec(std::vector<std::string> command);

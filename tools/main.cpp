@@ -20,6 +20,34 @@ void add_exec(CLI::App& app, ExitCode& result, const PassedOn& command) {
     });
 }
 
+void add_explain(CLI::App& app, ExitCode& result, const PassedOn& more) {
+    auto request = std::make_shared<ExplainRequest>(ExplainRequest{.more = more});
+    CLI::App* self = app.add_subcommand("explain", "Show the plan for a model, with no phone");
+    self->add_option("model", request->model, "A GGUF file")->required();
+    self->add_option("--machine", request->machine, "host, or a Hexagon version from v68 to v81")
+        ->transform([](const std::string& name) { return CLI::detail::to_lower(name); })
+        ->capture_default_str();
+    self->add_option("--vtcm", request->vtcm, "The scratch of all workers together, such as 4M");
+    self->add_option("--tokens", request->tokens, "The tokens in the batch")
+        ->check(CLI::Range(1, 65536))
+        ->capture_default_str();
+    self->add_flag("--json", request->json, "Print JSON");
+    self->add_option("--llama-bench", request->llama_bench, "The program that builds the graph")
+        ->capture_default_str();
+    self->footer("Options after -- go to llama-bench, as in: -- -fa off -ctk q8_0 -d 4096");
+    self->callback([&result, request] { result = explain(*request); });
+}
+
+void add_report(CLI::App& app, ExitCode& result) {
+    CLI::App* self = app.add_subcommand("report", "Show the time by op in a trace");
+    const CLI::Option* trace =
+        self->add_option("trace", "A file that HEXLOOM_TRACE wrote")->required();
+    const CLI::Option* html = self->add_flag("--html")->description(
+        "Print a page with a timeline and a map of the scratchpad");
+    self->callback(
+        [&result, trace, html] { result = report(trace->as<std::string>(), html->count() > 0); });
+}
+
 ExitCode run(int argc, char** argv) {
     CLI::App app("Hexloom, a ggml backend for Hexagon NPUs and host vector units", "hexloom");
     app.set_version_flag("--version",
@@ -29,6 +57,8 @@ ExitCode run(int argc, char** argv) {
     char** const dashes = std::find(argv, end, std::string_view("--"));
     const PassedOn passed_on(dashes == end ? end : dashes + 1, end);
     add_exec(app, result, passed_on);
+    add_explain(app, result, passed_on);
+    add_report(app, result);
     app.require_subcommand(0, 1);
     try {
         app.parse(static_cast<int>(dashes - argv), argv);

@@ -51,7 +51,9 @@ bool try_rule(Fusing& fusing, const Rule& rule, OpId anchor, const Machine& mach
     for (Rewrite& rewrite : rule.propose(fusing, anchor)) {
         std::string name;
         rewrite.fused.nodes = 0;
+        rewrite.fused.origins.clear();
         for (const OpId member : rewrite.members) {
+            std::ranges::copy(fusing.op(member).origins, std::back_inserter(rewrite.fused.origins));
             name += (name.empty() ? "" : "+") + fusing.op(member).name;
             rewrite.fused.nodes += fusing.op(member).nodes;
         }

@@ -2,6 +2,8 @@
 
 #include "host/ggml/guard.h"
 #include "host/ggml/import.h"
+#include "host/ggml/leftovers.h"
+#include "host/ggml/verify.h"
 #include "host/support/log.h"
 
 namespace hexloom::ggml {
@@ -20,6 +22,7 @@ struct Backend {
     ggml_backend handle{};
     SharedDevice& device;
     Stream stream;
+    LeftoverNotice notice;
 };
 
 Backend& backend_of(ggml_backend_t handle) { return *static_cast<Backend*>(handle->context); }
@@ -46,7 +49,13 @@ ggml_status compute(ggml_backend_t handle, ggml_cgraph* graph) {
         if (static_cast<size_t>(graph->n_nodes) > max_ops) {
             return report(backend.device, error("a graph may have at most ", max_ops, " nodes"));
         }
-        const auto import = [&] { return import_graph(*graph, backend.device); };
+        const auto import = [&] {
+            backend.notice.consider(*graph, backend.device);
+            return import_graph(*graph, backend.device);
+        };
+        if (backend.device.options.verify) {
+            return report(backend.device, verify(import, backend.device));
+        }
         return report(backend.device, backend.stream.compute(graph_key(*graph), import));
     });
 }

@@ -12,10 +12,6 @@ std::span<ggml_tensor* const> nodes_of(const ggml_cgraph& graph) {
     return {graph.nodes, static_cast<size_t>(graph.n_nodes)};
 }
 
-bool runs(const ggml_tensor& node) {
-    return (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0 && !costs_nothing(node);
-}
-
 /// A node's readers in the whole graph, of which this may be a slice. Zero if that is not known.
 int32_t use_count(const ggml_cgraph& graph, const ggml_tensor* node) {
     if (graph.use_counts == nullptr || graph.visited_hash_set.size == 0) {

@@ -25,6 +25,10 @@ inline const ggml_tensor& root_of(const ggml_tensor& tensor) {
 /// Views, and ops on nothing.
 bool costs_nothing(const ggml_tensor& node);
 
+inline bool runs(const ggml_tensor& node) {
+    return (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0 && !costs_nothing(node);
+}
+
 /// Gives the value behind a tensor.
 using ValueOf = std::function<ValueId(const ggml_tensor&)>;
 

@@ -51,6 +51,7 @@ struct Op {
     Params params; ///< they refer to operands by position
     uint32_t nodes = 1;
     bool removed = false;
+    std::vector<OpId> origins; ///< only for VERIFY: the imported ops that it stands for
 
     Operand add(View view, Use use) {
         view.use = use;

@@ -39,6 +39,11 @@ public:
     /// Writes whole matrices, and tiles them on the way.
     void write_tiled(uint64_t offset, const Matrices& matrices, const uint8_t* from);
 
+    /// For planning without weights: notes tiles in the map, and leaves the bytes alone.
+    void assume_tiled(uint64_t offset, const Matrices& matrices) {
+        record(offset, {matrices, true});
+    }
+
     /// Whether a view that starts at `offset` sees whole strips of tiles.
     [[nodiscard]] bool is_tiled_as(uint64_t offset, const View& view) const;
     /// Tiles matrices where they are, unless some of them are tiled, or are kept plain.

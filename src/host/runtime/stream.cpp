@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/runtime/profile.h"
+#include "host/trace/trace.h"
 
 namespace hexloom {
 
@@ -70,7 +70,7 @@ Result<Status> Stream::run(const CachedPlan& cached) {
     }
     // All that can throw comes before the first batch is on its way.
     std::vector<Submission> submissions;
-    PlanTimes times(shared_.options.profile ? plan.batches.size() : 0);
+    PlanTimes times(wants_times(shared_.options) ? plan.batches.size() : 0);
     for (const Batch& batch : plan.batches) {
         Submission& submission =
             submissions.emplace_back(Submission{.batch = batch.bytes, .abort = abort_});
@@ -91,7 +91,7 @@ Result<Status> Stream::run(const CachedPlan& cached) {
     if (status && *status == Status::Ok) {
         ++counts_.graphs;
         counts_.nodes += cached.nodes;
-        log_profile(shared_.name, plan, times);
+        report_times(shared_.name, shared_.options, plan, times);
     }
     return status;
 }

@@ -101,6 +101,11 @@ bool parse_filter(const std::string& value, Options& options) {
     }
 }
 
+bool parse_trace(const std::string& value, Options& options) {
+    options.trace = value;
+    return true;
+}
+
 constexpr uint64_t kibi = 1024;
 constexpr uint64_t mebi = kibi * kibi;
 constexpr const char* ceilings =
@@ -111,6 +116,8 @@ constexpr OptionRow rows[] = {
     {"ISA", "avx2, avxvnni, avx512, avx512vnni, dotprod or i8mm", parse_isa},
     {"VERBOSE", "0 to 9", parse_number<&Options::verbose, 0, 9>},
     {"PROFILE", "0 to 9", parse_number<&Options::profile, 0, 9>},
+    {"VERIFY", "0 or 1", parse_number<&Options::verify, 0, 1>},
+    {"TRACE", "the name of a file", parse_trace},
     {"OPFILTER", "a regular expression", parse_filter},
     {"OPFUSION", "0, 1 or a sum of fusion bits", parse_number<&Options::fusions, 0, UINT32_MAX>},
     {"OPBATCH", "1 to 65536", parse_number<&Options::batch_ops, 1, 65536>},

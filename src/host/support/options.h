@@ -16,6 +16,8 @@ struct Options {
     std::string isa;                  ///< empty: the best that the processor has
     bool verbose = false;
     bool profile = false;
+    bool verify = false;
+    std::string trace; ///< a file; empty for none
     std::optional<std::regex> op_filter;
     uint32_t fusions = 1;
     uint32_t batch_ops = 2048;

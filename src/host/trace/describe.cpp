@@ -1,0 +1,57 @@
+#include "host/trace/describe.h"
+
+#include <algorithm>
+
+#include "batch/attention.h"
+#include "batch/matmul.h"
+
+namespace hexloom {
+namespace {
+
+std::string describe(const View& view) {
+    size_t rank = view.shape.size();
+    while (rank > 1 && view.shape[rank - 1] == 1) {
+        --rank;
+    }
+    std::string words = info(view.type).name;
+    for (size_t i = 0; i < rank; ++i) {
+        words += (i == 0 ? '[' : ',') + std::to_string(view.shape[i]);
+    }
+    return words + ']';
+}
+
+} // namespace
+
+std::string describe_operands(const Op& op) {
+    std::string read;
+    std::string written;
+    for (const View& view : op.operands) {
+        read += view.use == Use::Read ? describe(view) + ' ' : "";
+        written += view.use == Use::Write ? ' ' + describe(view) : "";
+    }
+    return read + "->" + written;
+}
+
+std::string describe_tiling(const PlannedOp& planned) {
+    const Solution& solution = planned.solution;
+    std::string tasks;
+    for (const uint64_t count : solution.phases) {
+        tasks += (tasks.empty() ? "" : " then ") + std::to_string(count);
+    }
+    tasks += tasks == "1" ? " task" : " tasks";
+    if (planned.op.code == OpCode::MatMul) {
+        const auto& params = solution.params.as<MatMulParams>();
+        return text(tasks, " of ", params.token_block, " x ", params.task_columns, " outputs");
+    }
+    if (planned.op.code == OpCode::Attention) {
+        return text(tasks, ", keys in blocks of ", solution.params.as<AttentionParams>().key_block);
+    }
+    return tasks;
+}
+
+std::string result_name(const Graph& graph, const Op& op) {
+    const auto written = std::ranges::find(op.operands, Use::Write, &View::use);
+    return written == op.operands.end() ? "" : graph.values[written->value].name;
+}
+
+} // namespace hexloom

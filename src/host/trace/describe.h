@@ -1,0 +1,18 @@
+#pragma once
+
+// A planned op in words, for traces and for `hexloom explain`.
+
+#include "host/plan/plan.h"
+
+namespace hexloom {
+
+/// Such as "q4_0[576,192] f32[576] -> f32[192]".
+std::string describe_operands(const Op& op);
+
+/// How the op is cut into tasks.
+std::string describe_tiling(const PlannedOp& planned);
+
+/// The name of the first value that the op writes.
+std::string result_name(const Graph& graph, const Op& op);
+
+} // namespace hexloom

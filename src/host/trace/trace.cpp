@@ -1,0 +1,156 @@
+#include "host/trace/trace.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "host/support/log.h"
+#include "host/trace/describe.h"
+
+namespace hexloom {
+namespace {
+
+/// Bytes of the well-formed UTF-8 sequence beyond ASCII that starts the text, or 0.
+size_t sequence_bytes(std::string_view rest) {
+    const auto byte = [&](size_t i) { return i < rest.size() ? static_cast<uint8_t>(rest[i]) : 0; };
+    const int first = byte(0);
+    const size_t bytes = first < 0xC2 || first > 0xF4 ? 0 : 2 + (first >= 0xE0) + (first >= 0xF0);
+    int least = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
+    int most = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
+    for (size_t i = 1; i < bytes; ++i, least = 0x80, most = 0xBF) {
+        if (byte(i) < least || byte(i) > most) {
+            return 0;
+        }
+    }
+    return bytes;
+}
+
+/// As a JSON string. ggml cuts names at a fixed length, even inside a character.
+std::string quoted(std::string_view name) {
+    std::string json = "\"";
+    while (!name.empty()) {
+        const size_t bytes = sequence_bytes(name);
+        if (bytes == 0 && (name[0] < ' ' || name[0] > '~')) {
+            json += '?';
+        } else {
+            json += name[0] == '"' || name[0] == '\\' ? "\\" : "";
+            json += name.substr(0, std::max<size_t>(bytes, 1));
+        }
+        name.remove_prefix(std::max<size_t>(bytes, 1));
+    }
+    return json + '"';
+}
+
+std::string microseconds(uint64_t nanoseconds) {
+    return std::to_string(nanoseconds / 1000) + '.' +
+           std::to_string(1000 + nanoseconds % 1000).substr(1);
+}
+
+struct Busy {
+    OpId op;
+    uint32_t worker;
+    uint64_t start;
+    uint64_t end;
+};
+
+std::vector<Busy> busy_times(const Plan& plan, const PlanTimes& times) {
+    std::vector<Busy> busy;
+    const uint32_t workers = plan.machine.workers;
+    for (size_t batch = 0; batch < times.size(); ++batch) {
+        for (size_t i = 0; i < times[batch].size() / 2; ++i) {
+            if (times[batch][2 * i + 1] != 0) {
+                busy.push_back({plan.batches[batch].command_ops[i / workers],
+                                static_cast<uint32_t>(i % workers), times[batch][2 * i],
+                                times[batch][2 * i + 1]});
+            }
+        }
+    }
+    return busy;
+}
+
+std::string description(const Plan& plan, const PlannedOp& planned) {
+    std::string regions;
+    for (const ScratchLayout::Entry& entry : planned.solution.scratch.entries()) {
+        regions += text(regions.empty() ? "[" : ",[", quoted(entry.name), ',', entry.bytes, ']');
+    }
+    return text(R"(,"result":)", quoted(result_name(plan.graph, planned.op)), R"(,"operands":)",
+                quoted(describe_operands(planned.op)), R"(,"kernel":)",
+                quoted(planned.solution.kernel), R"(,"bytes":)", planned.solution.bytes_moved,
+                R"(,"multiply_adds":)", planned.solution.multiply_adds, R"(,"scratch":[)", regions,
+                ']');
+}
+
+} // namespace
+
+Trace::Trace(const std::string& path, uint64_t max_bytes)
+    : path_(path), file_(path, std::ios::binary), room_(max_bytes) {
+    write(R"([{"ph":"M","name":"hexloom_trace","pid":0,"args":{"version":1}})");
+}
+
+void Trace::write(const std::string& events) {
+    const std::string_view ending = "\n]\n";
+    file_ << events << ending << std::flush;
+    file_.seekp(-std::ssize(ending), std::ios::cur);
+    room_ -= file_ ? std::min<uint64_t>(room_, events.size()) : room_;
+    if (!file_) {
+        log(LogLevel::Error, "cannot write the trace '", path_, "': ", std::strerror(errno));
+    } else if (room_ == 0) {
+        log(LogLevel::Warning, "the trace '", path_, "' is full; later graphs are left out");
+    }
+}
+
+void Trace::add(const std::string& device, const Plan& plan, const PlanTimes& times) {
+    const std::scoped_lock lock(mutex_);
+    const std::vector<Busy> busy = room_ > 0 ? busy_times(plan, times) : std::vector<Busy>{};
+    if (busy.empty()) {
+        return;
+    }
+    const uint64_t start = std::ranges::min(busy, {}, &Busy::start).start;
+    const uint64_t end = std::ranges::max(busy, {}, &Busy::end).end;
+    Process& process =
+        processes_.try_emplace(device, Process{processes_.size() + 1, start}).first->second;
+    std::string events;
+    const auto event = [&](char phase, const std::string& name, uint32_t lane,
+                           const std::string& when, const std::string& arguments) {
+        events +=
+            text(",\n{\"ph\":\"", phase, R"(","name":)", quoted(name), R"(,"pid":)", process.id,
+                 R"(,"tid":)", process.id * 1000 + lane, when, R"(,"args":{)", arguments, "}}");
+    };
+    const auto when = [&](uint64_t from, uint64_t to) {
+        return R"(,"ts":)" + microseconds(from - std::min(from, process.origin)) + R"(,"dur":)" +
+               microseconds(to - from);
+    };
+    if (process.lanes == 0) {
+        event('M', "process_name", 0, "", R"("name":)" + quoted(device));
+    }
+    for (uint32_t& lane = process.lanes; lane <= plan.machine.workers; ++lane) {
+        event('M', "thread_name", lane, "",
+              R"("name":)" + quoted(lane == 0 ? "graphs" : text("worker ", lane - 1)));
+    }
+    event('X', "graph", 0, when(start, end),
+          text(R"("device":)", quoted(device), R"(,"worker_scratch":)",
+               plan.machine.worker_scratch()));
+    std::vector<bool> described(plan.ops.size());
+    for (const Busy& slice : busy) {
+        const PlannedOp& planned = plan.ops[slice.op];
+        event('X', planned.op.name, slice.worker + 1, when(slice.start, slice.end),
+              text(R"("op":)", ops_ + slice.op, R"(,"worker":)", slice.worker,
+                   described[slice.op] ? "" : description(plan, planned)));
+        described[slice.op] = true;
+    }
+    ops_ += plan.ops.size();
+    write(events);
+}
+
+void report_times(const std::string& device, const Options& options, const Plan& plan,
+                  const PlanTimes& times) {
+    if (options.profile) {
+        log_profile(device, plan, times);
+    }
+    if (!options.trace.empty()) {
+        // Never destroyed, like the registry whose backends write to it.
+        static auto* const trace = new Trace(options.trace);
+        trace->add(device, plan, times);
+    }
+}
+
+} // namespace hexloom

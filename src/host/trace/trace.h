@@ -1,0 +1,51 @@
+#pragma once
+
+// The option TRACE: a file in the Trace Event Format, which Perfetto and `hexloom report` open.
+// A device is a process. Its lane 0 has a slice for each graph, and each worker has a lane with a
+// slice for each phase of an op that it worked on. An op's first slice carries its description.
+
+#include <fstream>
+#include <map>
+#include <mutex>
+
+#include "host/runtime/profile.h"
+#include "host/support/options.h"
+
+namespace hexloom {
+
+/// A trace ends with the first graph that takes it past this size.
+inline constexpr uint64_t max_trace_bytes = uint64_t{256} << 20;
+
+class Trace {
+public:
+    explicit Trace(const std::string& path, uint64_t max_bytes = max_trace_bytes);
+
+    /// Adds one run of a plan. The file is whole after each, so a program may end in any way.
+    void add(const std::string& device, const Plan& plan, const PlanTimes& times);
+
+private:
+    struct Process {
+        size_t id;
+        uint64_t origin; ///< on the device's own clock
+        uint32_t lanes = 0;
+    };
+
+    void write(const std::string& events);
+
+    std::mutex mutex_;
+    std::string path_;
+    std::ofstream file_;
+    uint64_t room_;
+    std::map<std::string, Process> processes_;
+    uint64_t ops_ = 0;
+};
+
+inline bool wants_times(const Options& options) {
+    return options.profile || !options.trace.empty();
+}
+
+/// Hands the times of one run to the options PROFILE and TRACE. A process has one trace.
+void report_times(const std::string& device, const Options& options, const Plan& plan,
+                  const PlanTimes& times);
+
+} // namespace hexloom

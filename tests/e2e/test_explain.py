@@ -1,0 +1,117 @@
+"""hexloom explain. After a change to a rule or a tiling, run scripts/refresh-plans."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from bench.random_model import SHAPES
+from bench.stock import ROOT
+from tests.e2e.tool import LLAMA_BENCH, TINY, hollow_model, run_tool
+
+BENCHMARK_TYPES = {
+    "smol-135m": ("Q4_0", "Q8_0"),
+    "qwen3-0.6b": ("Q8_0", "Q8_0"),
+    "llama-1b": ("Q4_K", "Q6_K"),
+    "moe-1b": ("Q4_K", "Q6_K"),
+}
+EXPLAIN = ("explain", "--llama-bench", str(LLAMA_BENCH))
+
+
+@pytest.fixture
+def tiny(tmp_path: Path) -> Path:
+    return hollow_model(tmp_path / "tiny.gguf", TINY, "Q4_0")
+
+
+def plan_of(model: Path, *options: str, **settings: str) -> Any:
+    result = run_tool(*EXPLAIN, model, "--json", *options, **settings)
+    assert result.stdout, result.stderr
+    plan = json.loads(result.stdout)
+    assert (result.returncode == 0) == (plan["failure"] is None)
+    return plan
+
+
+def complaint_about(model: Path, *options: str) -> str:
+    result = run_tool(*EXPLAIN, model, *options)
+    assert (result.returncode, result.stdout) == (1, "")
+    return result.stderr
+
+
+@pytest.mark.parametrize("shape", BENCHMARK_TYPES)
+def test_the_plans_of_a_benchmark_shape_are_the_golden_ones(shape: str, tmp_path: Path) -> None:
+    model = hollow_model(tmp_path / "model.gguf", SHAPES[shape], *BENCHMARK_TYPES[shape])
+    for machine, settings in [("v73", {}), ("host", {"HEXLOOM_ISA": "avx2", "HEXLOOM_NHVX": "2"})]:
+        for tokens in ("1", "512"):
+            options = ("--machine", machine, "--tokens", tokens)
+            result = run_tool(*EXPLAIN, model, *options, **settings)
+            assert result.returncode == 0, result.stderr
+            golden = ROOT / "tests" / "golden" / f"{shape}-{machine}-{tokens}.txt"
+            if os.environ.get("HEXLOOM_REFRESH_PLANS"):
+                golden.write_text(result.stdout)
+            assert result.stdout == golden.read_text(), "if intended, run scripts/refresh-plans"
+
+
+def test_more_layers_add_counts_but_no_lines(tmp_path: Path) -> None:
+    few, many = (
+        plan_of(hollow_model(tmp_path / f"{n}.gguf", replace(TINY, layers=n), "Q4_0"))
+        for n in (4, 12)
+    )
+    assert len(few["ops"]) == len(many["ops"])
+    assert sum(op["count"] for op in many["ops"]) == many["totals"]["ops"] > few["totals"]["ops"]
+
+
+def test_fusion_is_counted(tiny: Path) -> None:
+    fused, plain = plan_of(tiny)["totals"], plan_of(tiny, HEXLOOM_OPFUSION="0")["totals"]
+    assert fused["ops"] < fused["nodes"] == plain["nodes"] == plain["ops"]
+
+
+def test_the_scratch_budget_is_the_one_asked_for(tiny: Path) -> None:
+    plan = plan_of(tiny, "--machine", "V73", "--vtcm", "256k", "--tokens", "64")
+    assert plan["machine"]["worker_scratch_bytes"] == 65536
+    assert all(op["spills"] or op["scratch_bytes"] <= 65536 for op in plan["ops"])
+
+
+def test_work_left_to_the_cpu_has_its_reason(tmp_path: Path) -> None:
+    plan = plan_of(hollow_model(tmp_path / "iq.gguf", TINY, "IQ2_XXS", "Q8_0"))
+    [refused] = [node for node in plan["left_to_cpu"] if node["refused"]]
+    assert (refused["op"], refused["count"]) == ("MUL_MAT", 7 * TINY.layers)
+    assert "iq2_xxs" in refused["reason"]
+
+
+def test_a_model_beyond_the_address_window_does_not_fit(tmp_path: Path) -> None:
+    model = hollow_model(tmp_path / "deep.gguf", replace(TINY, layers=64), "Q4_0")
+    assert plan_of(model, "--machine", "v73")["memory"]["fits"]
+    assert not plan_of(model, "--machine", "v73", HEXLOOM_VMEM="16M")["memory"]["fits"]
+
+
+def test_any_file_name_will_do(tiny: Path) -> None:
+    assert plan_of(tiny) == plan_of(tiny.rename(tiny.with_name("my model, v2 $(é).GGUF")))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"\x89PNG\r\n", "is not a GGUF file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (slice(100), "header that is truncated"),
+        (slice(-1000), "is truncated: it has"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(tiny: Path, content: bytes | slice, cause: str) -> None:
+    tiny.write_bytes(content if isinstance(content, bytes) else tiny.read_bytes()[content])
+    complaint = complaint_about(tiny)
+    assert cause in complaint
+    assert tiny.name in complaint
+
+
+def test_other_mistakes_are_named(tiny: Path) -> None:
+    assert "No such file" in complaint_about(tiny.with_name("absent.gguf"))
+    assert "Is a directory" in complaint_about(tiny.parent)
+    assert "v73" in complaint_about(tiny, "--machine", "v1")
+    assert "64K to 256M" in complaint_about(tiny, "--vtcm", "lots")
+    unknown = hollow_model(tiny, replace(TINY, arch="loom"), "Q4_0")
+    assert "unknown model architecture" in complaint_about(unknown)

@@ -1,0 +1,76 @@
+"""What a stranger is handed: the command, the installed files and the packages."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from bench.stock import PLUGIN, STOCK_BIN, model_file
+from tests.e2e.tool import LLAMA_BENCH, TINY, TOOL, hollow_model, run_copy, run_tool
+
+BUILD = TOOL.resolve().parent
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.check_output(command, text=True)
+
+
+def test_the_plugin_exports_only_its_entry_point() -> None:
+    assert output_of("nm", "--dynamic", "--defined-only", "-j", PLUGIN).split() == [
+        "ggml_backend_init"
+    ]
+
+
+def test_version_and_help() -> None:
+    assert re.fullmatch(r"hexloom [\d.]+, built for ggml [\d.]+\n", run_tool("--version").stdout)
+    assert {"exec", "explain", "report"} <= set(run_tool("--help").stdout.split())
+    assert run_tool().returncode == 1
+    assert run_tool("--bogus").returncode == 2
+
+
+def test_exec_hands_on_arguments_and_the_exit_code() -> None:
+    script = 'printf "%s|" "$@"; exit 7'
+    result = run_tool("exec", "--", "sh", "-c", script, "sh", "a b", "--help", "$HOME", "", "[x,y]")
+    assert (result.returncode, result.stdout) == (7, "a b|--help|$HOME||[x,y]|")
+    assert "no program named 'absent'" in run_tool("exec", "--", "absent").stderr
+
+
+def test_exec_stops_rather_than_run_without_a_device() -> None:
+    result = run_tool("exec", "--", LLAMA_BENCH, "--list-devices", HEXLOOM_NHVX="many")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "HEXLOOM_NHVX='many'" in result.stderr
+
+
+def test_exec_says_how_to_rebuild_for_another_ggml() -> None:
+    newer = STOCK_BIN.parent / "next" / "lib" / "libggml-base.so"
+    loader = next((STOCK_BIN.parent / "lib").glob("ld-linux*"))
+    result = run_tool("exec", "--", loader, "--preload", newer, LLAMA_BENCH, "--list-devices")
+    assert result.returncode == 1
+    assert re.search(r"program has ggml 1\..*cmake .*-DGGML_SOURCE_DIR=", result.stderr)
+
+
+def install(how: str, into: Path) -> Path:
+    if how == "cmake":
+        output_of("cmake", "--install", BUILD, "--prefix", into)
+    else:
+        output_of("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", how, "-B", into.parent)
+        [package] = into.parent.glob("hexloom-*")
+        into.mkdir()
+        unpack = ("dpkg-deb", "-x", package) if how == "DEB" else ("tar", "-xf", package, "-C")
+        output_of(*unpack, into)
+    [tool] = into.glob("**/bin/hexloom")
+    return tool
+
+
+@pytest.mark.parametrize("how", ["cmake", "TGZ", "DEB"])
+def test_an_installed_copy_generates_text(how: str, tmp_path: Path) -> None:
+    prefix = tmp_path / "my programs"
+    tool = install(how, prefix)
+    model = model_file("smollm2-135m", "Q4_0")
+    options = ["-p", "1, 2, 3, 4, 5,", *"-n 6 -c 256 --temp 0 -no-cnv -v -dev LOOM0".split()]
+    result = run_copy(tool, "exec", "--", STOCK_BIN / "llama-completion", "-m", model, *options)
+    assert "5, 6, 7" in result.stdout, result.stderr[-2000:]
+    assert f"loaded Hexloom backend from {prefix}" in result.stderr
+    tiny = hollow_model(tmp_path / "tiny.gguf", TINY, "Q4_0")
+    assert "MUL_MAT" in run_copy(tool, "explain", "--llama-bench", LLAMA_BENCH, tiny).stdout

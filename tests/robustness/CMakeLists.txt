@@ -1,0 +1,22 @@
+# Programs of their own: one replaces operator new, and libFuzzer brings its own main.
+
+add_executable(hexloom-out-of-memory out_of_memory.cpp)
+target_compile_options(hexloom-out-of-memory PRIVATE -O0)
+target_link_libraries(hexloom-out-of-memory PRIVATE hexloom_core hexloom_ggml GTest::gtest_main)
+add_test(NAME out-of-memory COMMAND hexloom-out-of-memory)
+
+# scripts/fuzz builds and runs these.
+function(hexloom_add_fuzzer name)
+  file(GLOB sources ${ARGN})
+  add_executable(fuzz-${name} EXCLUDE_FROM_ALL fuzz_${name}.cpp ${sources})
+  set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+  target_compile_options(fuzz-${name} PRIVATE -O1 ${sanitizers})
+  target_link_options(fuzz-${name} PRIVATE ${sanitizers})
+  target_include_directories(fuzz-${name} PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+endfunction()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT HEXLOOM_SANITIZE)
+  hexloom_add_fuzzer(batch ${PROJECT_SOURCE_DIR}/src/device/exec/decode.cpp)
+  hexloom_add_fuzzer(options ${PROJECT_SOURCE_DIR}/src/host/support/*.cpp)
+  hexloom_add_fuzzer(trace ${PROJECT_SOURCE_DIR}/tools/report/read_trace.cpp ${PROJECT_SOURCE_DIR}/tools/report/page.cpp)
+endif()

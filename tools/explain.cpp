@@ -1,0 +1,163 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <iostream>
+
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "format.h"
+#include "planner/protocol.h"
+#include "programs.h"
+
+namespace hexloom::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::optional<std::string> marked_line(const std::string& output, std::string_view mark) {
+    const size_t at = output.find(mark);
+    if (at == std::string::npos) {
+        return std::nullopt;
+    }
+    const size_t start = at + mark.size();
+    return output.substr(start, output.find('\n', start) - start);
+}
+
+std::string complaints_in(const std::string& output) {
+    std::istringstream lines(output);
+    std::string complaints;
+    for (std::string line; std::getline(lines, line);) {
+        complaints += line.find("error") != std::string::npos ? "\n  " + line : "";
+    }
+    return complaints.empty() ? " It ran no graph on Hexloom's device." : complaints;
+}
+
+/// llama-bench reads a comma as the end of a file's name.
+std::string without_commas(const std::string& path) {
+    const int inherited = path.find(',') == std::string::npos ? -1 : open(path.c_str(), O_RDONLY);
+    return inherited < 0 ? path : text("/proc/self/fd/", inherited);
+}
+
+Result<Json> ask_planner(const ExplainRequest& request) {
+    const Result<std::filesystem::path> planner = find_module("libhexloom-planner.so");
+    const Result<std::filesystem::path> program = find_program(request.llama_bench);
+    if (!planner) {
+        return planner.error();
+    }
+    if (!program) {
+        return error(program.error().message, "; the graph comes from llama.cpp, so give the path "
+                                              "of its llama-bench with --llama-bench");
+    }
+    const std::string tokens = std::to_string(request.tokens);
+    std::vector<std::string> command = {*program,
+                                        "-m",
+                                        without_commas(request.model),
+                                        "-p",
+                                        tokens,
+                                        "-b",
+                                        tokens,
+                                        "-ub",
+                                        tokens,
+                                        "-n",
+                                        "0",
+                                        "-r",
+                                        "1",
+                                        "--no-warmup",
+                                        "-v",
+                                        "-dev",
+                                        request.machine == "host" ? "LOOM0" : "HTP0"};
+    command.insert(command.end(), request.more.begin(), request.more.end());
+    std::map<std::string, std::string> settings = {{"GGML_BACKEND_PATH", *planner},
+                                                   {model_variable, request.model},
+                                                   {machine_variable, request.machine}};
+    if (!request.vtcm.empty()) {
+        settings["HEXLOOM_VTCM_SIZE"] = request.vtcm;
+    }
+    const Result<std::string> output = output_of(command, settings);
+    if (!output) {
+        return output.error();
+    }
+    if (const std::optional<std::string> refusal = marked_line(*output, refusal_mark)) {
+        return Error{*refusal};
+    }
+    if (const std::optional<std::string> answer = marked_line(*output, answer_mark)) {
+        return Json::parse(*answer);
+    }
+    return error("llama-bench gave no plan for '", request.model, "'.",
+                 printable(complaints_in(*output)));
+}
+
+std::string words(const Json& value) { return value.get<std::string>(); }
+
+void write_summary(std::ostream& out, const Json& plan) {
+    const Json& machine = plan["machine"];
+    const Json& totals = plan["totals"];
+    const Json& memory = plan["memory"];
+    out << "Machine  " << words(machine["name"]) << ": " << machine["workers"]
+        << " workers, each with " << machine["vector_bytes"] << "-byte vectors and "
+        << size_in_words(machine["worker_scratch_bytes"]) << " of scratch"
+        << (machine["dma"] ? ", DMA" : "") << (machine["matrix_unit"] ? ", a matrix unit" : "")
+        << "\nTokens   " << plan["tokens"] << "\nFusion   " << totals["nodes"]
+        << " ggml ops become " << totals["ops"] << "\nSchedule stages: " << totals["stages"]
+        << ", batches: " << totals["batches"] << ", slices of the graph: " << totals["slices"]
+        << "\nWork     " << size_in_words(totals["bytes_moved"]) << " moved, "
+        << fixed(totals["multiply_adds"].get<double>() / 1e9, 2) << " G multiply-adds"
+        << "\nMemory   " << size_in_words(memory["buffer_bytes"]) << " of buffers and "
+        << size_in_words(memory["arena_bytes"]) << " of arena";
+    if (!memory["address_window"].is_null()) {
+        out << (memory["fits"] ? " fit" : " do not fit") << " the address window of "
+            << size_in_words(memory["address_window"]);
+    }
+    if (!plan["failure"].is_null()) {
+        out << "\nFAILS    " << words(plan["failure"]);
+    } else if (!memory["fits"]) {
+        out << ", so batches take turns to map them";
+    }
+    out << '\n';
+}
+
+template <class Describe>
+void write_list(std::ostream& out, const char* title, const Json& list, const Describe& describe) {
+    out << '\n' << title << (list.empty() ? ": none\n" : "\n");
+    for (const Json& entry : list) {
+        out << std::setw(5) << entry["count"].get<uint64_t>() << " x " << describe(entry) << '\n';
+    }
+}
+
+std::string as_text(const Json& plan) {
+    std::ostringstream out;
+    write_summary(out, plan);
+    write_list(out, "Ops, with those that repeat shown once", plan["ops"], [](const Json& op) {
+        const char* next = "\n          ";
+        return text(words(op["op"]), " (", words(op["result"]), ')', next, words(op["operands"]),
+                    next, words(op["kernel"]), "; ", words(op["tiling"]), "; scratch ",
+                    size_in_words(op["scratch_bytes"]), op["spills"] ? ", SPILLED to memory" : "",
+                    "; moves ", size_in_words(op["bytes_moved"]));
+    });
+    write_list(out, "Rules that fired", plan["rules_fired"],
+               [](const Json& rule) { return words(rule["rule"]); });
+    write_list(out, "Rules that nearly fired", plan["rules_turned_down"], [](const Json& rule) {
+        return text(words(rule["rule"]), " on ", words(rule["ops"]), ": ", words(rule["reason"]));
+    });
+    write_list(out, "Left to the CPU", plan["left_to_cpu"], [](const Json& node) {
+        return text(node["refused"] ? "" : words(node["op"]) + ": ", words(node["reason"]), " (",
+                    words(node["result"]), ')');
+    });
+    return printable(out.str());
+}
+
+} // namespace
+
+ExitCode explain(const ExplainRequest& request) {
+    Result<Json> plan = ask_planner(request);
+    if (!plan) {
+        return plan.error();
+    }
+    (*plan)["machine"]["name"] = request.machine;
+    (*plan)["tokens"] = request.tokens;
+    std::cout << (request.json ? plan->dump(2) + '\n' : as_text(*plan));
+    return (*plan)["failure"].is_null() ? 0 : 1;
+}
+
+} // namespace hexloom::tools

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "host/support/result.h"
+
+namespace hexloom::tools {
+
+/// Whether a file is a whole GGUF model, and if not, what it is instead.
+Result<> check_model_file(const std::string& path);
+
+} // namespace hexloom::tools

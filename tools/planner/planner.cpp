@@ -1,0 +1,129 @@
+// The planner's entry point. It is the plug-in over a paper device, with two of its functions
+// wrapped: buffers drop the weights that they are given, and a backend records its plans.
+
+#include <iostream>
+
+#include "host/ggml/backend.h"
+#include "host/ggml/node.h"
+#include "host/ggml/registry.h"
+#include "host/support/log.h"
+#include "model_file.h"
+#include "paper_device.h"
+#include "protocol.h"
+#include "recorder.h"
+
+namespace hexloom::tools {
+namespace {
+
+struct Planner {
+    ggml::DeviceEntry* device;
+    ggml_backend_device_i device_functions;
+    ggml_backend_buffer_type_i buffer_functions;
+    ggml_backend_i backend_functions;
+    uint64_t buffer_bytes;
+    ggml_tensor** last_slice;
+    std::optional<Recorder> recorder;
+    std::string last_error;
+} planner;
+
+[[noreturn]] void finish(std::string_view mark, const std::string& line) {
+    std::cout << mark << line << '\n' << std::flush;
+    std::_Exit(0);
+}
+
+void keep_layout_only(ggml_backend_buffer_t handle, ggml_tensor* tensor, const void* /*data*/,
+                      size_t /*offset*/, size_t /*size*/) {
+    const std::optional<Matrices> matrices = Matrices::of(ggml::view_of(*tensor, 0));
+    if (matrices && handle->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
+        Buffer& buffer = *ggml::state_of(handle)->buffer;
+        buffer.assume_tiled(static_cast<uint8_t*>(tensor->data) - buffer.memory().data(),
+                            *matrices);
+    }
+}
+
+ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t bytes) {
+    ggml_backend_buffer_t buffer = planner.buffer_functions.alloc_buffer(type, bytes);
+    if (buffer != nullptr) {
+        buffer->iface.set_tensor = keep_layout_only;
+        buffer->iface.clear = [](ggml_backend_buffer_t, uint8_t) {};
+        planner.buffer_bytes += bytes;
+    }
+    return buffer;
+}
+
+/// Only the last graph counts: those before it fill the context.
+ggml_status compute(ggml_backend_t backend, ggml_cgraph* slice) {
+    if (!planner.recorder || !std::less()(planner.last_slice, slice->nodes)) {
+        planner.recorder.emplace(*slice, planner.device->shared);
+    }
+    planner.last_slice = slice->nodes;
+    if (planner.backend_functions.graph_compute(backend, slice) == GGML_STATUS_SUCCESS) {
+        planner.recorder->add(*ggml::stream_of(backend)->last_plan());
+    } else {
+        planner.recorder->fail(planner.last_error);
+    }
+    return GGML_STATUS_SUCCESS;
+}
+
+void free_backend(ggml_backend_t backend) {
+    if (planner.recorder) {
+        const Machine machine = planner.device->shared.device->machine(0);
+        finish(answer_mark, planner.recorder->answer(machine, planner.buffer_bytes)
+                                .dump(-1, ' ', false, Json::error_handler_t::replace));
+    }
+    planner.backend_functions.free(backend);
+}
+
+ggml_backend_t make_backend(ggml_backend_dev_t device, const char* parameters) {
+    ggml_backend_t backend = planner.device_functions.init_backend(device, parameters);
+    if (backend != nullptr) {
+        planner.backend_functions = backend->iface;
+        backend->iface.graph_compute = compute;
+        backend->iface.free = free_backend;
+    }
+    return backend;
+}
+
+Result<ggml_backend_reg_t> open(const char* model, const char* machine) {
+    if (model == nullptr || machine == nullptr) {
+        return error("this module is for `hexloom explain`; the plug-in is libggml-hexloom.so");
+    }
+    if (const Result<> version = ggml::check_version(ggml_version(), ggml_op_name); !version) {
+        return version.error();
+    }
+    if (const Result<> whole = check_model_file(model); !whole) {
+        return error('\'', model, "' ", whole.error().message);
+    }
+    const Result<Options> options = read_options(std::getenv);
+    if (!options) {
+        return options.error();
+    }
+    Result<std::unique_ptr<Device>> device = open_paper_device(machine, *options);
+    if (!device) {
+        return device.error();
+    }
+    log_sink = [](LogLevel level, const char* line) {
+        planner.last_error = level == LogLevel::Error ? line : planner.last_error;
+    };
+    std::vector<std::unique_ptr<Device>> devices;
+    devices.push_back(std::move(*device));
+    auto* registry = new ggml::Registry(std::move(devices), *options);
+    planner.device = &registry->devices.front();
+    planner.device_functions = planner.device->handle.iface;
+    planner.device->handle.iface.init_backend = make_backend;
+    planner.buffer_functions = planner.device->buffers.handle.iface;
+    planner.device->buffers.handle.iface.alloc_buffer = allocate;
+    return &registry->handle;
+}
+
+} // namespace
+} // namespace hexloom::tools
+
+extern "C" __attribute__((visibility("default"))) ggml_backend_reg_t ggml_backend_init() {
+    using namespace hexloom::tools;
+    static const auto registry = open(std::getenv(model_variable), std::getenv(machine_variable));
+    if (!registry) {
+        finish(refusal_mark, registry.error().message);
+    }
+    return *registry;
+}

@@ -1,0 +1,96 @@
+#include "recorder.h"
+
+#include "host/ggml/leftovers.h"
+#include "host/trace/describe.h"
+
+namespace hexloom::tools {
+namespace {
+
+/// llama.cpp's names differ from layer to layer only in their numbers.
+std::string without_numbers(std::string words) {
+    std::erase_if(words, [](char c) { return c >= '0' && c <= '9'; });
+    return words;
+}
+
+} // namespace
+
+void Tally::add(const std::string& likeness, Json entry) {
+    const auto [found, is_new] = positions_.try_emplace(likeness, entries_.size());
+    if (is_new) {
+        entry["count"] = 0;
+        entries_.push_back(std::move(entry));
+    }
+    Json& count = entries_[found->second]["count"];
+    count = count.get<uint64_t>() + 1;
+}
+
+Recorder::Recorder(const ggml_cgraph& slice, const SharedDevice& device) {
+    for (const char* name :
+         {"nodes", "ops", "stages", "batches", "slices", "bytes_moved", "multiply_adds"}) {
+        totals_[name] = 0;
+    }
+    for (const ggml::Leftover& leftover : ggml::left_to_cpu(slice, device)) {
+        const char* op = ggml_op_desc(leftover.node);
+        left_to_cpu_.add(op + leftover.reason, {{"op", op},
+                                                {"result", leftover.node->name},
+                                                {"reason", leftover.reason},
+                                                {"refused", leftover.refused}});
+    }
+}
+
+void Recorder::add(const Plan& plan) {
+    for (const PlannedOp& planned : plan.ops) {
+        const Solution& solution = planned.solution;
+        Json entry = {{"op", planned.op.name},
+                      {"operands", describe_operands(planned.op)},
+                      {"kernel", solution.kernel},
+                      {"tiling", describe_tiling(planned)},
+                      {"scratch_bytes", solution.scratch.bytes()},
+                      {"spills", planned.spills},
+                      {"bytes_moved", solution.bytes_moved},
+                      {"multiply_adds", solution.multiply_adds}};
+        const std::string likeness = entry.dump();
+        entry["result"] = result_name(plan.graph, planned.op);
+        ops_.add(likeness, std::move(entry));
+        totals_["nodes"] += planned.op.nodes;
+        totals_["bytes_moved"] += solution.bytes_moved;
+        totals_["multiply_adds"] += solution.multiply_adds;
+    }
+    for (const Attempt& attempt : plan.attempts) {
+        if (attempt.reason.empty()) {
+            fired_.add(attempt.rule, {{"rule", attempt.rule}});
+        } else {
+            turned_down_.add(
+                text(attempt.rule, ' ', attempt.ops, ' ', without_numbers(attempt.reason)),
+                {{"rule", attempt.rule}, {"ops", attempt.ops}, {"reason", attempt.reason}});
+        }
+    }
+    totals_["ops"] += plan.ops.size();
+    totals_["stages"] += plan.stages;
+    totals_["batches"] += plan.batches.size();
+    totals_["slices"] += plan.ops.empty() ? 0 : 1;
+    arena_bytes_ = std::max(arena_bytes_, plan.arena_bytes);
+}
+
+Json Recorder::answer(const Machine& machine, uint64_t buffer_bytes) const {
+    const bool unbounded = machine.address_window == UINT64_MAX;
+    return {{"machine",
+             {{"workers", machine.workers},
+              {"vector_bytes", machine.vector_bytes},
+              {"worker_scratch_bytes", machine.worker_scratch()},
+              {"dma", machine.dma},
+              {"matrix_unit", machine.matrix_unit}}},
+            {"memory",
+             {{"buffer_bytes", buffer_bytes},
+              {"arena_bytes", arena_bytes_},
+              {"address_window", unbounded ? Json() : Json(machine.address_window)},
+              {"fits", buffer_bytes + arena_bytes_ <= machine.address_window}}},
+            {"failure", failure_.empty() ? Json() : Json(failure_)},
+            {"totals", totals_},
+            {"ops", ops_.entries()},
+            {"rules_fired", fired_.entries()},
+            {"rules_turned_down", turned_down_.entries()},
+            {"left_to_cpu", left_to_cpu_.entries()}};
+}
+
+} // namespace hexloom::tools

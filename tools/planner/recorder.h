@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include <nlohmann/json.hpp>
+
+#include "host/ggml/version.h"
+#include "host/runtime/stream.h"
+
+namespace hexloom::tools {
+
+using Json = nlohmann::ordered_json;
+
+/// Entries in the order in which they first came, each with a count of those like it.
+class Tally {
+public:
+    void add(const std::string& likeness, Json entry);
+    [[nodiscard]] const Json& entries() const { return entries_; }
+
+private:
+    std::map<std::string, size_t> positions_;
+    Json entries_ = Json::array();
+};
+
+/// Gathers the plans of one graph's slices into the answer of `hexloom explain --json`.
+class Recorder {
+public:
+    /// Any slice shows what the whole graph leaves to the CPU.
+    Recorder(const ggml_cgraph& slice, const SharedDevice& device);
+
+    void add(const Plan& plan);
+    void fail(const std::string& reason) { failure_ = failure_.empty() ? reason : failure_; }
+
+    /// `buffer_bytes` is the size of all the device's buffers together.
+    [[nodiscard]] Json answer(const Machine& machine, uint64_t buffer_bytes) const;
+
+private:
+    Tally ops_, fired_, turned_down_, left_to_cpu_;
+    std::map<std::string, uint64_t> totals_;
+    uint64_t arena_bytes_ = 0;
+    std::string failure_;
+};
+
+} // namespace hexloom::tools

@@ -1,0 +1,119 @@
+#include <algorithm>
+
+#include "format.h"
+#include "summary.h"
+
+namespace hexloom::tools {
+namespace {
+
+constexpr size_t max_timelines = 8;
+
+constexpr const char* head = R"(<!DOCTYPE html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+:root { color-scheme: light dark; font: 14px/1.4 system-ui, sans-serif }
+body { margin: 2em auto; padding: 0 1em; max-width: 80em }
+table { border-collapse: collapse; width: 100% }
+th, td { padding: .3em .6em; border-bottom: 1px solid #8884; text-align: right; white-space: nowrap }
+th:first-child, td:first-child { text-align: left; white-space: normal; overflow-wrap: anywhere }
+small { display: block; opacity: .7 }
+.key { display: inline-block; width: .8em; height: .8em; margin-right: .4em }
+.timeline { overflow-x: auto; clear: both }
+.lane, .map { position: relative; height: 2em; margin: 2px 0; background: #8882 }
+.lane b { position: absolute; height: 100%; min-width: 1px }
+input:checked ~ .timeline .lane { width: 2000% }
+.map { display: flex; width: 40vw; max-width: 40em }
+.map b { overflow: hidden; flex: none; color: #000; font: 11px/28px sans-serif; text-align: center }
+</style>
+)";
+
+std::string escaped(const std::string& words) {
+    std::string html;
+    for (const char c : printable(words)) {
+        html += std::string_view("<>&\"'").find(c) == std::string::npos ? std::string(1, c)
+                                                                        : text("&#", int{c}, ';');
+    }
+    return html;
+}
+
+/// The golden angle keeps neighbouring numbers far apart in hue.
+std::string colour(size_t number) {
+    return text("background:hsl(", number * 137 % 360, " 60% 62%)");
+}
+
+std::string percent(double part, double whole) {
+    return fixed(whole > 0 ? std::clamp(100 * part / whole, 0.0, 100.0) : 0, 4) + '%';
+}
+
+std::string first_cell(const Summary& summary, const OpKind& kind) {
+    return text("<tr><td><span class=key style='", colour(&kind - summary.kinds.data()),
+                "'></span>", escaped(kind.name), "<small>", escaped(kind.kernel), ": ",
+                escaped(kind.operands), "</small>");
+}
+
+void write_timeline(std::ostream& out, const Summary& summary, const Timeline& timeline,
+                    size_t number) {
+    std::vector<std::string> lanes;
+    for (const Slice& slice : timeline.slices) {
+        lanes.resize(std::max<size_t>(lanes.size(), slice.worker + 1));
+        lanes[slice.worker] += text(
+            "<b style='left:", percent(slice.start, timeline.time),
+            ";width:", percent(slice.time, timeline.time), ';', colour(slice.kind), "' title='",
+            escaped(summary.kinds[slice.kind].name.substr(0, 256)), " (", escaped(slice.result),
+            "), ", fixed(slice.time, 1), " µs on worker ", slice.worker, "'></b>");
+    }
+    out << "<section><h3>" << escaped(timeline.device) << ": " << fixed(timeline.time / 1e3, 2)
+        << " ms, the last of " << timeline.runs
+        << " with these ops</h3><input type=checkbox id=zoom" << number << "><label for=zoom"
+        << number << ">Zoom in</label><div class=timeline>";
+    for (const std::string& lane : lanes) {
+        out << "<div class=lane>" << lane << "</div>\n";
+    }
+    out << "</div></section>\n";
+}
+
+void write_scratch_map(std::ostream& out, const OpKind& kind) {
+    double used = 0;
+    for (const auto& [name, bytes] : kind.scratch) {
+        used += bytes;
+    }
+    out << "<td>" << size_in_words(used) << " of " << size_in_words(kind.worker_scratch)
+        << (used > kind.worker_scratch ? ", spilled" : "") << "<td><div class=map>";
+    size_t number = 0;
+    for (const auto& [name, bytes] : kind.scratch) {
+        out << "<b style='width:" << percent(bytes, std::max(used, kind.worker_scratch)) << ';'
+            << colour(number++) << "' title='" << escaped(name) << ", " << size_in_words(bytes)
+            << "'>" << escaped(name) << "</b>";
+    }
+    out << "</div>\n";
+}
+
+} // namespace
+
+std::string as_page(const Summary& summary, const std::string& title) {
+    std::ostringstream out;
+    out << head << "<title>" << escaped(title) << "</title><h1>" << escaped(title) << "</h1><p>"
+        << summary.graphs << " graphs took " << fixed(summary.time / 1e3, 1) << " ms.\n"
+        << "<h2>Timeline</h2><p>Each worker has a lane. A gap is a wait at a barrier. Point at an "
+           "op for its name.\n";
+    for (size_t i = 0; i < std::min(summary.timelines.size(), max_timelines); ++i) {
+        write_timeline(out, summary, summary.timelines[i], i);
+    }
+    out << "<h2>Time by op</h2><table><tr><th>Op<th>Share<th>ms<th>Runs<th>GB/s<th>Gop/s\n";
+    for (const OpKind* kind : summary.by_time()) {
+        out << first_cell(summary, *kind) << "<td>" << fixed(summary.share(*kind), 1) << "%<td>"
+            << fixed(kind->time / 1e3, 2) << "<td>" << kind->runs << "<td>"
+            << fixed(kind->gigabytes_per_second(), 1) << "<td>"
+            << fixed(kind->giga_ops_per_second(), 1) << '\n';
+    }
+    out << "</table><h2>Scratchpad</h2><table><tr><th>Op<th>Used<th>One worker's part\n";
+    for (const OpKind* kind : summary.by_time()) {
+        out << first_cell(summary, *kind);
+        write_scratch_map(out, *kind);
+    }
+    out << "</table></html>\n";
+    return out.str();
+}
+
+} // namespace hexloom::tools
