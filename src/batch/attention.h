@@ -35,6 +35,7 @@ struct AttentionParams {
     uint32_t query_block = 0;    ///< wide
     uint32_t segment_keys = 0;   ///< narrow
     uint32_t heads_per_task = 0; ///< narrow: KV heads
+    uint32_t all_heads = 0;      ///< narrow: they are visited together, key by key
     uint32_t pitch = 0;          ///< floats from row to row of queries, keys or values in scratch
     Region queries, outputs, statistics, scores, bias, expanded, stream;
 };

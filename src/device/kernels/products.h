@@ -56,6 +56,22 @@ HEXLOOM_INLINE void outer_products(uint32_t rows, uint32_t depth, const Scalars&
     in_blocks<(Isa::registers > 16 && panel_vectors <= 2 ? 8 : 6), 4, 1>(rows, block);
 }
 
+/// Calls body(first column) for each vector of four rows, and prefetches what lies `ahead` of them.
+template <Type T, class Body>
+HEXLOOM_INLINE void along_rows(const uint8_t* const (&rows)[4], size_t columns, size_t ahead,
+                               const Body& body) {
+    constexpr size_t vectors = larger(1U, cache_line / row_bytes(T, lanes));
+    size_t at = 0;
+    for (; at + vectors * lanes <= columns; at += vectors * lanes) {
+        unrolled<4>([&](int r) HEXLOOM_LAMBDA { prefetch(rows[r], row_bytes(T, at) + ahead); });
+        unrolled<vectors>([&](size_t v) HEXLOOM_LAMBDA { body(at + v * lanes); });
+    }
+#pragma GCC unroll 1
+    for (; vectors > 1 && at < columns; at += lanes) {
+        body(at);
+    }
+}
+
 /// Four rows against `count` F32 vectors, all `columns` long, a multiple of `lanes`. Calls
 /// finish(i, the four dot products with vector i, in the first lanes). Meanwhile it
 /// prefetches what lies `ahead` bytes from the rows.
@@ -69,18 +85,14 @@ HEXLOOM_INLINE void dot_products(const uint8_t* const (&rows)[4], uint32_t colum
             from[i] = vectors(first + i);
             unrolled<4>([&](int r) HEXLOOM_LAMBDA { sums[i][r] = 0.0F; });
         });
-        for (size_t at = 0; at < columns; at += lanes) {
-            if (first == 0 && row_bytes(T, at) % cache_line == 0) {
-                unrolled<4>([&](int r)
-                                HEXLOOM_LAMBDA { prefetch(rows[r], row_bytes(T, at) + ahead); });
-            }
+        along_rows<T>(rows, columns, ahead, [&](size_t at) HEXLOOM_LAMBDA {
             unrolled<4>([&](int r) HEXLOOM_LAMBDA {
                 const F32 row = load_as<T>(rows[r], at);
                 unrolled<Count>([&](int i) HEXLOOM_LAMBDA {
                     sums[i][r] = fma(row, load(from[i] + at), sums[i][r]);
                 });
             });
-        }
+        });
         unrolled<Count>([&](uint32_t i) HEXLOOM_LAMBDA {
             finish(first + i, four_lane_sums(sums[i][0], sums[i][1], sums[i][2], sums[i][3]));
         });

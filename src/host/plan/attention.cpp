@@ -8,7 +8,6 @@ namespace hexloom {
 namespace {
 
 // Whatever shapes the order of a sum depends on the op alone, never on the workers or the budget.
-constexpr uint32_t narrow_key_block = 32;
 constexpr uint32_t least_segment_keys = 256;
 constexpr uint32_t most_segments = 64;
 
@@ -78,13 +77,16 @@ void solve_narrow(const Operands& in, const Machine& machine, Solution& solution
     const uint64_t keys = in.key.shape[1];
     const uint64_t tokens = in.query.shape[1] * in.query.shape[3];
     solution.kernel = "narrow";
-    params.key_block = narrow_key_block;
     params.segment_keys =
         static_cast<uint32_t>(align_up(ceil_div(keys, most_segments), least_segment_keys));
     const uint64_t segments = ceil_div(keys, params.segment_keys);
     const auto expands = [&](const View& cache) {
         return cache.type != Type::F16 || cache.shape[0] % (machine.vector_bytes / 4) != 0;
     };
+    const bool expanded = expands(in.key) || expands(in.value);
+    params.all_heads = machine.dma || expanded ? 0 : 1;
+    // Quarters of 33 keys, since streams that are a power of two apart evict each other.
+    params.key_block = params.all_heads != 0 ? 132 : 32;
     // The more heads a task has, the longer the runs of memory that it reads.
     for (uint64_t heads = in.key.shape[2];; heads = ceil_div(heads, 2)) {
         ScratchLayout& scratch = solution.scratch = {};
@@ -92,13 +94,13 @@ void solve_narrow(const Operands& in, const Machine& machine, Solution& solution
         params.heads_per_task = static_cast<uint32_t>(heads);
         params.queries = scratch.take("queries", queries * params.pitch * 4);
         params.outputs = scratch.take("outputs", queries * params.pitch * 4);
-        params.scores = scratch.take("scores", queries * params.key_block * 4);
+        params.scores = scratch.take("scores", queries * align_up(params.key_block, 32) * 4);
         params.bias = scratch.take("mask", uint64_t{params.key_block} * 4);
-        take_cache_regions(in, machine, expands(in.key) || expands(in.value), params, scratch);
+        take_cache_regions(in, machine, expanded, params, scratch);
         const uint64_t teams = tokens * ceil_div(in.key.shape[2], heads);
         solution.phases = {teams * segments};
         solution.counters = segments > 1 ? teams : 0;
-        const bool enough_tasks = solution.phases[0] >= uint64_t{4} * machine.workers;
+        const bool enough_tasks = solution.phases[0] >= uint64_t{2} * machine.workers;
         if ((scratch.fits(machine) && enough_tasks) || heads == 1) {
             break;
         }

@@ -8,6 +8,36 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
+/// Bytes by which each stream of a cache is prefetched.
+constexpr uint32_t stream_ahead = 1024;
+
+/// Keys or values of some neighbouring KV heads. They are read as four streams, a quarter each.
+struct Rows {
+    const uint8_t* data;
+    uint32_t count;
+    size_t stride;
+    size_t head_stride;
+    uint32_t first_head; ///< within the task
+    uint32_t heads;
+    size_t ahead;
+
+    [[nodiscard]] uint32_t quarter() const { return ceil_div(count, 4); }
+
+    /// Calls visit(k, head, rows k, k + quarter, ...). A row past the end is the last one again.
+    template <class Visit> HEXLOOM_INLINE void each_four(const Visit& visit) const {
+        for (uint32_t k = 0; k < quarter(); ++k) {
+            const uint8_t* four[4];
+            unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
+                four[i] = data + smaller(k + i * quarter(), count - 1) * stride;
+            });
+            for (uint32_t head = first_head; head < first_head + heads; ++head) {
+                visit(k, head, four);
+                unrolled<4>([&](int i) HEXLOOM_LAMBDA { four[i] += head_stride; });
+            }
+        }
+    }
+};
+
 class NarrowTask : Attention {
 public:
     NarrowTask(const Attention& attention, uint32_t task)
@@ -22,51 +52,50 @@ public:
 
     void run() {
         begin();
-        // Pieces count through KV heads, then keys and values, then blocks: that is the order of
-        // a cache in memory.
+        // Where F16 rows can be read in place, a piece has all of the task's heads: then the cache
+        // is read in the order in which it lies. Pieces count through heads, keys and values,
+        // blocks.
+        const uint32_t turns = params.all_heads != 0 ? 1 : kv_heads_;
         const uint32_t start = segment_ * params.segment_keys;
         const uint32_t keys = smaller(params.segment_keys, key.shape(1) - start);
-        const auto first_key = [&](uint32_t i) {
-            return start + i / kv_heads_ / 2 * params.key_block;
-        };
-        const auto is_value = [&](uint32_t i) { return i / kv_heads_ % 2 != 0; };
+        const auto first_key = [&](uint32_t i) { return start + i / turns / 2 * params.key_block; };
+        const auto is_value = [&](uint32_t i) { return i / turns % 2 != 0; };
         const auto piece_at = [&](uint32_t i) {
-            if (i % (2 * kv_heads_) == 0) {
-                live_ = is_live(first_key(i));
+            if (i % (2 * turns) == 0) {
+                live_ = live_keys(first_key(i));
             }
-            return live_ ? block_of(is_value(i) ? value : key, first_key(i),
-                                    first_kv_head_ + i % kv_heads_, sequence_)
-                         : Piece{};
+            Piece piece = block_of(is_value(i) ? value : key, first_key(i),
+                                   first_kv_head_ + i % turns, sequence_);
+            piece.rows = live_;
+            return piece;
         };
-        const auto use = [&](uint32_t i, Piece piece) {
+        const auto use = [&](uint32_t i, const Piece& piece) {
             if (piece.rows == 0) {
                 return;
             }
             const Tensor& cache = is_value(i) ? value : key;
-            const uint32_t first_query = i % kv_heads_ * group;
-            const size_t ahead = params.key_block * piece.stride;
+            Rows rows{piece.data,        piece.rows, piece.stride, cache.stride(2), i % turns,
+                      kv_heads_ / turns, 0};
+            rows.ahead = piece.stride * ceil_div(stream_ahead, rows.heads * piece.row_bytes);
             if (cache.type() == Type::F16 && cache.shape(0) % lanes == 0) {
-                visit<Type::F16>(is_value(i), first_key(i), first_query, piece, ahead);
+                visit<Type::F16>(is_value(i), first_key(i), rows);
             } else {
-                piece.data = reinterpret_cast<const uint8_t*>(expand(cache, piece, ahead));
-                piece.stride = params.pitch * sizeof(float);
-                visit<Type::F32>(is_value(i), first_key(i), first_query, piece, 0);
+                rows.data = reinterpret_cast<const uint8_t*>(expand(cache, piece, 4 * rows.ahead));
+                rows.stride = params.pitch * sizeof(float);
+                rows.ahead = 0;
+                visit<Type::F32>(is_value(i), first_key(i), rows);
             }
         };
-        stream(call, params.stream, ceil_div(keys, params.key_block) * 2 * kv_heads_, piece_at,
-               use);
+        stream(call, params.stream, ceil_div(keys, params.key_block) * 2 * turns, piece_at, use);
         finish();
     }
 
 private:
     [[nodiscard]] uint32_t queries() const { return kv_heads_ * group; }
     [[nodiscard]] uint32_t head_of(uint32_t q) const { return first_kv_head_ * group + q; }
-    [[nodiscard]] float* row_of(Region region, size_t q) const {
-        return call.scratch(region) + q * params.pitch;
-    }
-    [[nodiscard]] float* scores_of(size_t q) const {
-        return call.scratch(params.scores) + q * align_up(params.key_block, lanes);
-    }
+    [[nodiscard]] float* query_row(size_t q) const { return queries_ + q * pitch_; }
+    [[nodiscard]] float* output_row(size_t q) const { return outputs_ + q * pitch_; }
+    [[nodiscard]] float* scores_of(size_t q) const { return scores_ + q * scores_pitch_; }
     [[nodiscard]] float& highest(float* row) const { return row[params.pitch - 2]; }
     [[nodiscard]] float& total(float* row) const { return row[params.pitch - 1]; }
 
@@ -75,53 +104,60 @@ private:
         for (uint32_t q = 0; q < queries(); ++q) {
             const auto* from =
                 reinterpret_cast<const float*>(query.row(token_, head_of(q), sequence_));
-            float* to = row_of(params.queries, q);
+            float* to = query_row(q);
             for_vectors(query.shape(0), [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
                 store(to + at, load(from + at, count) * scale);
             });
-            fill(row_of(params.outputs, q), params.pitch, 0);
-            highest(row_of(params.outputs, q)) = lowest_score;
+            fill(output_row(q), params.pitch, 0);
+            highest(output_row(q)) = lowest_score;
         }
     }
 
-    [[nodiscard]] bool is_live(uint32_t first_key) const {
-        for (uint32_t q = 0; mask && q < (mask.shape(2) == 1 ? 1 : queries()); ++q) {
-            const uint8_t* row = mask_at(first_key, token_, head_of(q), sequence_);
-            if (masking(row, keys_from(first_key)) != Masking::Dead) {
-                return true;
+    /// The keys of a block up to the last that the mask leaves. It decides the order of a sum, so
+    /// it may not depend on which heads share a task.
+    [[nodiscard]] uint32_t live_keys(uint32_t first_key) const {
+        uint32_t count =
+            smaller(keys_from(first_key), (segment_ + 1) * params.segment_keys - first_key);
+        if (!mask || mask.shape(2) > 1) {
+            return count;
+        }
+        const uint8_t* row = mask_at(first_key, token_, 0, sequence_);
+        for (; count > 0; count = (count - 1) / 4 * 4) {
+            const size_t last = (count - 1) / 4 * 4;
+            if (masking(row + 2 * last, count - last) != Masking::Dead) {
+                break;
             }
         }
-        return !mask;
+        return count;
     }
 
-    template <Type T>
-    void visit(bool values, uint32_t first_key, uint32_t first_query, const Piece& piece,
-               size_t ahead) const {
+    template <Type T> void visit(bool values, uint32_t first_key, const Rows& rows) const {
         if (values) {
-            accumulate<T>(first_query, piece, ahead);
+            accumulate<T>(rows);
             return;
         }
-        for (uint32_t top = 0; top < piece.rows; top += 4) {
-            const uint8_t* rows[4];
-            for (uint32_t i = 0; i < 4; ++i) {
-                rows[i] = piece.data + smaller(top + i, piece.rows - 1) * piece.stride;
-            }
+        const uint32_t columns = align_up(key.shape(0), lanes);
+        const size_t quarter = rows.quarter();
+        rows.each_four([&](uint32_t k, uint32_t head,
+                           const uint8_t* const(&four)[4]) HEXLOOM_LAMBDA {
             dot_products<T>(
-                rows, align_up(key.shape(0), lanes), group,
-                [&](uint32_t q) HEXLOOM_LAMBDA { return row_of(params.queries, first_query + q); },
-                [&](uint32_t q, F32 four)
-                    HEXLOOM_LAMBDA { store(scores_of(first_query + q) + top, four, 4); },
-                ahead);
-        }
-        for (uint32_t q = first_query; q < first_query + group; ++q) {
-            weigh(q, first_key, piece.rows);
+                four, columns, group,
+                [&](uint32_t q) HEXLOOM_LAMBDA { return query_row(head * group + q); },
+                [&](uint32_t q, F32 dots) HEXLOOM_LAMBDA {
+                    float* scores = scores_of(head * group + q) + k;
+                    unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { scores[i * quarter] = dots.v[i]; });
+                },
+                rows.ahead);
+        });
+        for (uint32_t q = 0; q < rows.heads * group; ++q) {
+            weigh(rows.first_head * group + q, first_key, rows.count);
         }
     }
 
     /// Turns scores into weights, and rescales the output if one of them is the highest so far.
     void weigh(uint32_t q, uint32_t first_key, uint32_t keys) const {
         float* scores = scores_of(q);
-        float* row = row_of(params.outputs, q);
+        float* row = output_row(q);
         auto* bias = call.scratch(params.bias);
         if (mask) {
             to_floats(Type::F16, mask_at(first_key, token_, head_of(q), sequence_), 2, keys, bias);
@@ -152,43 +188,35 @@ private:
         total(row) += first_lane(lane_sum(sum));
     }
 
-    template <Type T>
-    void accumulate(uint32_t first_query, const Piece& piece, size_t ahead) const {
-        in_blocks<2, 1>(group, [&]<int Queries>(Constant<Queries>, uint32_t q) HEXLOOM_LAMBDA {
-            const auto columns = [&]<int Vectors>(Constant<Vectors>, size_t vector) HEXLOOM_LAMBDA {
-                accumulate<T, Queries, Vectors>(first_query + q, vector * lanes, piece,
-                                                q == 0 ? ahead : 0);
-            };
-            in_blocks<4, 1>(ceil_div(value.shape(0), lanes), columns);
-        });
-    }
-
-    template <Type T, int Queries, int Vectors>
-    HEXLOOM_INLINE void accumulate(uint32_t first_query, size_t left, const Piece& piece,
-                                   size_t ahead) const {
-        F32 sums[Queries][Vectors];
-        const float* weights[Queries];
-        const auto each = [&](const auto& body) HEXLOOM_LAMBDA {
-            unrolled<Queries * Vectors>([&](uint32_t i) HEXLOOM_LAMBDA {
-                const uint32_t q = i / Vectors;
-                const size_t v = i % Vectors;
-                body(sums[q][v], row_of(params.outputs, first_query + q) + left + v * lanes);
-            });
-        };
-        unrolled<Queries>([&](uint32_t q)
-                              HEXLOOM_LAMBDA { weights[q] = scores_of(first_query + q); });
-        each([](F32& sum, const float* place) HEXLOOM_LAMBDA { sum = load(place); });
-        const uint8_t* row = piece.data + row_bytes(T, left);
-        for (size_t k = 0; k < piece.rows; ++k, row += piece.stride) {
-            prefetch(row, ahead, row_bytes(T, Vectors * lanes));
-            unrolled<Vectors>([&](size_t v) HEXLOOM_LAMBDA {
-                const F32 values = load_as<T>(row, v * lanes);
-                unrolled<Queries>([&](int q) HEXLOOM_LAMBDA {
-                    sums[q][v] = fma(values, weights[q][k], sums[q][v]);
+    template <Type T> void accumulate(const Rows& rows) const {
+        const uint32_t columns = value.shape(0);
+        const size_t quarter = rows.quarter();
+        const size_t ahead = rows.ahead;
+        rows.each_four([&](uint32_t k, uint32_t head,
+                           const uint8_t* const(&four)[4]) HEXLOOM_LAMBDA {
+            const auto block = [&]<int Queries>(Constant<Queries>, uint32_t first) HEXLOOM_LAMBDA {
+                F32 weights[Queries][4];
+                float* outputs[Queries];
+                unrolled<Queries>([&](uint32_t q) HEXLOOM_LAMBDA {
+                    const float* scores = scores_of(head * group + first + q) + k;
+                    outputs[q] = output_row(head * group + first + q);
+                    unrolled<4>([&](size_t i)
+                                    HEXLOOM_LAMBDA { weights[q][i] = scores[i * quarter]; });
                 });
-            });
-        }
-        each([](F32 sum, float* place) HEXLOOM_LAMBDA { store(place, sum); });
+                along_rows<T>(four, columns, ahead, [&](size_t at) HEXLOOM_LAMBDA {
+                    F32 values[4];
+                    unrolled<4>([&](int i) HEXLOOM_LAMBDA { values[i] = load_as<T>(four[i], at); });
+                    unrolled<Queries>([&](int q) HEXLOOM_LAMBDA {
+                        F32 sum = load(outputs[q] + at);
+                        unrolled<4>([&](int i) HEXLOOM_LAMBDA {
+                            sum = fma(values[i], weights[q][i], sum);
+                        });
+                        store(outputs[q] + at, sum);
+                    });
+                });
+            };
+            in_blocks<2, 1>(group, block);
+        });
     }
 
     [[nodiscard]] float* saved(uint32_t q, size_t segment) const {
@@ -217,14 +245,13 @@ private:
 
     void finish() const {
         for (uint32_t q = 0; segments_ > 1 && q < queries(); ++q) {
-            __builtin_memcpy(saved(q, segment_), row_of(params.outputs, q),
-                             params.pitch * sizeof(float));
+            __builtin_memcpy(saved(q, segment_), output_row(q), params.pitch * sizeof(float));
         }
         if (segments_ > 1 && !call.arrives_last(team_, segments_)) {
             return;
         }
         for (uint32_t q = 0; q < queries(); ++q) {
-            float* row = row_of(params.outputs, q);
+            float* row = output_row(q);
             if (segments_ > 1) {
                 merge(q, row);
             }
@@ -234,6 +261,11 @@ private:
         }
     }
 
+    float* queries_ = call.scratch(params.queries);
+    float* outputs_ = call.scratch(params.outputs);
+    float* scores_ = call.scratch(params.scores);
+    size_t pitch_ = params.pitch;
+    size_t scores_pitch_ = align_up(params.key_block, lanes);
     uint32_t segments_;
     uint32_t segment_;
     uint32_t team_; ///< the tasks that differ only in their segment
@@ -241,7 +273,7 @@ private:
     uint32_t kv_heads_;
     uint32_t token_;
     uint32_t sequence_;
-    bool live_ = false;
+    uint32_t live_ = 0; ///< keys of the block at hand
 };
 
 } // namespace

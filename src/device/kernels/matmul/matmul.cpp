@@ -148,6 +148,18 @@ private:
         }
     }
 
+    /// An epilogue touches a short run of each row, which no hardware prefetcher follows.
+    void prefetch_operands(const MatMulPart& part, const Tensor& output, const Position& at) const {
+        prefetch(address_of(output, at), 0, at.count * output.stride(0));
+        for (const Step& step : part.epilogue) {
+            const Tensor operand =
+                step.operand < partner_operand ? call_.tensor(step.operand) : Tensor{};
+            if (operand && operand.shape(0) == output.shape(0) && operand.dense_rows()) {
+                prefetch(address_of(operand, at), 0, at.count * operand.stride(0));
+            }
+        }
+    }
+
     void multiply_columns(const MatMulPart& part, uint32_t left) const {
         const Tensor output = call_.tensor(part.output);
         const uint32_t count = smaller(params_.task_columns, output.shape(0) - left);
@@ -163,6 +175,10 @@ private:
         const bool direct = output.type() == Type::F32 && output.dense_rows();
         for (uint32_t i = 0; i < tokens_; ++i, sums += width) {
             const Position at = position_of(output_rows_[i], shape_, left, count);
+            if (!has_scratchpad && direct && i + 3 < tokens_) {
+                prefetch_operands(part, output,
+                                  position_of(output_rows_[i + 3], shape_, left, count));
+            }
             float* other = params_.paired ? partner + i * width : nullptr;
             for (uint32_t s = 0; params_.paired && s < params_.parts[1].epilogue.count; ++s) {
                 elementwise_step(call_, params_.parts[1].epilogue.at[s], at, other, other, buffer);
