@@ -24,6 +24,8 @@ enum class OpCode : uint8_t {
     Rows,
     MatMul,
     Attention,
+    AllReduce,
+    Fence, ///< no op has it: a group of cores puts it between stages
     Count,
 };
 
@@ -32,6 +34,7 @@ enum class Status : uint32_t {
     Aborted,  ///< the host program asked
     BadBatch, ///< truncated, altered or of another version
     BadIndex, ///< a row or expert number in the data is out of range
+    NoAnswer, ///< another device or core failed, or did not reach a fence in time
 };
 
 /// A position in a command's operand list.
@@ -68,6 +71,10 @@ struct TensorDesc {
 
 inline constexpr uint32_t no_tensor = 0xFFFFFFFF;
 
+/// As Command::sharing. Any other value deals the tasks out among the cores in runs of that many.
+inline constexpr uint32_t first_core_only = 0;
+inline constexpr uint32_t every_core = 0xFFFFFFFF;
+
 /// One phase of one op. The commands between two barriers are a stage, and may run at once.
 struct Command {
     OpCode code;
@@ -83,8 +90,10 @@ struct Command {
     uint32_t spill;         ///< tensor with a row for each worker in place of its scratch, or none
     uint32_t first_counter;
     uint32_t counters;
+    uint32_t sharing;    ///< how a group of cores splits the tasks
+    uint32_t first_task; ///< the number of the first of `tasks`; 0 except on a core of a group
 };
 
-static_assert(sizeof(BatchHeader) == 40 && sizeof(TensorDesc) == 64 && sizeof(Command) == 40);
+static_assert(sizeof(BatchHeader) == 40 && sizeof(TensorDesc) == 64 && sizeof(Command) == 48);
 
 } // namespace hexloom

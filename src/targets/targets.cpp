@@ -1,5 +1,8 @@
 #include "targets/targets.h"
 
+#include <algorithm>
+
+#include "host/runtime/group.h"
 #include "host/support/log.h"
 #include "targets/checked/checked.h"
 #include "targets/cpu/cpu.h"
@@ -7,7 +10,8 @@
 namespace hexloom {
 namespace {
 
-Result<std::unique_ptr<Device>> open_target(const std::string& target, const Options& options) {
+Result<std::unique_ptr<Device>> open_target(const std::string& target, const Options& options,
+                                            uint32_t /*core*/, uint32_t /*session*/) {
     if (target == "cpu") {
         return open_cpu(options);
     }
@@ -17,21 +21,61 @@ Result<std::unique_ptr<Device>> open_target(const std::string& target, const Opt
     return error("this build does not have it");
 }
 
+Result<std::unique_ptr<Device>> open_device(const std::string& target, const Options& options,
+                                            const DeviceSpec& spec) {
+    std::vector<std::unique_ptr<Device>> cores;
+    for (const uint32_t core : spec.cores) {
+        Result<std::unique_ptr<Device>> device = open_target(target, options, core, spec.session);
+        if (!device || spec.cores.size() == 1) {
+            return device;
+        }
+        cores.push_back(std::move(*device));
+    }
+    return make_group(std::move(cores), options.fence_timeout_ms(target));
+}
+
+/// A device of DEVICES goes to the first target of its kind, else to the first of all. A target
+/// that gets none has one device.
+std::vector<DeviceSpec> specs_for(const std::string& target,
+                                  const std::vector<std::string>& targets, const Options& options) {
+    std::vector<DeviceSpec> specs;
+    for (const DeviceSpec& spec : options.devices) {
+        const auto fit = std::ranges::find_if(targets, [&](const std::string& name) {
+            const bool npu = name == "hexagon" || name == "emulator";
+            return spec.kind == (npu ? DeviceSpec::Kind::Npu : DeviceSpec::Kind::Host);
+        });
+        if (target == (fit != targets.end() ? *fit : targets[0])) {
+            specs.push_back(spec);
+        }
+    }
+    return specs.empty() ? std::vector<DeviceSpec>{{.number = ""}} : specs;
+}
+
 } // namespace
 
 std::vector<std::unique_ptr<Device>> open_devices(const Options& options) {
     std::vector<std::unique_ptr<Device>> devices;
     const bool chosen = !options.targets.empty();
-    for (const std::string& target : chosen ? options.targets : std::vector<std::string>{"cpu"}) {
-        Result<std::unique_ptr<Device>> device = open_target(target, options);
-        if (!device) {
-            log(LogLevel::Error, "the target ", target,
-                " is not offered: ", device.error().message);
-            continue;
+    const std::vector<std::string> targets =
+        chosen ? options.targets : std::vector<std::string>{"cpu"};
+    for (const std::string& target : targets) {
+        const size_t before = devices.size();
+        for (const DeviceSpec& spec : specs_for(target, targets, options)) {
+            Result<std::unique_ptr<Device>> device = open_device(target, options, spec);
+            if (!device) {
+                log(LogLevel::Error, spec.number.empty() ? "" : "device " + spec.number + " of ",
+                    "the target ", target, " is not offered: ", device.error().message);
+                continue;
+            }
+            if (devices.size() == before) {
+                log(LogLevel::Info, "target ", target,
+                    chosen ? ", as HEXLOOM_TARGET asks: " : ", by default: ",
+                    (*device)->description());
+            }
+            (*device)->target = target;
+            (*device)->number = spec.number;
+            devices.push_back(std::move(*device));
         }
-        log(LogLevel::Info, "target ", target,
-            chosen ? ", as HEXLOOM_TARGET asks: " : ", by default: ", (*device)->description());
-        devices.push_back(std::move(*device));
     }
     return devices;
 }

@@ -51,7 +51,6 @@ public:
     }
 
     [[nodiscard]] uint32_t phase() const { return command_.phase; }
-    [[nodiscard]] uint32_t tasks() const { return command_.tasks; }
     [[nodiscard]] uint32_t claimed() const { return claimed_; }
 
     [[nodiscard]] HEXLOOM_INLINE Tensor tensor(Operand operand) const {
@@ -82,7 +81,7 @@ public:
             if (count > 0 && __atomic_load_n(taken, __ATOMIC_RELAXED) < count) {
                 const uint32_t mine = __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED);
                 if (mine < count) {
-                    task = first + mine;
+                    task = command_.first_task + first + mine;
                     ++claimed_;
                     return true;
                 }

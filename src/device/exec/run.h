@@ -31,6 +31,9 @@ struct Platform {
     /// copies in flight; `finish_copy` waits for the older.
     void (*start_copy)(Worker& worker, const Piece& from, uint8_t* to, size_t pitch) = nullptr;
     void (*finish_copy)(Worker& worker) = nullptr;
+    /// Writes back and drops the cached lines of a range, or all lines if `at` is null. Only where
+    /// caches are not coherent with those of other devices.
+    void (*sync_cache)(const void* at, size_t bytes) = nullptr;
 };
 
 /// When one worker was busy with one command, in nanoseconds. Zero if it got no task.

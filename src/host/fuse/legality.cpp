@@ -118,7 +118,7 @@ bool may_run_in_place(const Op& op, Operand output, Operand input) {
             return part.output == output && std::ranges::any_of(part.epilogue, is_its_operand);
         });
     }
-    return false;
+    return op.code == OpCode::AllReduce; // it has posted its partial before it writes
 }
 
 Result<OpId> check_legality(const Fusing& fusing, const Rewrite& rewrite) {

@@ -5,6 +5,7 @@ namespace hexloom {
 // Bits up to 1 << 17 are those of ggml's in-tree Hexagon backend. Hexloom's own start at 1 << 20.
 std::span<const Rule> rule_table() {
     static constexpr Rule rules[] = {
+        {"ALLREDUCE_ADD", 1U << 1, all_reduce_add},
         {"RMS_NORM_MUL", 1U << 2, row_chain<Link::RmsNormMul>},
         {"RMS_NORM_MUL_ADD", 1U << 13, row_chain<Link::RmsNormMulAdd>},
         {"RMS_NORM_SCALE", 1U << 11, row_chain<Link::RmsNormScale>},

@@ -37,6 +37,7 @@ template <Link Kind> std::vector<Rewrite> row_chain(const Fusing& fusing, OpId a
     return propose_chain(fusing, anchor, Kind);
 }
 
+Proposal all_reduce_add;
 Proposal matmul_add, matmul_epilogue, matmul_norm_prologue, matmul_prologue;
 Proposal matmul_siblings, matmul_mixed_siblings, matmul_expert_siblings, matmul_gate_and_up;
 

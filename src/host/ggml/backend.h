@@ -1,14 +1,28 @@
 #pragma once
 
-#include "host/ggml/version.h"
-#include "host/runtime/stream.h"
+#include "host/ggml/fallback.h"
+#include "host/ggml/import.h"
+#include "host/ggml/leftovers.h"
 
 namespace hexloom::ggml {
 
 /// A ggml backend is a Stream.
+struct Backend {
+    Backend(SharedDevice& of, ggml_backend_dev_t device_handle);
+
+    ggml_backend handle{};
+    SharedDevice& device;
+    Stream stream;
+    Fallback fallback;
+    LeftoverNotice notice;
+    EarlierNode last;   ///< of the last graph
+    EarlierNode summed; ///< by the last all-reduce
+};
+
 ggml_backend_t make_backend(SharedDevice& device, ggml_backend_dev_t handle);
 
 /// Null if the backend is not one of ours.
+Backend* own_backend(ggml_backend_t backend);
 Stream* stream_of(ggml_backend_t backend);
 
 } // namespace hexloom::ggml

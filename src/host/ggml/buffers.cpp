@@ -19,17 +19,19 @@ template <class Access>
 void with_bytes(ggml_backend_buffer_t handle, const ggml_tensor* tensor, const Access& access) {
     guarded(false, [&] {
         Buffer& buffer = *state(handle).buffer;
-        const std::scoped_lock lock(state(handle).device.mutex);
-        const uint8_t* base = buffer.memory().data();
-        access(buffer, tensor != nullptr ? static_cast<const uint8_t*>(tensor->data) - base : 0);
+        const std::unique_lock lock = state(handle).device.lock_idle();
+        access(buffer, tensor != nullptr ? offset_of(*tensor, state(handle)) : 0);
         return true;
     });
 }
 
 void free_buffer(ggml_backend_buffer_t buffer) {
     const std::unique_ptr<BufferState> owned(&state(buffer));
-    const std::scoped_lock lock(owned->device.mutex);
-    owned->buffer.reset();
+    guarded(false, [&] {
+        const std::unique_lock lock = owned->device.lock_idle();
+        owned->buffer.reset();
+        return true;
+    });
 }
 
 void set_tensor(ggml_backend_buffer_t handle, ggml_tensor* tensor, const void* data, size_t offset,
@@ -96,6 +98,10 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t handle, size_t size) {
 
 const BufferState* state_of(ggml_backend_buffer_t buffer) {
     return buffer != nullptr && buffer->iface.free_buffer == free_buffer ? &state(buffer) : nullptr;
+}
+
+uint64_t offset_of(const ggml_tensor& tensor, const BufferState& state) {
+    return static_cast<const uint8_t*>(tensor.data) - state.buffer->memory().data();
 }
 
 BufferType::BufferType(SharedDevice& of, ggml_backend_dev_t device_handle, bool host)

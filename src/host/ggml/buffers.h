@@ -15,6 +15,8 @@ struct BufferState {
 
 /// Null if the buffer is not one of ours.
 const BufferState* state_of(ggml_backend_buffer_t buffer);
+/// Where a tensor starts in the buffer that it lies in.
+uint64_t offset_of(const ggml_tensor& tensor, const BufferState& state);
 
 /// A device has two. The default type holds tiles. The host type stays plain, so that ggml's CPU
 /// backend and the device can both use it in place.

@@ -26,10 +26,14 @@ int32_t use_count(const ggml_cgraph& graph, const ggml_tensor* node) {
 /// An evaluation callback gets the last node of its slice, and may read that node's sources too.
 bool is_callback_slice(const ggml_cgraph& graph) { return graph.size == 0 && graph.uid == 0; }
 
+bool is_filtered(const ggml_tensor& node, const Options& options) {
+    return options.op_filter && std::regex_match(ggml_op_desc(&node), *options.op_filter);
+}
+
 class GraphImporter {
 public:
-    GraphImporter(const ggml_cgraph& graph, const SharedDevice& device)
-        : graph_(graph), device_(device) {}
+    GraphImporter(const ggml_cgraph& graph, const SharedDevice& device, EarlierNode summed)
+        : graph_(graph), device_(device), summed_(summed) {}
 
     Result<BoundGraph> run() {
         const ValueOf value_of = [this](const ggml_tensor& tensor) {
@@ -39,6 +43,9 @@ public:
         for (const ggml_tensor* node : nodes_of(graph_)) {
             if (!runs(*node)) {
                 continue;
+            }
+            if (is_filtered(*node, device_.options)) {
+                return error(ggml_op_desc(node), ": it matches OPFILTER");
             }
             Result<Op> op = import_node(*node, value_of);
             if (!op) {
@@ -93,6 +100,14 @@ private:
                 escapes(*node);
             }
         }
+        const auto views_sum = [&](const ggml_tensor* node) {
+            return node->view_src == summed_.tensor;
+        };
+        if (summed_.uses > 0 && readers[summed_.tensor] == summed_.uses &&
+            values_.contains(summed_.tensor) && !is_callback_slice(graph_) &&
+            std::ranges::none_of(nodes_of(graph_), views_sum)) {
+            bound_.consumed_sum = values_[summed_.tensor];
+        }
         if (is_callback_slice(graph_) && graph_.n_nodes > 0) {
             const ggml_tensor& last = *nodes_of(graph_).back();
             escapes(last);
@@ -119,7 +134,7 @@ private:
         Buffer* buffer = state->buffer.get();
         const auto known = std::ranges::find(bound_.buffers, buffer);
         value.buffer = static_cast<uint32_t>(known - bound_.buffers.begin());
-        value.offset = static_cast<const uint8_t*>(root.data) - buffer->memory().data();
+        value.offset = offset_of(root, *state);
         if (known == bound_.buffers.end()) {
             bound_.buffers.push_back(buffer);
             bound_.graph.buffer_bytes.push_back(buffer->memory().size());
@@ -129,6 +144,7 @@ private:
 
     const ggml_cgraph& graph_;
     const SharedDevice& device_;
+    EarlierNode summed_;
     BoundGraph bound_;
     std::vector<const ggml_tensor*> roots_;
     std::unordered_map<const ggml_tensor*, ValueId> values_;
@@ -154,7 +170,7 @@ Result<> check_support(const ggml_tensor& node, const Machine& machine, const Op
     if (costs_nothing(node)) {
         return Done{};
     }
-    if (options.op_filter && std::regex_match(ggml_op_desc(&node), *options.op_filter)) {
+    if (is_filtered(node, options)) {
         return error(ggml_op_desc(&node), ": it matches OPFILTER");
     }
     const Result<Op> op = import_node(node, [](const ggml_tensor&) { return ValueId{0}; });
@@ -165,8 +181,14 @@ Result<> check_support(const ggml_tensor& node, const Machine& machine, const Op
     return solution ? Result<>(Done{}) : solution.error();
 }
 
-Result<BoundGraph> import_graph(const ggml_cgraph& graph, const SharedDevice& device) {
-    return GraphImporter(graph, device).run();
+EarlierNode last_node(const ggml_cgraph& graph) {
+    const ggml_tensor* last = graph.n_nodes > 0 ? nodes_of(graph).back() : nullptr;
+    return {last, last != nullptr ? use_count(graph, last) : 0};
+}
+
+Result<BoundGraph> import_graph(const ggml_cgraph& graph, const SharedDevice& device,
+                                EarlierNode summed) {
+    return GraphImporter(graph, device, summed).run();
 }
 
 Hash graph_key(const ggml_cgraph& graph) {

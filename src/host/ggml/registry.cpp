@@ -1,10 +1,13 @@
 #include "host/ggml/registry.h"
 
+#include <set>
 #include <string_view>
 
 #include "host/ggml/backend.h"
+#include "host/ggml/comm.h"
 #include "host/ggml/guard.h"
 #include "host/ggml/import.h"
+#include "host/ggml/ordering.h"
 #include "host/support/log.h"
 
 namespace hexloom::ggml {
@@ -36,6 +39,8 @@ void get_props(ggml_backend_dev_t handle, ggml_backend_dev_props* props) {
     props->description = device.description.c_str();
     props->type = device_type(handle);
     props->caps.host_buffer = device.shared.options.host_buffers;
+    props->caps.async = device.shared.queue != nullptr;
+    props->caps.events = true;
     props->caps.mmap_support = true;
     get_memory(handle, &props->memory_free, &props->memory_total);
 }
@@ -72,6 +77,7 @@ ggml_backend_device_i device_interface() {
     interface.supports_buft = [](ggml_backend_dev_t self, ggml_backend_buffer_type_t type) {
         return type == &entry(self).buffers.handle || type == &entry(self).host_buffers.handle;
     };
+    add_events(interface);
     return interface;
 }
 
@@ -91,6 +97,9 @@ void* entry_point(ggml_backend_reg_t /*registry*/, const char* name) {
     const std::pair<std::string_view, void*> table[] = {
         {"ggml_backend_set_n_threads", reinterpret_cast<void*>(set_threads)},
         {"ggml_backend_set_abort_callback", reinterpret_cast<void*>(set_abort_callback)},
+        {"ggml_backend_comm_init", reinterpret_cast<void*>(comm_init)},
+        {"ggml_backend_comm_allreduce_tensor", reinterpret_cast<void*>(comm_all_reduce)},
+        {"ggml_backend_comm_free", reinterpret_cast<void*>(comm_free)},
     };
     for (const auto& [known, function] : table) {
         if (known == name) {
@@ -121,11 +130,21 @@ Registry::Registry(std::vector<std::unique_ptr<Device>> opened, const Options& o
                                                      : nullptr;
     };
     handle.iface.get_proc_address = entry_point;
-    int npus = 0;
-    int hosts = 0;
+    std::set<std::string> names;
     for (std::unique_ptr<Device>& device : opened) {
-        std::string name = device->is_npu() ? text("HTP", npus++) : text("LOOM", hosts++);
-        devices.emplace_back(std::move(name), std::move(device), options, &handle);
+        const char* prefix = device->is_npu() ? "HTP" : "LOOM";
+        std::string name = prefix + (device->number.empty() ? "0" : device->number);
+        for (int number = 0; !names.insert(name).second; ++number) {
+            name = text(prefix, number);
+        }
+        SharedDevice& shared =
+            devices.emplace_back(std::move(name), std::move(device), options, &handle).shared;
+        if (opened.size() > 1) {
+            shared.team = &team;
+            shared.queue = std::make_unique<Queue>(*shared.device);
+            // The host program writes the next inputs there without waiting for a queue.
+            shared.options.host_buffers = false;
+        }
     }
 }
 

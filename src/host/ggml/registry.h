@@ -26,6 +26,7 @@ public:
     Registry& operator=(const Registry&) = delete;
 
     ggml_backend_reg handle{};
+    Team team;
     std::deque<DeviceEntry> devices;
 };
 

@@ -215,7 +215,7 @@ Result<Status> run_verified(const Verifiable& graph, Device& device) {
 }
 
 Result<Status> verify(const std::function<Result<BoundGraph>()>& import, SharedDevice& device) {
-    const std::scoped_lock lock(device.mutex);
+    const std::unique_lock lock = device.lock_idle();
     Result<BoundGraph> bound = import();
     const Result<Verifiable> graph =
         bound ? plan_verified(std::move(*bound), device) : bound.error();

@@ -80,7 +80,8 @@ public:
                             append<std::byte>(payload_, solution.params.bytes())),
                         .params_bytes = static_cast<uint32_t>(solution.params.bytes().size()),
                         .scratch_bytes = static_cast<uint32_t>(solution.scratch.bytes()),
-                        .workspace = in_arena(planned.workspace_at, solution.workspace_bytes, 1),
+                        .workspace = in_arena(planned.workspace_at, solution.workspace_bytes,
+                                              plan_->machine.cores),
                         .spill = in_arena(planned.spill_at, spill, plan_->machine.workers),
                         .first_counter = counters_,
                         .counters = static_cast<uint32_t>(solution.counters)};
@@ -91,6 +92,7 @@ public:
             }
             stage_ = planned.stage + command.phase;
             command.tasks = static_cast<uint32_t>(tasks);
+            command.sharing = sharing_of(*plan_, planned, command.phase);
             commands_.push_back(command);
             batch_.command_ops.push_back(id);
             ++command.phase;

@@ -19,6 +19,8 @@ struct Machine {
     uint64_t address_window = UINT64_MAX; ///< bytes that can be mapped at once
     Ceiling matmul = Ceiling::Matrix;
     Ceiling attention = Ceiling::Matrix;
+    uint32_t cores = 1; ///< of a group; `workers` and `scratch_bytes` are those of all together
+    bool split_attention = true; ///< among the cores
 
     [[nodiscard]] uint64_t worker_scratch() const {
         return scratch_bytes / workers / region_alignment * region_alignment;

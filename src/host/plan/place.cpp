@@ -89,7 +89,7 @@ std::vector<Tenant> tenants_of(Plan& plan) {
             }
             tenants[tenant_of[view.value]].last_stage = planned.last_stage();
         }
-        add(planned.workspace_at, planned.solution.workspace_bytes);
+        add(planned.workspace_at, planned.solution.workspace_bytes * plan.machine.cores);
         add(planned.spill_at,
             planned.spills ? planned.solution.scratch.bytes() * plan.machine.workers : 0);
     }

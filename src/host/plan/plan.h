@@ -55,6 +55,8 @@ Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& o
 void schedule(Plan& plan);
 /// Gives private values, workspaces and spilled scratch their places in the arena.
 void place(Plan& plan);
+/// Command::sharing for one phase of an op that has been placed.
+uint32_t sharing_of(const Plan& plan, const PlannedOp& planned, size_t phase);
 /// A batch ends at `batch_ops` ops, or when its buffers would not fit the address window.
 Result<> encode(Plan& plan, uint32_t batch_ops);
 

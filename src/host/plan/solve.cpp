@@ -10,6 +10,8 @@ Solver* solver_of(OpCode code) {
     case OpCode::Rows: return solve_rows;
     case OpCode::MatMul: return solve_matmul;
     case OpCode::Attention: return solve_attention;
+    case OpCode::AllReduce: return solve_all_reduce;
+    case OpCode::Fence: break;
     case OpCode::Count: break;
     }
     return nullptr;
@@ -50,6 +52,9 @@ Result<Solution> solve_checked(const Op& op, const Machine& machine) {
     Result<Solution> solution = solver_of(op.code)(op, machine);
     if (!solution) {
         return solution;
+    }
+    if (machine.cores > 1) { // each has its own, in cache lines of its own
+        solution->workspace_bytes = align_up(solution->workspace_bytes, region_alignment);
     }
     if (std::ranges::max(solution->phases) > max_extent || solution->scratch.bytes() > max_extent ||
         solution->workspace_bytes > UINT32_MAX || solution->counters > max_batch_counters) {

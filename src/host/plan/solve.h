@@ -54,5 +54,6 @@ Result<Solution> solve(const Op& op, const Machine& machine);
 
 using Solver = Result<Solution>(const Op& op, const Machine& machine);
 Solver solve_rows, solve_matmul, solve_attention;
+Solver solve_all_reduce;
 
 } // namespace hexloom

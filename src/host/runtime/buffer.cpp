@@ -144,6 +144,11 @@ void Buffer::write_tiled(uint64_t offset, const Matrices& matrices, const uint8_
     });
 }
 
+bool Buffer::is_plain(uint64_t offset, uint64_t bytes) const {
+    const auto other = first_after(offset);
+    return other == ranges_.end() || other->first >= offset + bytes;
+}
+
 bool Buffer::is_tiled_as(uint64_t offset, const View& view) const {
     const auto found = first_after(offset);
     if (found == ranges_.end() || found->first > offset || !found->second.tiled) {
@@ -163,8 +168,7 @@ bool Buffer::is_tiled_as(uint64_t offset, const View& view) const {
 }
 
 void Buffer::tile(uint64_t offset, const Matrices& matrices) {
-    const auto other = first_after(offset);
-    if (other == ranges_.end() || other->first >= offset + matrices.bytes()) {
+    if (is_plain(offset, matrices.bytes())) {
         record(offset, {matrices, false}); // so that running out of memory leaves the map true
         permute_in_place(matrices, memory_->data() + offset, tile_strip);
         record(offset, {matrices, true});

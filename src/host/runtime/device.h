@@ -42,6 +42,8 @@ struct Submission {
     std::span<uint64_t> times;
 };
 
+inline bool succeeded(const Result<Status>& status) { return status && *status == Status::Ok; }
+
 struct MemoryReport {
     uint64_t free = 0;
     uint64_t total = 0;
@@ -61,12 +63,17 @@ public:
     /// `threads` is what the host program asked for, or 0.
     [[nodiscard]] virtual Machine machine(uint32_t threads) const = 0;
 
+    /// Any device of the same target can use it too.
     virtual Result<std::unique_ptr<Memory>> allocate(size_t bytes) = 0;
 
     /// Batches run in order. After one fails, the rest are dropped until `wait` has reported it.
     virtual void submit(const Submission& submission) = 0;
     /// Waits for all batches. An Error is the device's own failure; a Status is a batch's.
     virtual Result<Status> wait() = 0;
+
+    /// Set by whoever opens it.
+    std::string target;
+    std::string number; ///< what follows HTP or LOOM in its name, if the user has said
 };
 
 } // namespace hexloom

@@ -1,5 +1,7 @@
 #include "host/runtime/profile.h"
 
+#include <algorithm>
+
 #include "host/support/log.h"
 
 namespace hexloom {
@@ -21,15 +23,23 @@ template <class Describe> std::string operands(const Op& op, const Describe& des
     return line;
 }
 
+/// Without the characters that end a field or a line.
+std::string name_of(const Value& value) {
+    std::string name = value.name;
+    std::ranges::replace_if(name, [](unsigned char c) { return c == '|' || c < ' '; }, '_');
+    return name;
+}
+
 /// OP|names|dims|types|strides|kernel
 std::string describe(const Plan& plan, const PlannedOp& planned) {
     const Op& op = planned.op;
-    return text(op.name, '|',
-                operands(op, [&](const View& view) { return plan.graph.values[view.value].name; }),
-                '|', operands(op, [](const View& view) { return to_string(view.shape); }), '|',
-                operands(op, [](const View& view) { return info(view.type).name; }), '|',
-                operands(op, [](const View& view) { return to_string(view.stride); }), '|',
-                planned.solution.kernel, " vtcm ", planned.solution.scratch.bytes());
+    return text(
+        op.name, '|',
+        operands(op, [&](const View& view) { return name_of(plan.graph.values[view.value]); }), '|',
+        operands(op, [](const View& view) { return to_string(view.shape); }), '|',
+        operands(op, [](const View& view) { return info(view.type).name; }), '|',
+        operands(op, [](const View& view) { return to_string(view.stride); }), '|',
+        planned.solution.kernel, " vtcm ", planned.solution.scratch.bytes());
 }
 
 } // namespace

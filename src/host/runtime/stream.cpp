@@ -2,9 +2,24 @@
 
 #include <algorithm>
 
+#include "host/runtime/communicator.h"
+#include "host/support/log.h"
 #include "host/trace/trace.h"
 
 namespace hexloom {
+
+std::string reason_of(const Result<Status>& status) {
+    if (!status) {
+        return status.error().message;
+    }
+    if (*status == Status::BadIndex) {
+        return "a row or expert index in the graph's data is out of range";
+    }
+    if (*status == Status::NoAnswer) {
+        return "another device or core failed, or did not reach a fence within HEXLOOM_TIMEOUT";
+    }
+    return "the device refused a batch: it was damaged, or a view reaches outside its buffer";
+}
 
 bool Stream::find(const Hash& key) {
     const auto found = index_.find(key);
@@ -14,7 +29,6 @@ bool Stream::find(const Hash& key) {
     // The key names each buffer for good, so these are all still there.
     const CachedPlan& cached = *found->second;
     if (!std::ranges::equal(cached.buffers, cached.epochs, {}, &Buffer::epoch)) {
-        forget(found->second);
         return false;
     }
     plans_.splice(plans_.begin(), plans_, found->second);
@@ -29,6 +43,9 @@ void Stream::forget(std::list<CachedPlan>::iterator cached) {
 
 Result<> Stream::add(const Hash& key, BoundGraph bound, const Machine& machine) {
     const Options& options = shared_.options;
+    if (const auto stale = index_.find(key); stale != index_.end()) {
+        forget(stale->second);
+    }
     settle_layouts(bound, options.tile_at_first_use);
     Result<Plan> plan =
         make_plan(std::move(bound.graph), machine, {options.fusions, options.batch_ops});
@@ -57,23 +74,50 @@ Result<> Stream::add(const Hash& key, BoundGraph bound, const Machine& machine) 
     return Done{};
 }
 
-Result<Status> Stream::run(const CachedPlan& cached) {
+Result<const Stream::CachedPlan*>
+Stream::plan_for(Hash key, const std::function<Result<BoundGraph>()>& import,
+                 const Reduction* reduction) {
+    const Machine machine = shared_.device->machine(threads_);
+    key.add(machine.workers);
+    if (reduction != nullptr) {
+        key.add(reduction->key());
+    }
+    if (!find(key)) {
+        Result<BoundGraph> bound = import();
+        if (!bound) {
+            return bound.error();
+        }
+        if (reduction != nullptr) {
+            reduction->prepend_to(*bound);
+        }
+        if (shared_.queue) { // queued work uses the layouts and plans that are about to change
+            shared_.queue->finish();
+        }
+        if (const Result<> added = add(key, std::move(*bound), machine); !added) {
+            return added.error();
+        }
+    }
+    return &plans_.front();
+}
+
+Result<std::vector<Submission>> Stream::submissions_of(const CachedPlan& cached, PlanTimes& times) {
     const Plan& plan = cached.plan;
-    Device& device = *shared_.device;
     if (plan.arena_bytes > (arena_ ? arena_->size() : 0)) {
+        if (shared_.queue) {
+            shared_.queue->finish();
+        }
         arena_.reset();
-        Result<std::unique_ptr<Memory>> arena = device.allocate(plan.arena_bytes);
+        Result<std::unique_ptr<Memory>> arena = shared_.device->allocate(plan.arena_bytes);
         if (!arena) {
             return arena.error();
         }
         arena_ = std::move(*arena);
     }
-    // All that can throw comes before the first batch is on its way.
     std::vector<Submission> submissions;
-    PlanTimes times(wants_times(shared_.options) ? plan.batches.size() : 0);
+    times.resize(wants_times(shared_.options) ? plan.batches.size() : 0);
     for (const Batch& batch : plan.batches) {
-        Submission& submission =
-            submissions.emplace_back(Submission{.batch = batch.bytes, .abort = abort_});
+        Submission& submission = submissions.emplace_back(
+            Submission{.batch = batch.bytes, .abort = shared_.queue ? AbortCheck{} : abort_});
         for (const uint32_t buffer : batch.buffers) {
             submission.buffers.push_back(
                 buffer == plan.arena() ? arena_.get() : &cached.buffers[buffer]->memory());
@@ -84,32 +128,98 @@ Result<Status> Stream::run(const CachedPlan& cached) {
             submission.times = own;
         }
     }
-    for (const Submission& submission : submissions) {
-        device.submit(submission);
+    return submissions;
+}
+
+Result<Status> Stream::run(const CachedPlan& cached) {
+    // All that can throw comes before the first batch is on its way.
+    PlanTimes times;
+    const Result<std::vector<Submission>> submissions = submissions_of(cached, times);
+    if (!submissions) {
+        return submissions.error();
     }
-    Result<Status> status = device.wait();
-    if (status && *status == Status::Ok) {
+    for (const Submission& submission : *submissions) {
+        shared_.device->submit(submission);
+    }
+    Result<Status> status = shared_.device->wait();
+    if (succeeded(status)) {
         ++counts_.graphs;
         counts_.nodes += cached.nodes;
-        report_times(shared_.name, shared_.options, plan, times);
+        report_times(shared_.name, shared_.options, cached.plan, times);
     }
     return status;
 }
 
-Result<Status> Stream::compute(Hash key, const std::function<Result<BoundGraph>()>& import) {
-    const Machine machine = shared_.device->machine(threads_);
-    key.add(machine.workers);
-    const std::scoped_lock lock(shared_.mutex);
-    if (!find(key)) {
-        Result<BoundGraph> bound = import();
-        if (!bound) {
-            return bound.error();
-        }
-        if (const Result<> added = add(key, std::move(*bound), machine); !added) {
-            return added.error();
-        }
+void Stream::keep_failure(const Result<Status>& status) {
+    const bool is_news = failure_->record(status);
+    if (communicator_ != nullptr) {
+        communicator_->give_up();
     }
-    return run(plans_.front());
+    if (is_news) {
+        log(LogLevel::Error, shared_.name, ": ", reason_of(status));
+    }
+}
+
+Result<Status> Stream::enqueue(const CachedPlan& cached, bool reduces) {
+    const auto times = std::make_shared<PlanTimes>();
+    Result<std::vector<Submission>> submissions = submissions_of(cached, *times);
+    if (!submissions) {
+        return submissions.error();
+    }
+    const auto done = [this, &cached, times](const Result<Status>& status) {
+        if (succeeded(status)) {
+            report_times(shared_.name, shared_.options, cached.plan, *times);
+        } else {
+            keep_failure(status);
+        }
+    };
+    Job job{.owner = this, .batches = std::move(*submissions), .done = done, .patient = patient_};
+    ++counts_.graphs;
+    counts_.nodes += cached.nodes;
+    if (reduces) {
+        communicator_->hold(*this, std::move(job));
+    } else {
+        shared_.queue->push(std::move(job));
+    }
+    return Status::Ok;
+}
+
+bool Stream::reduce_alone(const Reduction& reduction) {
+    const auto nothing = [] { return Result<BoundGraph>(BoundGraph{}); };
+    const Result<const CachedPlan*> cached = plan_for({}, nothing, &reduction);
+    const Result<Status> status = cached ? enqueue(**cached, true) : cached.error();
+    if (!succeeded(status)) {
+        keep_failure(status);
+    }
+    return succeeded(status);
+}
+
+Queue::Ticket Stream::queue_step(std::function<void()> step) {
+    shared_.team->flush();
+    return shared_.queue->push({.owner = this, .host_step = std::move(step), .patient = patient_});
+}
+
+Result<Status> Stream::compute(Hash key, const std::function<Result<BoundGraph>()>& import) {
+    const std::unique_lock lock = shared_.lock();
+    if (!shared_.queue) {
+        const Result<const CachedPlan*> cached = plan_for(key, import, nullptr);
+        return cached ? run(**cached) : cached.error();
+    }
+    if (failure_->any()) {
+        if (communicator_ != nullptr) {
+            communicator_->reset();
+        }
+        shared_.queue->finish();
+        return error("an earlier graph failed: ", reason_of(failure_->take()));
+    }
+    // Asked only here: a queued graph that stopped halfway could not say so in time.
+    if (abort_.aborted != nullptr && abort_.aborted(abort_.context)) {
+        return Status::Aborted;
+    }
+    shared_.team->flush(communicator_);
+    const Reduction* reduction = communicator_ != nullptr ? communicator_->due(*this) : nullptr;
+    const Result<const CachedPlan*> cached = plan_for(key, import, reduction);
+    return cached ? enqueue(**cached, reduction != nullptr) : cached.error();
 }
 
 } // namespace hexloom

@@ -4,10 +4,13 @@
 #include <charconv>
 #include <cstring>
 
+#include "host/support/log.h"
+
 namespace hexloom {
 namespace {
 
 constexpr size_t max_value_length = 1024;
+constexpr const char* prefixes[] = {"HEXLOOM_", "GGML_HEXAGON_"};
 
 std::string trimmed(const std::string& value) {
     const size_t first = value.find_first_not_of(" \t\r\n");
@@ -106,16 +109,52 @@ bool parse_trace(const std::string& value, Options& options) {
     return true;
 }
 
+bool parse_devices(const std::string& value, Options& options) {
+    options.devices = parse_device_list(value).value_or(std::vector<DeviceSpec>{});
+    return !options.devices.empty();
+}
+
+bool parse_timeout(const std::string& value, Options& options) {
+    std::istringstream in(value);
+    in.imbue(std::locale::classic());
+    double seconds = 0;
+    const bool allowed = in >> seconds && in.eof() && seconds >= 0.001 && seconds <= 86400;
+    options.timeout_ms = allowed ? static_cast<uint32_t>(seconds * 1000) : 0;
+    return allowed;
+}
+
+/// The in-tree backend takes a level, or eight hardware events to count.
+bool parse_profile(const std::string& value, Options& options) {
+    const std::vector<std::string> events = items(value);
+    const uint64_t level =
+        events.size() == 8 &&
+                std::ranges::all_of(events,
+                                    [](const auto& event) { return number(event).has_value(); })
+            ? 2
+            : number(value).value_or(UINT64_MAX);
+    options.profile = level > 0;
+    if (level > 1 && level <= 9) {
+        log(LogLevel::Warning, "PROFILE gives times only: Hexloom reads no hardware counters");
+    }
+    return level <= 9;
+}
+
 constexpr uint64_t kibi = 1024;
 constexpr uint64_t mebi = kibi * kibi;
 constexpr const char* ceilings =
     "0 (leave it to the CPU), 1 (vector kernels) or 2 to 9 (matrix unit too)";
 
+constexpr const char* device_lists =
+    "a count from 1 to 16, sessions (HTP0:0,HTP0:1) or groups of cores (HTP0[0-1:0],HTP1[0-1:1]), "
+    "with no name or session twice";
+
 constexpr OptionRow rows[] = {
     {"TARGET", "a list of cpu, checked, hexagon and emulator, each at most once", parse_targets},
+    {"NDEV", device_lists, parse_devices},
+    {"DEVICES", device_lists, parse_devices}, // read later, so it wins
     {"ISA", "avx2, avxvnni, avx512, avx512vnni, dotprod or i8mm", parse_isa},
     {"VERBOSE", "0 to 9", parse_number<&Options::verbose, 0, 9>},
-    {"PROFILE", "0 to 9", parse_number<&Options::profile, 0, 9>},
+    {"PROFILE", "0 to 9", parse_profile},
     {"VERIFY", "0 or 1", parse_number<&Options::verify, 0, 1>},
     {"TRACE", "the name of a file", parse_trace},
     {"OPFILTER", "a regular expression", parse_filter},
@@ -130,11 +169,33 @@ constexpr OptionRow rows[] = {
     {"RT_REPACK", "0 or 1", parse_number<&Options::tile_at_first_use, 0, 1>},
     {"MM_SELECT", ceilings, parse_ceiling<&Options::matmul>},
     {"FA_SELECT", ceilings, parse_ceiling<&Options::attention>},
+    {"AR_SELECT", "0 (by copies), 1 (plain) or 2 (fused)",
+     parse_number<&Options::all_reduce, 0, 2>},
+    {"AR_SCATTER", "0 or 1", parse_number<&Options::shard_all_reduce, 0, 1>},
+    {"FA_SPLIT", "0 or 1", parse_number<&Options::split_attention, 0, 1>},
+    {"TIMEOUT", "0.001 to 86400 seconds", parse_timeout},
+};
+
+constexpr IgnoredOption ignored[] = {
+    {"ETM", "Hexloom does not drive the hardware's trace unit"},
+    {"OPTRACE", "Hexloom has no event trace on the device; see PROFILE and TRACE"},
+    {"OPLOWER", "Hexloom never lowers F32 values to F16"},
+    {"LI_SELECT", "Hexloom leaves the lightning indexer to other backends"},
+    {"FA_HEAD_SPLIT", "it is now called FA_SPLIT"},
+    {"DMA", "kernels on the NPU always stream through DMA"},
 };
 
 } // namespace
 
 std::span<const OptionRow> option_table() { return rows; }
+
+std::span<const IgnoredOption> ignored_options() { return ignored; }
+
+uint32_t Options::fence_timeout_ms(const std::string& target) const {
+    const uint32_t usual = target == "hexagon" ? 30000 : 600000;
+    const uint32_t whole = timeout_ms != 0 ? timeout_ms : usual;
+    return whole - whole / 4;
+}
 
 Machine Options::applied_to(Machine machine) const {
     machine.workers = workers != 0 ? workers : machine.workers;
@@ -142,13 +203,14 @@ Machine Options::applied_to(Machine machine) const {
     machine.address_window = address_window != 0 ? address_window : machine.address_window;
     machine.matmul = matmul;
     machine.attention = attention;
+    machine.split_attention = split_attention;
     return machine;
 }
 
 Result<Options> read_options(const Environment& environment) {
     Options options;
     for (const OptionRow& row : rows) {
-        for (const char* prefix : {"HEXLOOM_", "GGML_HEXAGON_"}) {
+        for (const char* prefix : prefixes) {
             const std::string name = std::string(prefix) + row.name;
             const char* value = environment(name.c_str());
             if (value == nullptr) {
@@ -163,6 +225,15 @@ Result<Options> read_options(const Environment& environment) {
                 return error(name, "='", shown, "' is not allowed; it takes ", row.allowed);
             }
             break;
+        }
+    }
+    for (const IgnoredOption& option : ignored) {
+        const auto is_set = [&](const char* prefix) {
+            return environment(text(prefix, option.name).c_str()) != nullptr;
+        };
+        if (const auto* prefix = std::ranges::find_if(prefixes, is_set);
+            prefix != std::end(prefixes)) {
+            log(LogLevel::Warning, *prefix, option.name, " does not apply: ", option.reason);
         }
     }
     return options;

@@ -7,9 +7,12 @@
 #include <vector>
 
 #include "host/plan/machine.h"
+#include "host/support/device_list.h"
 #include "host/support/result.h"
 
 namespace hexloom {
+
+enum class AllReduceMode : uint8_t { Copies, Plain, Fused };
 
 struct Options {
     std::vector<std::string> targets; ///< empty: the best that works
@@ -28,6 +31,14 @@ struct Options {
     bool tile_at_first_use = true;
     Ceiling matmul = Ceiling::Matrix;
     Ceiling attention = Ceiling::Matrix;
+    std::vector<DeviceSpec> devices; ///< empty: one for each target
+    AllReduceMode all_reduce = AllReduceMode::Fused;
+    bool shard_all_reduce = true;
+    bool split_attention = true;
+    uint32_t timeout_ms = 0; ///< 0: the target's own
+
+    /// Shorter than the time-out, so that a device that only waits is not taken for dead.
+    [[nodiscard]] uint32_t fence_timeout_ms(const std::string& target) const;
 
     /// A device's own Machine, with what the user has overridden.
     [[nodiscard]] Machine applied_to(Machine machine) const;
@@ -42,10 +53,19 @@ struct OptionRow {
 
 std::span<const OptionRow> option_table();
 
+/// An option of ggml's in-tree Hexagon backend that means nothing here.
+struct IgnoredOption {
+    const char* name;
+    const char* reason;
+};
+
+std::span<const IgnoredOption> ignored_options();
+
 /// Gives a variable's value, or null.
 using Environment = std::function<const char*(const char* name)>;
 
-/// Reads each option as HEXLOOM_<NAME>, else as GGML_HEXAGON_<NAME>.
+/// Reads each option as HEXLOOM_<NAME>, else as GGML_HEXAGON_<NAME>. Logs those that do not
+/// apply.
 Result<Options> read_options(const Environment& environment);
 
 } // namespace hexloom

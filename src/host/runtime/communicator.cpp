@@ -1,0 +1,230 @@
+#include "host/runtime/communicator.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "host/runtime/fences.h"
+
+namespace hexloom {
+namespace {
+
+constexpr uint64_t least_slot_bytes = uint64_t{64} << 10;
+
+View bytes_of(ValueId value, uint64_t offset, uint64_t columns, uint64_t rows) {
+    const Shape shape{columns, rows, 1, 1};
+    return {.value = value,
+            .type = Type::I8,
+            .offset = offset,
+            .shape = shape,
+            .stride = contiguous_strides(Type::I8, shape)};
+}
+
+ValueId add_value(BoundGraph& bound, const std::string& name, Buffer* buffer, uint64_t offset,
+                  uint64_t bytes) {
+    const auto slot = std::ranges::find(bound.buffers, buffer) - bound.buffers.begin();
+    if (slot == std::ssize(bound.buffers)) {
+        bound.buffers.push_back(buffer);
+        bound.graph.buffer_bytes.push_back(buffer->memory().size());
+    }
+    bound.graph.values.push_back(
+        {.name = name, .bytes = bytes, .buffer = static_cast<uint32_t>(slot), .offset = offset});
+    bound.may_be_tiled.push_back(false);
+    return static_cast<ValueId>(bound.graph.values.size() - 1);
+}
+
+} // namespace
+
+Hash Reduction::key() const {
+    Hash key = share.key;
+    for (const uint64_t word : {mailbox->epoch(), share.view.offset, uint64_t{params.contributors},
+                                static_cast<uint64_t>(share.view.type)}) {
+        key.add(word);
+    }
+    key.add_words(share.view.shape.data(), sizeof(Shape));
+    return key;
+}
+
+Op Reduction::op(ValueId partial, ValueId sum, ValueId exchange) const {
+    Op op{.code = OpCode::AllReduce, .name = "ALLREDUCE", .nodes = 0};
+    auto& own = op.params.emplace<AllReduceParams>() = params;
+    View view = share.view;
+    view.offset = 0;
+    view.value = partial;
+    own.partial = share.empty ? no_operand : op.add(view, Use::Read);
+    view.value = sum;
+    own.output = op.add(view, Use::Write);
+    own.fence.fences = op.add(bytes_of(exchange, 0, sizeof(Fences), 1), Use::Write);
+    own.mailbox = op.add(bytes_of(exchange, sizeof(Fences), slot_bytes, 2 * params.fence.ranks + 1),
+                         Use::Write);
+    return op;
+}
+
+void Reduction::prepend_to(BoundGraph& bound) const {
+    const ValueId partial =
+        add_value(bound, share.name, share.buffer, share.view.offset, share.view.bytes());
+    const ValueId exchange = add_value(bound, "mailbox", mailbox, 0, mailbox->memory().size());
+    if (bound.consumed_sum) {
+        bound.graph.values[*bound.consumed_sum].is_private = true;
+    }
+    bound.graph.ops.insert(bound.graph.ops.begin(),
+                           op(partial, bound.consumed_sum.value_or(partial), exchange));
+}
+
+Result<std::unique_ptr<Communicator>> Communicator::make(const std::vector<Stream*>& streams) {
+    if (streams.size() < 2 || streams.size() > max_ranks) {
+        return error("there are not 2 to ", max_ranks, " devices");
+    }
+    for (Stream* stream : streams) {
+        if (stream == nullptr || stream->shared_.team == nullptr ||
+            stream->shared_.team != streams[0]->shared_.team ||
+            stream->shared_.device->target != streams[0]->shared_.device->target) {
+            return error("the devices are not all of one Hexloom target");
+        }
+        const auto same = [&](const Stream* other) {
+            return other != nullptr && &other->shared_ == &stream->shared_;
+        };
+        if (std::ranges::count_if(streams, same) > 1 || stream->communicator_ != nullptr) {
+            return error(stream->shared_.name, " takes part twice");
+        }
+    }
+    if (streams[0]->shared_.options.all_reduce == AllReduceMode::Copies) {
+        return error("AR_SELECT is 0");
+    }
+    return std::make_unique<Communicator>(streams);
+}
+
+Communicator::Communicator(const std::vector<Stream*>& streams) : first_(streams[0]->shared_) {
+    for (Stream* stream : streams) {
+        ranks_.push_back({stream});
+    }
+    const std::unique_lock lock = first_.lock();
+    finish();
+    first_.team->communicators.push_back(this);
+    for (Stream* stream : streams) {
+        const Device& device = *stream->shared_.device;
+        stream->communicator_ = this;
+        streams[0]->failure_->record(stream->failure_->take());
+        stream->failure_ = streams[0]->failure_;
+        // ggml passes no thread count on, and the host's cores are the same for all.
+        if (!device.is_npu() && stream->threads_ == 0) {
+            stream->threads_ = std::max<uint32_t>(device.machine(0).workers / streams.size(), 1);
+        }
+    }
+    streams[0]->patient_ = !first_.device->is_npu();
+}
+
+Communicator::~Communicator() {
+    const std::unique_lock lock = first_.lock();
+    flush();
+    finish();
+    std::erase(first_.team->communicators, this);
+    for (const Rank& rank : ranks_) {
+        rank.stream->communicator_ = nullptr;
+        rank.stream->patient_ = false;
+    }
+}
+
+Communicator::Rank& Communicator::rank_of(const Stream& stream) {
+    return *std::ranges::find(ranks_, &stream, &Rank::stream);
+}
+
+void Communicator::finish() const {
+    for (const Rank& rank : ranks_) {
+        rank.stream->shared_.queue->finish();
+    }
+}
+
+Result<> Communicator::make_room(uint64_t bytes) {
+    if (bytes <= slot_bytes_) {
+        return Done{};
+    }
+    const uint64_t slot = std::bit_ceil(std::max(bytes, least_slot_bytes));
+    const uint64_t total = sizeof(Fences) + slot * (2 * ranks_.size() + 1);
+    if (slot > max_extent || total > first_.device->machine(0).address_window / 4) {
+        return error("its mailbox would take too much of the address window");
+    }
+    Result<std::unique_ptr<Memory>> memory = first_.device->allocate(total);
+    if (!memory) {
+        return memory.error();
+    }
+    reset_fences(**memory);
+    finish();
+    mailbox_ = std::make_unique<Buffer>(std::move(*memory));
+    slot_bytes_ = slot;
+    return Done{};
+}
+
+Result<> Communicator::all_reduce(std::vector<Share> shares) {
+    const View tensor = shares[0].view;
+    AllReduceParams params{.fence = {.ranks = static_cast<uint32_t>(ranks_.size()),
+                                     .timeout_ms = first_.options.fence_timeout_ms(first_.device->target)},
+                           .may_shard = first_.options.shard_all_reduce};
+    for (size_t rank = 0; rank < shares.size(); ++rank) {
+        if (!shares[rank].view.same_layout(tensor)) {
+            return error("its tensors differ");
+        }
+        params.contributors |= shares[rank].empty ? 0 : 1U << rank;
+    }
+    const std::unique_lock lock = first_.lock();
+    flush();
+    const Reduction trial{shares[0], nullptr, std::max(tensor.bytes(), uint64_t{1}), params};
+    if (const Result<Solution> solved = solve(trial.op(0, 0, 0), first_.device->machine(0));
+        !solved) {
+        return solved.error();
+    }
+    if (Result<> room = make_room(tensor.bytes()); !room) {
+        return room;
+    }
+    for (uint32_t rank = 0; rank < ranks_.size(); ++rank) {
+        params.fence.rank = rank;
+        ranks_[rank].due = Reduction{std::move(shares[rank]), mailbox_.get(), slot_bytes_, params};
+    }
+    return Done{};
+}
+
+const Reduction* Communicator::due(const Stream& stream) {
+    const Rank& rank = rank_of(stream);
+    if (rank.held) {
+        flush();
+    }
+    return rank.due ? &*rank.due : nullptr;
+}
+
+void Communicator::hold(const Stream& stream, Job job) {
+    Rank& own = rank_of(stream);
+    own.held = std::move(job);
+    own.due.reset();
+    if (std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.held.has_value(); })) {
+        for (Rank& rank : ranks_) {
+            rank.stream->shared_.queue->push(std::move(*rank.held));
+            rank.held.reset();
+        }
+    }
+}
+
+void Communicator::flush() {
+    for (Rank& rank : ranks_) {
+        if (rank.due && !rank.stream->reduce_alone(*rank.due)) {
+            reset();
+        }
+    }
+}
+
+void Communicator::give_up() const {
+    if (mailbox_) {
+        break_fences(mailbox_->memory());
+    }
+}
+
+void Communicator::reset() {
+    for (Rank& rank : ranks_) {
+        rank.due.reset();
+        rank.held.reset();
+    }
+    finish();
+    if (mailbox_) {
+        reset_fences(mailbox_->memory());
+    }
+}
+
+} // namespace hexloom

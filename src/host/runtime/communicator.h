@@ -1,0 +1,76 @@
+#pragma once
+
+// A communicator sums a tensor over the streams of several devices. ggml asks for that between two
+// graphs, and the residual add is the first op of the second. So an all-reduce is put off, and
+// planned as the first op of each stream's next graph; it runs alone if anyone looks before then.
+
+#include "batch/collective.h"
+#include "host/runtime/stream.h"
+
+namespace hexloom {
+
+/// One rank's tensor.
+struct Share {
+    Buffer* buffer = nullptr;
+    View view; ///< its offset is that in the buffer
+    std::string name;
+    bool empty = false; ///< it has not been computed, and counts as zeros
+    /// Covers what the importer will go by for BoundGraph::consumes_sum.
+    Hash key;
+};
+
+/// One rank's part in an all-reduce.
+struct Reduction {
+    Share share;
+    Buffer* mailbox = nullptr;
+    uint64_t slot_bytes = 0;
+    AllReduceParams params;
+
+    [[nodiscard]] Hash key() const;
+    [[nodiscard]] Op op(ValueId partial, ValueId sum, ValueId exchange) const;
+    void prepend_to(BoundGraph& bound) const;
+};
+
+class Communicator {
+public:
+    /// Refuses streams that cannot share memory, or would round differently.
+    static Result<std::unique_ptr<Communicator>> make(const std::vector<Stream*>& streams);
+    explicit Communicator(const std::vector<Stream*>& streams);
+    Communicator(const Communicator&) = delete;
+    Communicator& operator=(const Communicator&) = delete;
+    /// Before any of its streams.
+    ~Communicator();
+
+    /// Replaces each share by the sum of all. After an Error nothing has been done.
+    Result<> all_reduce(std::vector<Share> shares);
+
+    // The rest needs the team's lock.
+
+    /// What must go in front of a stream's next graph, or null.
+    const Reduction* due(const Stream& stream);
+    /// Takes the job that was made of it. All ranks' jobs are queued together.
+    void hold(const Stream& stream, Job job);
+    void flush();
+    /// Ends all work after a failure, so that the next all-reduce starts in step.
+    void reset();
+    /// From any thread, while work is queued.
+    void give_up() const;
+
+private:
+    struct Rank {
+        Stream* stream;
+        std::optional<Reduction> due;
+        std::optional<Job> held;
+    };
+
+    Rank& rank_of(const Stream& stream);
+    void finish() const;
+    Result<> make_room(uint64_t bytes);
+
+    std::vector<Rank> ranks_;
+    SharedDevice& first_;
+    std::unique_ptr<Buffer> mailbox_;
+    uint64_t slot_bytes_ = 0;
+};
+
+} // namespace hexloom

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "host/runtime/device.h"
+
+namespace hexloom {
+
+/// One device made of several cores of a target. They map the same buffers, each runs its share of
+/// every command's tasks, and a fence ends each stage.
+Result<std::unique_ptr<Device>> make_group(std::vector<std::unique_ptr<Device>> cores,
+                                           uint32_t timeout_ms);
+
+} // namespace hexloom

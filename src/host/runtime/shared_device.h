@@ -1,0 +1,44 @@
+#pragma once
+
+// A device that is alone does its work in the call that asks for it. Where there are several, each
+// has a queue, and they form a team.
+
+#include "host/runtime/queue.h"
+#include "host/support/options.h"
+
+namespace hexloom {
+
+class Communicator;
+
+struct Team {
+    /// Stands in for each device's own. Work that waits for another device is queued on all of them
+    /// under this one lock, so whatever is in a queue can finish.
+    std::mutex mutex;
+    std::vector<Communicator*> communicators;
+
+    /// Queues the all-reduces that have been put off.
+    void flush(const Communicator* except = nullptr) const;
+};
+
+/// A device as its buffers and streams share it.
+struct SharedDevice {
+    std::string name;
+    std::unique_ptr<Device> device;
+    Options options;
+    std::mutex mutex;
+    Team* team = nullptr;
+    std::unique_ptr<Queue> queue; ///< if there is a team
+
+    /// Held to plan, run or queue work, and to look at a buffer's map.
+    [[nodiscard]] std::unique_lock<std::mutex> lock() {
+        return std::unique_lock(team != nullptr ? team->mutex : mutex);
+    }
+    /// Held to touch a buffer's bytes, or to change its map.
+    [[nodiscard]] std::unique_lock<std::mutex> lock_idle();
+
+    /// Stands for all the work that the device has been given so far.
+    Queue::Ticket mark();
+    void finish(Queue::Ticket mark) const;
+};
+
+} // namespace hexloom
