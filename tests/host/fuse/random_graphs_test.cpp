@@ -181,7 +181,10 @@ TEST_P(RandomGraphs, AgreeFusedUnfusedAndWithGgml) {
     if (count >= enough_graphs) {
         EXPECT_LT(tally.vague_results, tally.results / 4);
         for (const Rule& rule : rule_table()) {
-            EXPECT_TRUE(tally.fired.contains(rule.name)) << rule.name << " never fired";
+            // That one needs several devices, and is tested with them.
+            EXPECT_TRUE(tally.fired.contains(rule.name) ||
+                        rule.name == std::string_view("ALLREDUCE_ADD"))
+                << rule.name << " never fired";
         }
     }
 }
