@@ -28,15 +28,18 @@ endif()
 include_directories(src)
 
 include(GNUInstallDirs)
+file(RELATIVE_PATH modules_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/hexloom)
 find_package(Threads REQUIRED)
 include(cmake/ggml.cmake)
 include(cmake/kernels.cmake)
+include(cmake/hexagon.cmake)
 
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/host/*.cpp)
-file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp)
+file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp
+  src/targets/hexagon/*.cpp)
 list(FILTER host_sources EXCLUDE REGEX "plugin.cpp$")
 add_library(hexloom_host OBJECT ${host_sources} ${target_sources} src/device/exec/decode.cpp)
-target_link_libraries(hexloom_host PUBLIC hexloom_ggml_headers Threads::Threads)
+target_link_libraries(hexloom_host PUBLIC hexloom_ggml_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 # The linker keeps the first copy of an inline function that several objects have. So objects are
 # listed with the plainest instruction set first, and each copy that is kept runs wherever it is used.

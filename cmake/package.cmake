@@ -1,6 +1,7 @@
 # The modules lie in a folder of their own, where no ggml program loads them unasked.
 
 install(TARGETS ggml-hexloom LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/hexloom)
+install(PROGRAMS ${HEXLOOM_DEVICE_FILES} DESTINATION ${CMAKE_INSTALL_LIBDIR}/hexloom)
 if(TARGET hexloom)
   install(TARGETS hexloom hexloom-planner RUNTIME LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/hexloom)
 endif()

@@ -10,7 +10,6 @@ if(HEXLOOM_GGML_LIBRARY_DIR)
 else()
   cmake_path(SET program_dir NORMALIZE ${GGML_SOURCE_DIR}/../build/bin)
 endif()
-file(RELATIVE_PATH modules_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/hexloom)
 set_property(SOURCE programs.cpp PROPERTY COMPILE_DEFINITIONS
   HEXLOOM_PROGRAM_DIR="${program_dir}" HEXLOOM_MODULES_FROM_BIN="${modules_from_bin}")
 

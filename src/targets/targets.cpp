@@ -6,17 +6,21 @@
 #include "host/support/log.h"
 #include "targets/checked/checked.h"
 #include "targets/cpu/cpu.h"
+#include "targets/hexagon/hexagon.h"
 
 namespace hexloom {
 namespace {
 
 Result<std::unique_ptr<Device>> open_target(const std::string& target, const Options& options,
-                                            uint32_t /*core*/, uint32_t /*session*/) {
+                                            uint32_t core, uint32_t session) {
     if (target == "cpu") {
         return open_cpu(options);
     }
     if (target == "checked") {
         return open_checked(options);
+    }
+    if (target == "emulator") {
+        return open_emulator(options, core, session);
     }
     return error("this build does not have it");
 }

@@ -94,6 +94,14 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t handle, size_t size) {
     });
 }
 
+/// ggml cuts a model into buffers of this size. An op needs several at once: its weights', the
+/// cache's, the compute buffer and the arena.
+size_t max_size(ggml_backend_buffer_type_t handle) {
+    const SharedDevice& device = type(handle).device;
+    const uint64_t asked = device.options.max_buffer_bytes;
+    return asked != 0 ? asked : device.device->machine(0).address_window / 6;
+}
+
 } // namespace
 
 const BufferState* state_of(ggml_backend_buffer_t buffer) {
@@ -110,6 +118,7 @@ BufferType::BufferType(SharedDevice& of, ggml_backend_dev_t device_handle, bool 
     handle.context = this;
     handle.iface.get_name = [](ggml_backend_buffer_type_t self) { return type(self).name.c_str(); };
     handle.iface.alloc_buffer = allocate;
+    handle.iface.get_max_size = max_size;
     handle.iface.get_alignment = [](ggml_backend_buffer_type_t) -> size_t {
         return region_alignment;
     };

@@ -114,6 +114,7 @@ bool parse_devices(const std::string& value, Options& options) {
     return !options.devices.empty();
 }
 
+/// In seconds, perhaps with a fraction.
 bool parse_timeout(const std::string& value, Options& options) {
     std::istringstream in(value);
     in.imbue(std::locale::classic());
@@ -139,6 +140,44 @@ bool parse_profile(const std::string& value, Options& options) {
     return level <= 9;
 }
 
+/// For compute buffers, weights, and all together. ggml asks for one limit for the first two.
+bool parse_buffer_sizes(const std::string& value, Options& options) {
+    const std::vector<std::string> sizes = items(value);
+    for (size_t i = 0; i < sizes.size(); ++i) {
+        const std::optional<uint64_t> bytes = sizes[i].empty() ? 0 : size(sizes[i]);
+        if (!bytes || (*bytes != 0 && *bytes < 1U << 20)) {
+            return false;
+        }
+        uint64_t& limit = i < 2 ? options.max_buffer_bytes : options.total_buffer_bytes;
+        limit = limit == 0 || (*bytes != 0 && *bytes < limit) ? *bytes : limit;
+    }
+    return !value.empty() && sizes.size() <= 3;
+}
+
+bool parse_version(const std::string& value, Options& options) {
+    return parse_number<&Options::version, 68, 99>(
+        value.substr(lower_case(value).starts_with('v') ? 1 : 0), options);
+}
+
+bool parse_power_mode(const std::string& value, Options& options) {
+    const std::pair<std::string_view, uint32_t> votes[] = {{"low_power_saver", 300},
+                                                           {"power_saver", 500},
+                                                           {"high_power_saver", 700},
+                                                           {"low_balanced", 900},
+                                                           {"balanced", 1100},
+                                                           {"sustained_high_performance", 1300},
+                                                           {"high_performance", 1500},
+                                                           {"burst", options.clock_vote},
+                                                           {"default", options.clock_vote}};
+    for (const auto& [name, mips] : votes) {
+        if (name == lower_case(value)) {
+            options.clock_vote = mips;
+            return true;
+        }
+    }
+    return false;
+}
+
 constexpr uint64_t kibi = 1024;
 constexpr uint64_t mebi = kibi * kibi;
 constexpr const char* ceilings =
@@ -160,6 +199,15 @@ constexpr OptionRow rows[] = {
     {"OPFILTER", "a regular expression", parse_filter},
     {"OPFUSION", "0, 1 or a sum of fusion bits", parse_number<&Options::fusions, 0, UINT32_MAX>},
     {"OPBATCH", "1 to 65536", parse_number<&Options::batch_ops, 1, 65536>},
+    {"OPQUEUE", "1 to 1024", parse_number<&Options::queue_depth, 1, 1024>},
+    {"OPPOLL", "0 (sleep) or more (poll)", parse_number<&Options::poll, 0, UINT32_MAX>},
+    {"MBUF", "up to three sizes, each 0 or at least 1M, such as 512M,1G,0", parse_buffer_sizes},
+    {"ARCH", "v68 to v99", parse_version},
+    {"DMA64", "0 or 1", parse_number<&Options::wide_addresses, 0, 1>},
+    {"POWER_MODE",
+     "low_power_saver, power_saver, high_power_saver, low_balanced, balanced, "
+     "sustained_high_performance, high_performance, burst or default",
+     parse_power_mode},
     {"NHVX", "0 to 256", parse_number<&Options::workers, 0, max_workers>},
     {"VTCM_SIZE", "0, or a size from 64K to 256M",
      parse_size<&Options::scratch_bytes, 64 * kibi, 256 * mebi>},
@@ -191,9 +239,13 @@ std::span<const OptionRow> option_table() { return rows; }
 
 std::span<const IgnoredOption> ignored_options() { return ignored; }
 
-uint32_t Options::fence_timeout_ms(const std::string& target) const {
+uint32_t Options::device_timeout_ms(const std::string& target) const {
     const uint32_t usual = target == "hexagon" ? 30000 : 600000;
-    const uint32_t whole = timeout_ms != 0 ? timeout_ms : usual;
+    return timeout_ms != 0 ? timeout_ms : usual;
+}
+
+uint32_t Options::fence_timeout_ms(const std::string& target) const {
+    const uint32_t whole = device_timeout_ms(target);
     return whole - whole / 4;
 }
 

@@ -37,6 +37,16 @@ struct Options {
     bool split_attention = true;
     uint32_t timeout_ms = 0; ///< 0: the target's own
 
+    // For NPUs.
+    uint32_t queue_depth = 8;
+    bool poll = false;
+    uint64_t max_buffer_bytes = 0;   ///< 0: what suits the address window
+    uint64_t total_buffer_bytes = 0; ///< 0: the system's memory
+    uint32_t version = 0;            ///< of Hexagon; 0: ask the device
+    bool wide_addresses = false;
+    uint32_t clock_vote = 3000; ///< MIPS for each thread; above any chip's clock
+
+    [[nodiscard]] uint32_t device_timeout_ms(const std::string& target) const;
     /// Shorter than the time-out, so that a device that only waits is not taken for dead.
     [[nodiscard]] uint32_t fence_timeout_ms(const std::string& target) const;
 

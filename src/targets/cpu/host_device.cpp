@@ -33,7 +33,7 @@ uint32_t HostDevice::workers_for(uint32_t threads) const {
     return threads == 0 ? cores_ : std::min(threads, cores_);
 }
 
-MemoryReport HostDevice::memory() const {
+MemoryReport system_memory() {
     MemoryReport report;
     std::ifstream in("/proc/meminfo");
     std::string name;

@@ -7,6 +7,8 @@
 
 namespace hexloom {
 
+MemoryReport system_memory();
+
 /// A device that is this process: its memory is ours, and its workers are the calling thread and a
 /// pool. A batch is done when `submit` returns.
 class HostDevice : public Device {
@@ -14,7 +16,7 @@ public:
     HostDevice(const Options& options, WorkFunction* work);
 
     [[nodiscard]] bool is_npu() const override { return false; }
-    [[nodiscard]] MemoryReport memory() const override;
+    [[nodiscard]] MemoryReport memory() const override { return system_memory(); }
     void submit(const Submission& submission) override;
     Result<Status> wait() override;
 

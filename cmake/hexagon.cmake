@@ -1,0 +1,126 @@
+# The Hexagon build of src/device, with clang and lld alone. It makes, beside the plug-in:
+#
+#   hexloom-emulated              a Linux program for qemu-hexagon
+#   libhexloom_v73_skel.so, ...   the device library for each version, with qfloat and HMX
+#   libhexloom_scalar_skel.so     the device library with the emulated program's kernels, for a chip
+#                                 whose qfloat fails the self-test
+
+set_property(SOURCE src/targets/hexagon/transport.cpp PROPERTY COMPILE_DEFINITIONS
+  HEXLOOM_MODULES_FROM_BIN="${modules_from_bin}")
+
+option(HEXLOOM_HEXAGON "Build the code that runs on Hexagon" ON)
+set(HEXLOOM_HEXAGON_VERSIONS all CACHE STRING
+  "The device libraries to build: a list such as v68;v73, or all that the compiler knows")
+if(NOT HEXLOOM_HEXAGON OR HEXLOOM_SANITIZE)
+  return()
+endif()
+
+function(hexagon_knows compiler version result)
+  execute_process(COMMAND ${compiler} --target=hexagon -m${version} -mhvx -x c -c /dev/null -o /dev/null
+    RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+  string(COMPARE EQUAL "${status}" 0 known)
+  set(${result} ${known} PARENT_SCOPE)
+endfunction()
+
+function(hexagon_validate result compiler)
+  hexagon_knows(${compiler} v73 known)
+  set(${result} ${known} PARENT_SCOPE)
+endfunction()
+
+find_program(HEXLOOM_HEXAGON_CXX NAMES clang++-19 clang++ VALIDATOR hexagon_validate NO_CMAKE_FIND_ROOT_PATH)
+find_program(HEXLOOM_HEXAGON_LD NAMES ld.lld-19 ld.lld NO_CMAKE_FIND_ROOT_PATH)
+if(NOT HEXLOOM_HEXAGON_CXX OR NOT HEXLOOM_HEXAGON_LD)
+  message(STATUS "Leaving out the Hexagon code: it needs lld, and a clang that knows Hexagon v73")
+  return()
+endif()
+
+set(hexagon_versions ${HEXLOOM_HEXAGON_VERSIONS})
+if(hexagon_versions STREQUAL all)
+  set(hexagon_versions v68 v69 v73)
+  foreach(version v75 v79 v81 v85)
+    hexagon_knows(${HEXLOOM_HEXAGON_CXX} ${version} known)
+    if(known)
+      list(APPEND hexagon_versions ${version})
+    endif()
+  endforeach()
+endif()
+string(JOIN ", " hexagon_builds "the emulator" ${hexagon_versions})
+message(STATUS "Building Hexagon code for ${hexagon_builds}")
+
+set(hexagon_flags --target=hexagon -std=c++20 -O2 -fPIC -G0 -ffreestanding -nostdlibinc -nostdinc++
+  -fno-stack-protector -fno-threadsafe-statics -fvisibility=hidden -ffunction-sections
+  -I${PROJECT_SOURCE_DIR}/src ${HEXLOOM_WARNINGS} ${HEXLOOM_KERNEL_FLAGS})
+if(CMAKE_COMPILE_WARNING_AS_ERROR)
+  list(APPEND hexagon_flags -Werror)
+endif()
+set(hexagon_kernel_flags -mhvx -mhvx-length=128b -mno-hvx-ieee-fp -fno-vectorize -fno-slp-vectorize
+  -mllvm -hexagon-insert=false # this pass takes minutes on long blocks
+  -DHEXLOOM_SCRATCHPAD -DHEXLOOM_ISA=hvx -DHEXLOOM_VECTOR_BYTES=128 [[-DHEXLOOM_ISA_HEADER="device/simd/hvx.h"]])
+
+# Compiles into hexagon/<name>/, and sets hexagon_<name> to the objects. Target: hexagon-<name>.
+function(hexagon_objects name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;FLAGS")
+  foreach(source ${arg_SOURCES})
+    file(RELATIVE_PATH relative ${PROJECT_SOURCE_DIR} ${source})
+    set(object ${PROJECT_BINARY_DIR}/hexagon/${name}/${relative}.o)
+    cmake_path(GET object PARENT_PATH folder)
+    file(MAKE_DIRECTORY ${folder})
+    add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${HEXLOOM_HEXAGON_CXX} ${hexagon_flags} ${arg_FLAGS}
+              -MD -MF ${object}.d -c ${source} -o ${object}
+      COMMENT "Building Hexagon object ${name}/${relative}.o")
+    list(APPEND objects ${object})
+  endforeach()
+  add_custom_target(hexagon-${name} DEPENDS ${objects})
+  set(hexagon_${name} ${objects} PARENT_SCOPE)
+endfunction()
+
+# Links the objects of some hexagon_objects into a file in the build folder.
+function(hexagon_link file)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PARTS;FLAGS")
+  add_custom_target(link-${file} ALL DEPENDS ${PROJECT_BINARY_DIR}/${file})
+  foreach(part ${arg_PARTS})
+    list(APPEND objects ${hexagon_${part}})
+    add_dependencies(link-${file} hexagon-${part})
+  endforeach()
+  add_custom_command(OUTPUT ${PROJECT_BINARY_DIR}/${file} DEPENDS ${objects} VERBATIM
+    COMMAND ${HEXLOOM_HEXAGON_LD} --gc-sections ${arg_FLAGS} ${objects} -o ${PROJECT_BINARY_DIR}/${file}
+    COMMENT "Linking ${file}")
+endfunction()
+
+# The NPU's loader wants two segments, each on pages of its own, and a System V hash table.
+function(hexagon_library name kernels)
+  set(file libhexloom_${name}_skel.so)
+  hexagon_link(${file} PARTS library builtins chip ${kernels} FLAGS -shared -soname ${file} -Bsymbolic -z defs
+    --hash-style=sysv -z max-page-size=4096 -z norelro --no-rosegment -z separate-loadable-segments)
+  set(HEXLOOM_DEVICE_FILES ${HEXLOOM_DEVICE_FILES} ${PROJECT_BINARY_DIR}/${file} PARENT_SCOPE)
+endfunction()
+
+# All but the kernels is scalar v68 code, which every later version runs, on threads without HVX too.
+set(here ${PROJECT_SOURCE_DIR}/src/targets/hexagon)
+hexagon_objects(library FLAGS -mv68 SOURCES ${PROJECT_SOURCE_DIR}/src/device/exec/decode.cpp
+  ${here}/library/copy_engine.cpp ${here}/library/entry.cpp ${here}/library/resources.cpp ${here}/library/workers.cpp)
+hexagon_objects(builtins FLAGS -mv68 SOURCES ${here}/library/builtins.cpp)
+hexagon_objects(chip FLAGS -mv68 SOURCES ${here}/library/chip.cpp)
+hexagon_objects(system FLAGS -mv68 SOURCES ${here}/emulator/serve.cpp ${here}/emulator/system.cpp)
+hexagon_objects(emulated FLAGS -mv68 SOURCES ${here}/emulator/chip.cpp ${here}/emulator/main.cpp)
+hexagon_objects(scalar FLAGS -mv68 ${hexagon_kernel_flags} -mno-hvx-qfloat -mllvm -enable-pipeliner=false
+  SOURCES ${HEXLOOM_KERNEL_SOURCES})
+
+hexagon_link(hexloom-emulated PARTS library builtins system emulated scalar FLAGS -static)
+set(HEXLOOM_DEVICE_FILES ${PROJECT_BINARY_DIR}/hexloom-emulated)
+hexagon_library(scalar scalar)
+
+foreach(version ${hexagon_versions})
+  # v69 adds no instruction that the kernels use, so its library has v68's.
+  string(REPLACE v69 v68 kernels ${version})
+  if(NOT TARGET hexagon-${kernels})
+    hexagon_objects(${kernels} SOURCES ${HEXLOOM_KERNEL_SOURCES}
+      FLAGS -m${kernels} ${hexagon_kernel_flags} -mhvx-qfloat -DHEXLOOM_SILICON)
+  endif()
+  hexagon_library(${version} ${kernels})
+endforeach()
+
+# These sources are not in compile_commands.json.
+file(GLOB hexagon_only ${here}/library/*.cpp ${here}/emulator/*.cpp ${PROJECT_SOURCE_DIR}/tests/stand_in/device/*.cpp)
+add_custom_target(hexagon-tidy VERBATIM COMMAND clang-tidy-19 --quiet ${hexagon_only} -- ${hexagon_flags} -mv68)

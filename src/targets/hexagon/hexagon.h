@@ -1,0 +1,12 @@
+#pragma once
+
+#include "host/runtime/device.h"
+#include "host/support/options.h"
+
+namespace hexloom {
+
+/// The Hexagon build under qemu-hexagon. Each device is a child process, whatever its numbers.
+Result<std::unique_ptr<Device>> open_emulator(const Options& options, uint32_t core = 0,
+                                              uint32_t session = 0);
+
+} // namespace hexloom

@@ -1,0 +1,33 @@
+#pragma once
+
+// The threads that run kernels. The thread of a FastRPC call only waits: its stack is too small.
+
+#include "device/exec/run.h"
+
+namespace hexloom::npu {
+
+inline constexpr uint32_t worker_stack_bytes = 128 << 10;
+
+bool threads_available();
+/// False if not even one starts.
+bool start_workers(uint32_t count);
+void stop_workers();
+
+struct Scratchpad {
+    uint8_t* start;
+    uint32_t worker_bytes;
+    bool dma;
+};
+
+/// Returns when the batch is done. False if it did not run, for want of a vector unit.
+bool run_on_workers(Run& run, Scratchpad scratchpad);
+
+/// Tells the host that work is being done.
+void show_life();
+
+/// The members of a Platform that concern workers.
+void relax(uint32_t spins);
+void start_copy(Worker& worker, const Piece& from, uint8_t* to, size_t pitch);
+void finish_copy(Worker& worker);
+
+} // namespace hexloom::npu

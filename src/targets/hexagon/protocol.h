@@ -1,0 +1,100 @@
+#pragma once
+
+// What the plug-in and the device library say to each other. Each method takes its request as one
+// input buffer and gives a Reply as one output buffer. Addresses are the device's, so 32 bits wide.
+
+#include <stdint.h>
+
+namespace hexloom::npu {
+
+inline constexpr uint32_t protocol_version = 1;
+inline constexpr uint32_t max_threads = 8;
+inline constexpr uint32_t max_jobs_in_call = 64;
+inline constexpr uint32_t cache_line_bytes = 128;
+
+enum class Method : uint32_t { Describe = 2, Map, Unmap, Start, Run };
+
+enum class Problem : uint32_t {
+    None,
+    OtherVersion,
+    MissingService,
+    CannotMap,
+    NoThreads,
+    NoVtcm,
+    NoVectorUnit,
+    NoMatrixUnit,
+};
+
+struct Reply {
+    Problem problem;
+    uint32_t vector_units; ///< Describe
+    uint32_t vtcm_bytes;   ///< Describe
+    uint32_t address;      ///< Map
+    uint32_t matrix_unit;  ///< Start: whether it is ours and has power
+    uint32_t status;       ///< Run: the Status of the last job that ran
+};
+
+struct DescribeRequest {
+    static constexpr Method method = Method::Describe;
+    uint32_t version;
+};
+
+struct MapRequest {
+    static constexpr Method method = Method::Map;
+    int32_t descriptor;
+    uint32_t bytes;
+};
+
+struct UnmapRequest {
+    static constexpr Method method = Method::Unmap;
+    uint32_t address;
+    uint32_t bytes;
+};
+
+struct StartRequest {
+    static constexpr Method method = Method::Start;
+    uint32_t control; ///< the address of a Control
+    uint32_t threads;
+    uint32_t scratch_bytes;
+    uint32_t vtcm_bytes; ///< the scratch, and what is spare behind it
+    uint32_t matrix_unit;
+    uint32_t mips; ///< the clock that each thread votes for
+};
+
+/// Runs jobs in order, until one fails.
+struct RunRequest {
+    static constexpr Method method = Method::Run;
+    uint32_t count;
+    uint32_t jobs[max_jobs_in_call]; ///< the address of each Job
+};
+
+/// Shared while a call runs. Each side writes a cache line of its own.
+struct Control {
+    alignas(cache_line_bytes) uint32_t abort;    ///< the host asks to stop
+    alignas(cache_line_bytes) uint32_t progress; ///< the device is alive while this grows
+};
+
+/// A batch and all that its run needs, in one piece of shared memory, so that the device allocates
+/// nothing. Offsets count from the Job.
+///
+///   [Job][JobBuffer x buffers][batch][counters, zeroed][times, zeroed]
+struct Job {
+    uint32_t buffers;
+    uint32_t batch_at;
+    uint32_t batch_bytes;
+    uint32_t counters_at;
+    uint32_t counters;
+    uint32_t times_at;
+    uint32_t times; ///< of BusyTime; 0 for no profile
+    uint32_t use_dma;
+};
+
+/// On the device, this is a MappedBuffer.
+struct JobBuffer {
+    uint32_t address;
+    uint64_t bytes;
+};
+
+static_assert(sizeof(Job) == 32 && sizeof(JobBuffer) == 16);
+
+} // namespace hexloom::npu
