@@ -4,27 +4,10 @@
 #include <unordered_map>
 
 #include "host/ggml/buffers.h"
+#include "host/ggml/slice.h"
 
 namespace hexloom::ggml {
 namespace {
-
-std::span<ggml_tensor* const> nodes_of(const ggml_cgraph& graph) {
-    return {graph.nodes, static_cast<size_t>(graph.n_nodes)};
-}
-
-/// A node's readers in the whole graph, of which this may be a slice. Zero if that is not known.
-int32_t use_count(const ggml_cgraph& graph, const ggml_tensor* node) {
-    if (graph.use_counts == nullptr || graph.visited_hash_set.size == 0) {
-        return 0;
-    }
-    const size_t slot = ggml_hash_find(&graph.visited_hash_set, node);
-    const bool found =
-        slot != GGML_HASHSET_FULL && ggml_bitset_get(graph.visited_hash_set.used, slot);
-    return found ? graph.use_counts[slot] : 0;
-}
-
-/// An evaluation callback gets the last node of its slice, and may read that node's sources too.
-bool is_callback_slice(const ggml_cgraph& graph) { return graph.size == 0 && graph.uid == 0; }
 
 bool is_filtered(const ggml_tensor& node, const Options& options) {
     return options.op_filter && std::regex_match(ggml_op_desc(&node), *options.op_filter);
@@ -150,20 +133,6 @@ private:
     std::unordered_map<const ggml_tensor*, ValueId> values_;
 };
 
-/// Hashes the bytes of a tensor from one field up to another.
-void add_fields(Hash& hash, const void* first, const void* end) {
-    hash.add_words(first, static_cast<const char*>(end) - static_cast<const char*>(first));
-}
-
-void add_placement(Hash& hash, const ggml_tensor& tensor) {
-    const ggml_tensor& root = root_of(tensor);
-    const BufferState* state = state_of(root.buffer);
-    hash.add(state != nullptr ? state->identity : 0);
-    hash.add(uint64_t{tensor.type} << 32 | static_cast<uint32_t>(tensor.flags));
-    add_fields(hash, tensor.ne, &tensor.op);
-    add_fields(hash, &tensor.view_src, tensor.name);
-}
-
 } // namespace
 
 Result<> check_support(const ggml_tensor& node, const Machine& machine, const Options& options) {
@@ -189,28 +158,6 @@ EarlierNode last_node(const ggml_cgraph& graph) {
 Result<BoundGraph> import_graph(const ggml_cgraph& graph, const SharedDevice& device,
                                 EarlierNode summed) {
     return GraphImporter(graph, device, summed).run();
-}
-
-Hash graph_key(const ggml_cgraph& graph) {
-    Hash key;
-    key.add(is_callback_slice(graph) ? 1 : 0);
-    for (const ggml_tensor* node : nodes_of(graph)) {
-        // A hash for each node, so that the processor can work on several at once.
-        Hash hash;
-        hash.add(reinterpret_cast<uintptr_t>(node));
-        hash.add(use_count(graph, node));
-        add_placement(hash, *node);
-        add_fields(hash, &node->op, &node->view_src);
-        key.add(hash);
-        for (size_t i = 0; i < GGML_MAX_SRC && !ggml_op_is_empty(node->op); ++i) {
-            if (node->src[i] != nullptr) {
-                Hash source;
-                add_placement(source, *node->src[i]);
-                key.add(source);
-            }
-        }
-    }
-    return key;
 }
 
 } // namespace hexloom::ggml

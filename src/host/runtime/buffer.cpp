@@ -13,26 +13,30 @@ uint64_t next_epoch() {
     return ++last;
 }
 
-/// Calls move(type, block's offset in the rows, tile's offset in the strip, row) over one strip.
-template <class Move> void for_each_block(const Matrices& matrices, const Move& move) {
-    const Type type = matrices.type;
+/// Calls move(offset in the rows, offset in the strip, bytes) for each field of one strip. Rows are
+/// innermost, so that each plane is written in one go.
+template <class Move> void for_each_field_of_strip(const Matrices& matrices, const Move& move) {
     const size_t row_size = matrices.row_size();
+    const Type type = matrices.type;
     for (size_t at = 0; at < row_size; at += info(type).bytes) {
-        for (size_t row = 0; row < tile_rows; ++row) {
-            move(type, row * row_size + at, at * tile_rows, row);
-        }
+        for_each_field(type, 0, [&](size_t in_block, size_t in_tile, size_t bytes) HEXLOOM_LAMBDA {
+#pragma GCC unroll 8
+            for (size_t row = 0; row < tile_rows; ++row) {
+                move(row * row_size + at + in_block, at * tile_rows + in_tile + row * bytes, bytes);
+            }
+        });
     }
 }
 
 void tile_strip(const Matrices& matrices, const uint8_t* rows, uint8_t* strip) {
-    for_each_block(matrices, [=](Type type, size_t block, size_t tile, size_t row) {
-        put_block(type, rows + block, row, strip + tile);
+    for_each_field_of_strip(matrices, [=](size_t plain, size_t tiled, size_t bytes) HEXLOOM_LAMBDA {
+        std::memcpy(strip + tiled, rows + plain, bytes);
     });
 }
 
 void untile_strip(const Matrices& matrices, const uint8_t* strip, uint8_t* rows) {
-    for_each_block(matrices, [=](Type type, size_t block, size_t tile, size_t row) {
-        get_block(type, strip + tile, row, rows + block);
+    for_each_field_of_strip(matrices, [=](size_t plain, size_t tiled, size_t bytes) HEXLOOM_LAMBDA {
+        std::memcpy(rows + plain, strip + tiled, bytes);
     });
 }
 
@@ -137,6 +141,10 @@ void Buffer::write_tiled(uint64_t offset, const Matrices& matrices, const uint8_
     uint8_t* to = memory_->data() + offset;
     for_each_strip(matrices, 0, UINT64_MAX, [&](uint64_t at, uint64_t bytes, bool is_strip) {
         if (is_strip) {
+            // Its 32 rows are too many streams for a hardware prefetcher.
+            for (uint64_t line = 0; line < bytes; line += 64) {
+                __builtin_prefetch(from + at + line);
+            }
             tile_strip(matrices, from + at, to + at);
         } else {
             std::memcpy(to + at, from + at, bytes);

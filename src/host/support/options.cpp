@@ -95,6 +95,23 @@ bool parse_isa(const std::string& value, Options& options) {
     return is_one_of(options.isa, {"avx2", "avxvnni", "avx512", "avx512vnni", "dotprod", "i8mm"});
 }
 
+/// Such as "0,4-7".
+bool parse_cores(const std::string& value, Options& options) {
+    for (const std::string& item : items(value)) {
+        const size_t dash = item.find('-');
+        const std::optional<uint64_t> first = number(trimmed(item.substr(0, dash)));
+        const auto last =
+            dash == std::string::npos ? first : number(trimmed(item.substr(dash + 1)));
+        if (!first || !last || *first > *last || *last > 1023) {
+            return false;
+        }
+        for (uint64_t core = *first; core <= *last; ++core) {
+            options.cores.push_back(static_cast<uint32_t>(core));
+        }
+    }
+    return true;
+}
+
 bool parse_filter(const std::string& value, Options& options) {
     try {
         options.op_filter.emplace(value, std::regex::icase | std::regex::nosubs);
@@ -192,6 +209,7 @@ constexpr OptionRow rows[] = {
     {"NDEV", device_lists, parse_devices},
     {"DEVICES", device_lists, parse_devices}, // read later, so it wins
     {"ISA", "avx2, avxvnni, avx512, avx512vnni, dotprod or i8mm", parse_isa},
+    {"CPUS", "a list of cores from 0 to 1023, such as 0,4-7", parse_cores},
     {"VERBOSE", "0 to 9", parse_number<&Options::verbose, 0, 9>},
     {"PROFILE", "0 to 9", parse_profile},
     {"VERIFY", "0 or 1", parse_number<&Options::verify, 0, 1>},

@@ -17,6 +17,7 @@ enum class AllReduceMode : uint8_t { Copies, Plain, Fused };
 struct Options {
     std::vector<std::string> targets; ///< empty: the best that works
     std::string isa;                  ///< empty: the best that the processor has
+    std::vector<uint32_t> cores;      ///< empty: all that the process may use
     bool verbose = false;
     bool profile = false;
     bool verify = false;

@@ -97,6 +97,9 @@ std::unique_ptr<Device> make_cpu_device(const Options& options, const Instructio
 }
 
 Result<std::unique_ptr<Device>> open_cpu(const Options& options) {
+    if (Cores(options.cores).count() == 0) {
+        return error("HEXLOOM_CPUS names no core that this process may use");
+    }
     std::vector<InstructionSet> sets = instruction_sets();
     if (!options.isa.empty()) {
         const auto cap = std::ranges::find(sets, options.isa, &InstructionSet::name);

@@ -1,7 +1,5 @@
 #include "targets/cpu/host_device.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <chrono>
 #include <fstream>
@@ -11,11 +9,6 @@
 namespace hexloom {
 namespace {
 
-uint32_t usable_cores() {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 uint64_t nanoseconds() {
     return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
@@ -24,13 +17,14 @@ uint64_t nanoseconds() {
 
 HostDevice::HostDevice(const Options& options, WorkFunction* work)
     : options_(options), platform_{.relax = Pool::relax, .nanoseconds = nanoseconds}, work_(work),
-      cores_(std::min(usable_cores(), max_workers)) {}
+      cores_(options.cores) {}
 
 uint32_t HostDevice::workers_for(uint32_t threads) const {
     if (options_.workers != 0) {
         return options_.workers;
     }
-    return threads == 0 ? cores_ : std::min(threads, cores_);
+    return std::clamp(cores_.count(), 1U,
+                      threads == 0 ? max_workers : std::min(threads, max_workers));
 }
 
 MemoryReport system_memory() {
@@ -82,6 +76,7 @@ void HostDevice::submit(const Submission& submission) {
     const bool alone =
         std::all_of(run.batch.commands, run.batch.commands + run.batch.header->commands,
                     [](const Command& command) { return command.tasks == 1; });
+    const Cores::Visit visit(cores_);
     pool_.run(alone ? 1 : machine.workers, [&](uint32_t index) { work_(run, workers_[index]); });
     status_ = static_cast<Status>(run.status);
 }

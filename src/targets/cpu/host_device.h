@@ -3,6 +3,7 @@
 #include "device/exec/run.h"
 #include "host/runtime/device.h"
 #include "host/support/options.h"
+#include "targets/cpu/cores.h"
 #include "targets/cpu/pool.h"
 
 namespace hexloom {
@@ -32,7 +33,7 @@ protected:
 
 private:
     WorkFunction* work_;
-    uint32_t cores_;
+    Cores cores_;
     Pool pool_;
     std::vector<uint32_t> counters_;
     std::vector<Worker> workers_;
