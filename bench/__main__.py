@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         type=str.lower,
         choices=[*SUITES, "all"],
         default=["main"],
-        help="six models (main, the default), long context, other weight types, or load and memory",
+        help="six models (main, the default), long context, other types, whisper, load and memory",
     )
     source("--model", nargs="+", type=_model, metavar="SHAPE:TYPE", help="such as llama-1b:Q6_K")
     source("--report", type=Path, metavar="JSON", help="time nothing; report saved results again")
@@ -84,7 +84,7 @@ def _report(results: Results, folder: Path) -> None:
     print(text)
     results.save(folder / "results.json")
     (folder / "results.md").write_text(text)
-    if results.speeds:
+    if any(row.work in WORK for row in results.speeds):
         chart.draw(results, folder / "results.svg")
     else:
         (folder / "results.svg").unlink(missing_ok=True)

@@ -99,6 +99,17 @@ def tokens_per_second(contender: Contender, model: Path, work: Work, threads: in
     return statistics.median(float(sample) for sample in json.loads(runs[0]))
 
 
+def speech_rates(contender: Contender, model: Path, threads: int) -> dict[str, float]:
+    command = [str(STOCK_BIN / "whisper-bench"), "-m", str(model), "-t", str(threads)]
+    run = subprocess.run(
+        command, env=_environment(contender), capture_output=True, text=True, check=False
+    )
+    times = re.findall(r"(encode|decode) time =.*\( *([\d.]+) ms per run", run.stderr)
+    if run.returncode or not times:
+        raise _failure(command, run.stderr)
+    return {work: 1000 / float(milliseconds) for work, milliseconds in times}
+
+
 def seconds_to_first_token(contender: Contender, model: Path, threads: int) -> float:
     command = command_for(contender, model, Work(generated=1, warm_up=False), threads)
     # A mapped file would put off most of stock's loading.

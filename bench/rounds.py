@@ -5,7 +5,7 @@ import sys
 from bench import contenders
 from bench.contenders import CONTROL, HEXLOOM, STOCK, Contender
 from bench.results import Results, Samples
-from bench.rows import LOAD, WORK, Model, Row, limit_of, path_of
+from bench.rows import LOAD, SPEECH, WORK, Model, Row, limit_of, path_of
 
 
 def _in_turn(field: list[Contender], round_index: int) -> list[Contender]:
@@ -51,6 +51,18 @@ def _measure_load(model: Model, results: Results) -> None:
     results.loads.append(row)
 
 
+def _measure_speech(model: Model, results: Results) -> None:
+    rows: dict[str, Samples] = {}
+    for round_index in range(results.rounds):
+        for contender in _in_turn([STOCK, HEXLOOM, CONTROL], round_index):
+            rates = contenders.speech_rates(contender, path_of(model), results.threads)
+            for work, rate in rates.items():
+                rows.setdefault(work, Samples(str(model), work)).add(contender.name, rate)
+        for row in rows.values():
+            _progress(row, round_index, results.rounds)
+    results.speeds += rows.values()
+
+
 def measure(rows: list[Row], field: list[Contender], results: Results) -> None:
     """Adds each model's rows to `results` as soon as all their rounds are done."""
     work_by_model: dict[Model, list[str]] = {}
@@ -58,7 +70,9 @@ def measure(rows: list[Row], field: list[Contender], results: Results) -> None:
         path_of(model)  # every file is made before anything is timed
         work_by_model.setdefault(model, []).append(work)
     for model, work_names in work_by_model.items():
-        if speeds := [name for name in work_names if name != LOAD]:
+        if speeds := [name for name in work_names if name in WORK]:
             _measure_speeds(model, speeds, field, results)
+        if SPEECH in work_names:
+            _measure_speech(model, results)
         if LOAD in work_names:
             _measure_load(model, results)

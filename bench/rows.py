@@ -35,13 +35,14 @@ class Work:
 
 # A warm-up repeats the whole prompt, which long work does not need.
 WORK = {
-    "pp512": Work(prompt=512),
+    "pp512": Work(prompt=512, warm_up=False),
     "pp8": Work(prompt=8, repetitions=5),
     "tg": Work(generated=32),
     "pp4096": Work(prompt=4096, warm_up=False),
     "tg4096": Work(generated=32, depth=4096, warm_up=False),
 }
 LOAD = "load"  # not a speed: the time to the first token, and memory
+SPEECH = "speech"  # whisper-bench: windows encoded, and tokens decoded, in a second
 SHORT_WORK = ["pp512", "pp8", "tg"]
 
 MAIN_MODELS = [
@@ -52,7 +53,8 @@ MAIN_MODELS = [
     Model("smol-135m", "Q4_0"),
     Model("moe-1b", "Q4_K_M"),
 ]
-OTHER_TYPES = ["F16", "Q4_1", "Q5_0", "Q5_K_M", "Q6_K"]
+OTHER_TYPES = ["F16", "BF16", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS"]
+OTHER_TYPES += ["Q2_K", "Q3_K_M", "Q5_K_M", "Q6_K"]
 
 Row = tuple[Model, str]
 
@@ -60,6 +62,7 @@ SUITES: dict[str, list[Row]] = {
     "main": [(model, work) for model in MAIN_MODELS for work in SHORT_WORK],
     "long": [(Model("qwen3-0.6b", "Q4_K_M"), work) for work in ("pp4096", "tg4096")],
     "types": [(Model("qwen3-0.6b", kind), work) for kind in OTHER_TYPES for work in SHORT_WORK],
+    "speech": [(Model("whisper-tiny", kind), SPEECH) for kind in ("F16", "Q8_0")],
     "load": [(model, LOAD) for model in MAIN_MODELS],
 }
 QUICK = [(Model("smol-135m", "Q4_0"), work) for work in SHORT_WORK]
@@ -67,7 +70,9 @@ QUICK = [(Model("smol-135m", "Q4_0"), work) for work in SHORT_WORK]
 
 @cache
 def path_of(model: Model) -> Path:
-    return model_file(f"random-{model.shape}", model.weight_type)
+    return model_file(
+        f"random-{model.shape}" if model.shape in SHAPES else model.shape, model.weight_type
+    )
 
 
 @cache

@@ -7,7 +7,8 @@ from bench.results import Results, Samples
 
 
 def _table(rows: list[dict[str, str]]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    names = list(max(rows, key=len))
+    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
@@ -27,7 +28,8 @@ def _speed_cells(row: Samples) -> dict[str, str]:
         cells["Over peer"] = _against(row, peer)
     if "unfused" in row.values:
         cells["Over unfused"] = str(row.ratio("hexloom", "unfused"))
-    cells["Of the limit"] = f"{row.ratio('hexloom', 'limit').median:.0%}"
+    if "limit" in row.values:
+        cells["Of the limit"] = f"{row.ratio('hexloom', 'limit').median:.0%}"
     cells["Control"] = str(row.ratio("control", "stock"))
     return cells
 
@@ -78,6 +80,7 @@ def markdown(results: Results) -> str:
             by_work.setdefault(row.work, []).append(row)
         parts.append(_table([_speed_cells(row) for row in results.speeds]))
         parts.append(_table([_mean_cells(work, rows) for work, rows in by_work.items()]))
+    if results.limits:
         parts.append(_limits(results))
     if results.loads:
         parts.append(_table([_load_cells(row) for row in results.loads]))

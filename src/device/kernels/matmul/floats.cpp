@@ -60,6 +60,9 @@ void by_panels(const Call& call, const MatMulParams& params, const Strip& strip)
         use);
 }
 
+/// Four rows go together, a quarter of the strip apart: as they advance, each is one long stream.
+uint32_t quarter_of(const Strip& strip) { return ceil_div(strip.rows, dot_rows); }
+
 template <Type T>
 void add_dots(const Strip& strip, const Piece& piece, uint32_t top, uint32_t left,
               uint32_t columns) {
@@ -67,29 +70,34 @@ void add_dots(const Strip& strip, const Piece& piece, uint32_t top, uint32_t lef
     for (uint32_t i = 0; i < dot_rows; ++i) {
         rows[i] = piece.data + smaller(i, piece.rows - 1) * piece.stride;
     }
+    const size_t quarter = quarter_of(strip);
+    const size_t distance = bytes_in_flight / dot_rows;
+    const bool at_end =
+        (quarter - top) * strip.row_stride < row_bytes(T, left + columns) + distance;
     dot_products<T>(
         rows, columns, strip.tokens,
         [&](uint32_t token) HEXLOOM_LAMBDA { return activations(strip, token, left); },
         [&](size_t token, F32 four) HEXLOOM_LAMBDA {
             float* sums = strip.sums + token * strip.sums_stride + top;
-            store(sums, load(sums, dot_rows) + four, dot_rows);
+            unrolled<dot_rows>([&](size_t i) HEXLOOM_LAMBDA { sums[i * quarter] += four.v[i]; });
         },
-        dot_rows * piece.stride);
+        distance + (at_end ? 3 * piece.stride : 0));
 }
 
 /// For float weights only.
 void by_dots(const Call& call, const MatMulParams& params, const Strip& strip) {
     const uint32_t chunks = ceil_div(strip.columns, dot_columns);
+    const uint32_t quarter = quarter_of(strip);
     const auto width = [&](uint32_t left) { return smaller(dot_columns, strip.columns - left); };
     const auto piece_at = [&](uint32_t i) {
-        const uint32_t top = i / chunks * dot_rows;
+        const uint32_t top = i / chunks;
         const uint32_t left = i % chunks * dot_columns;
         return Piece{strip.weights + top * strip.row_stride + row_bytes(strip.type, size_t{left}),
-                     smaller(dot_rows, strip.rows - top), row_bytes(strip.type, width(left)),
-                     strip.row_stride};
+                     ceil_div(strip.rows - top, quarter), row_bytes(strip.type, width(left)),
+                     quarter * strip.row_stride};
     };
     const auto use = [&](uint32_t i, const Piece& piece) {
-        const uint32_t top = i / chunks * dot_rows;
+        const uint32_t top = i / chunks;
         const uint32_t left = i % chunks * dot_columns;
         const uint32_t whole = width(left) / lanes * lanes;
         switch (strip.type) {
@@ -108,7 +116,7 @@ void by_dots(const Call& call, const MatMulParams& params, const Strip& strip) {
             add_dots<Type::F32>(strip, padded, top, left + whole, lanes);
         }
     };
-    stream(call, params.stream, ceil_div(strip.rows, dot_rows) * chunks, piece_at, use);
+    stream(call, params.stream, quarter * chunks, piece_at, use);
 }
 
 } // namespace
