@@ -30,6 +30,7 @@ include_directories(src)
 include(GNUInstallDirs)
 file(RELATIVE_PATH modules_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/hexloom)
 find_package(Threads REQUIRED)
+include(cmake/unity.cmake)
 include(cmake/ggml.cmake)
 include(cmake/kernels.cmake)
 include(cmake/hexagon.cmake)
@@ -39,6 +40,7 @@ file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.c
   src/targets/hexagon/*.cpp)
 list(FILTER host_sources EXCLUDE REGEX "plugin.cpp$")
 add_library(hexloom_host OBJECT ${host_sources} ${target_sources} src/device/exec/decode.cpp)
+hexloom_group_sources(hexloom_host ggml /src/host/ggml/ plan "/src/host/(graph|fuse|plan)/" runtime .)
 target_link_libraries(hexloom_host PUBLIC hexloom_ggml_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 # The linker keeps the first copy of an inline function that several objects have. So objects are
@@ -57,7 +59,7 @@ get_target_property(engine hexloom_core INTERFACE_LINK_LIBRARIES)
 list(REMOVE_ITEM engine hexloom_host $<TARGET_OBJECTS:hexloom_host>)
 add_library(hexloom_engine INTERFACE)
 target_link_libraries(hexloom_engine INTERFACE
-  "$<FILTER:$<TARGET_OBJECTS:hexloom_host>,EXCLUDE,/src/host/ggml/>" ${engine} Threads::Threads ${CMAKE_DL_LIBS})
+  "$<FILTER:$<TARGET_OBJECTS:hexloom_host>,EXCLUDE,/src/host/ggml/|unity_ggml>" ${engine} Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(hexloom_engine hexloom_core)
 
 # ggml's own symbols come from the program that loads the plug-in.

@@ -10,8 +10,8 @@ target_include_directories(hexloom-tests PRIVATE .)
 target_link_libraries(hexloom-tests PRIVATE hexloom_core hexloom_ggml GTest::gtest)
 
 # Tests take longer to compile than to run. Only the harness's loops over numbers are optimised.
-set_source_files_properties(${test_sources} PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(${support_sources} PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(hexloom-tests PRIVATE -O0)
+hexloom_group_sources(hexloom-tests host "/tests/host/" others "_test.cpp$" support .)
 set_source_files_properties(support/numbers.cpp support/bounds.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 find_path(HEXLOOM_GGML_BACKEND_DIR NAMES libggml-cpu.so libggml-cpu-x64.so REQUIRED NO_DEFAULT_PATH

@@ -19,6 +19,7 @@ set_source_files_properties(report/read_trace.cpp PROPERTIES COMPILE_OPTIONS -O1
 
 file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp report/*.cpp)
 add_executable(hexloom ${tool_sources})
+hexloom_group_sources(hexloom command .)
 target_include_directories(hexloom PRIVATE .)
 target_compile_definitions(hexloom PRIVATE
   HEXLOOM_VERSION="${PROJECT_VERSION}" HEXLOOM_GGML_VERSION="${HEXLOOM_GGML_VERSION}")
@@ -27,6 +28,7 @@ add_dependencies(hexloom ggml-hexloom hexloom-planner)
 
 file(GLOB planner_sources CONFIGURE_DEPENDS planner/*.cpp)
 add_library(hexloom-planner MODULE ${planner_sources})
+hexloom_group_sources(hexloom-planner planner .)
 set_target_properties(hexloom-planner PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(hexloom-planner PRIVATE hexloom_core nlohmann_json::nlohmann_json)
 target_link_options(hexloom-planner PRIVATE $<TARGET_PROPERTY:ggml-hexloom,LINK_OPTIONS>)

@@ -36,7 +36,7 @@ Result<> attention(Node& node) {
     return Done{};
 }
 
-constexpr Importer importers[] = {
+constexpr Importer product_table[] = {
     {GGML_OP_MUL_MAT, 2, 4, matmul},
     {GGML_OP_MUL_MAT_ID, 3, 4, matmul},
     {GGML_OP_FLASH_ATTN_EXT, 5, 5, attention},
@@ -44,6 +44,6 @@ constexpr Importer importers[] = {
 
 } // namespace
 
-std::span<const Importer> product_importers() { return importers; }
+std::span<const Importer> product_importers() { return product_table; }
 
 } // namespace hexloom::ggml

@@ -5,7 +5,7 @@
 namespace hexloom {
 namespace {
 
-constexpr uint64_t task_elements = 8192;
+constexpr uint64_t exchange_task_elements = 8192;
 /// Below this, a second fence costs more than the reads that sharding saves.
 constexpr uint64_t least_sharded_elements = 16384;
 
@@ -26,7 +26,7 @@ Result<Solution> solve_all_reduce(const Op& op, const Machine& machine) {
     const uint64_t chunk = std::min<uint64_t>(output.shape[0], reduce_chunk);
     const uint64_t ranks = params.fence.ranks;
     params.pieces = static_cast<uint32_t>(pieces);
-    params.pieces_per_task = static_cast<uint32_t>(ceil_div(task_elements, chunk));
+    params.pieces_per_task = static_cast<uint32_t>(ceil_div(exchange_task_elements, chunk));
     params.stream = solution.scratch.take_stream(machine, 1, row_bytes(output.type, chunk));
     params.sum = solution.scratch.take("sum", chunk * sizeof(float));
     params.operand = solution.scratch.take("operand", chunk * sizeof(float));
