@@ -1,6 +1,10 @@
 #include "device/kernels/matmul/abreast.h"
 #include "device/kernels/products.h"
 
+#ifdef __hexagon__
+#include "device/kernels/matmul/hvx_step.h"
+#endif
+
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
@@ -47,14 +51,26 @@ void many_tokens(const Strip& strip, uint32_t span, Tiles<Q> tiles, Panel& panel
     in_blocks<4, 1>(strip.tokens, block);
 }
 
+/// A function of its own, whose packets bench/packets.py counts.
+template <class Q>
+__attribute__((noinline)) void one_token(const uint8_t* tiles, uint32_t blocks,
+                                         const uint8_t* record, float* sums) {
+#ifdef __hexagon__
+    if (Q::type == Type::Q4_0 && blocks % 2 == 0) {
+        add_q4_0_pairs(tiles, blocks, *reinterpret_cast<const BlockRecord*>(record),
+                       *reinterpret_cast<F32*>(sums));
+        return;
+    }
+#endif
+    SpanProduct<Q, tile_vectors, 1, Tiles<Q>>({tiles}, 0, &record, sums, 0).add_span(blocks);
+}
+
 template <class Q>
 void multiply_span(const Strip& strip, uint32_t span, const uint8_t* tiles, Panel* panel) {
     if (strip.tokens > vector_tokens) {
         many_tokens(strip, span, Tiles<Q>{tiles}, *panel);
     } else if constexpr (has_scratchpad) {
-        const uint8_t* record = strip.record(0, span);
-        SpanProduct<Q, tile_vectors, 1, Tiles<Q>>({tiles}, 0, &record, strip.sums, 0)
-            .add_span(strip.columns_of(span) / Q::block);
+        one_token<Q>(tiles, strip.columns_of(span) / Q::block, strip.record(0, span), strip.sums);
     } else {
         multiply_abreast<Q>(strip, span, tiles);
     }

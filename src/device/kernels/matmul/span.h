@@ -15,6 +15,12 @@ inline constexpr int tile_vectors = tile_rows / lanes;
 inline constexpr int panel_pass_vectors = smaller(tile_vectors, 2);
 inline constexpr int panel_passes = tile_vectors / panel_pass_vectors;
 
+/// On the NPU a vector of unknown alignment takes two accesses.
+template <class T> HEXLOOM_INLINE T* aligned_in_scratchpad(T* address) {
+    return has_scratchpad ? static_cast<T*>(__builtin_assume_aligned(address, region_alignment))
+                          : address;
+}
+
 /// How this instruction set sees a format's quants.
 template <class Q> struct Arithmetic {
     using Dot = Isa::Dot<Q::largest>;
@@ -73,7 +79,7 @@ template <class Q> struct Tiles {
     size_t ahead = 0; ///< how far from the bytes that it reads a product prefetches
 
     [[nodiscard]] HEXLOOM_INLINE TileBlock<Q> at(size_t block, size_t vector) const {
-        return {data + block * pitch, vector * lanes};
+        return {aligned_in_scratchpad(data + block * pitch), vector * lanes};
     }
 
     /// Prefetches one plane's share of a tile's cache lines: a burst would stall the arithmetic.
@@ -222,7 +228,7 @@ private:
     using Dot = typename A::Dot;
 
     [[nodiscard]] HEXLOOM_INLINE float* place(size_t t, size_t v) const {
-        return sums_ + t * stride_ + (first_vector_ + v) * lanes;
+        return aligned_in_scratchpad(sums_ + t * stride_ + (first_vector_ + v) * lanes);
     }
 
     template <class Body> HEXLOOM_INLINE static void each(const Body& body) {
@@ -236,6 +242,17 @@ private:
     /// Calls take(token, vector, narrow sum) for each chain of steps in a sub-block.
     template <class Take>
     HEXLOOM_INLINE void dots(size_t block, int sub, int turn, const Take& take) const {
+        if constexpr (Tokens % 2 == 0 && requires { Dot::takes_token_pairs; }) {
+            Integers sums;
+            Dot::template token_pairs<A::planes>(
+                sums,
+                [&](int v, int plane)
+                    HEXLOOM_LAMBDA { return rows(block, v).quants(sub * A::planes + plane); },
+                [&](int t)
+                    HEXLOOM_LAMBDA { return records_[t] + block * Q::block + sub * Q::sub_block; });
+            each([&](int t, int v) HEXLOOM_LAMBDA { take(t, v, sums[t][v]); });
+            return;
+        }
         constexpr int chain = smaller(Dot::chain, A::planes);
         unrolled<A::planes / chain>([&](int link) HEXLOOM_LAMBDA {
             Integers sums = {};
