@@ -6,6 +6,7 @@
 // Its unit of work is a span: 32 rows of weights by 256 columns. The activations that meet one
 // weight matrix are a group: a plane of a batched matmul, or the tokens routed to one expert.
 
+#include "batch/matrix.h"
 #include "batch/rows.h"
 
 namespace hexloom {
@@ -76,6 +77,7 @@ struct MatMulParams {
     uint32_t task_columns = 0; ///< of the output, in whole strips
     uint32_t column_tasks = 0; ///< of all parts
     Region prepared, tokens, sums, stream, retiled, panel;
+    MatrixPlan matrix;
 };
 
 /// Words in the table that sorts (token, slot) pairs by expert; see kernels/matmul/routing.h.

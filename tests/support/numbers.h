@@ -15,6 +15,12 @@ using Bytes = std::vector<uint8_t>;
 /// A tensor's elements in their logical order, whatever its type and strides.
 using Values = std::vector<float>;
 
+inline constexpr ggml_type weight_types[] = {
+    GGML_TYPE_F32,  GGML_TYPE_F16,  GGML_TYPE_BF16,  GGML_TYPE_Q8_0,   GGML_TYPE_Q4_0,
+    GGML_TYPE_Q4_1, GGML_TYPE_Q5_0, GGML_TYPE_Q5_1,  GGML_TYPE_IQ4_NL, GGML_TYPE_MXFP4,
+    GGML_TYPE_Q1_0, GGML_TYPE_Q2_0, GGML_TYPE_Q2_K,  GGML_TYPE_Q3_K,   GGML_TYPE_Q4_K,
+    GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_IQ4_XS};
+
 /// SplitMix64: the same numbers from every standard library.
 class Random {
 public:

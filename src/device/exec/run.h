@@ -23,6 +23,8 @@ struct Worker {
     void* engine = nullptr; ///< the platform's state for this worker's copies
 };
 
+struct TileProduct;
+
 struct Platform {
     /// Called while a worker waits; `spins` counts the calls of this wait.
     void (*relax)(uint32_t spins) = nullptr;
@@ -34,6 +36,8 @@ struct Platform {
     /// Writes back and drops the cached lines of a range, or all lines if `at` is null. Only where
     /// caches are not coherent with those of other devices.
     void (*sync_cache)(const void* at, size_t bytes) = nullptr;
+    /// The matrix unit, for which any worker may have to wait its turn.
+    void (*multiply_tiles)(Worker& worker, const TileProduct& product) = nullptr;
 };
 
 /// When one worker was busy with one command, in nanoseconds. Zero if it got no task.

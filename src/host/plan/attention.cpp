@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/plan/solve.h"
+#include "host/plan/matrix.h"
 
 namespace hexloom {
 namespace {
@@ -47,11 +47,14 @@ void take_cache_regions(const Operands& in, const Machine& machine, bool expands
         scratch.take("expanded", expands ? uint64_t{params.key_block} * params.pitch * 4 : 0);
 }
 
-void solve_wide(const Operands& in, const Machine& machine, Solution& solution) {
+/// `matrix_keys` is the key block on the matrix unit, or zero.
+void solve_wide(const Operands& in, const Machine& machine, uint32_t matrix_keys,
+                Solution& solution) {
     auto& params = solution.params.as<AttentionParams>();
     const uint64_t queries = in.query.shape[1] * in.group;
-    solution.kernel = "wide";
+    solution.kernel = matrix_keys != 0 ? "wide-matrix" : "wide";
     params.key_block = params.pitch <= 160 ? 48 : 24;
+    params.key_block = matrix_keys != 0 ? matrix_keys : params.key_block;
     for (params.query_block = max_query_block;; params.query_block /= 2) {
         ScratchLayout& scratch = solution.scratch = {};
         const uint64_t row =
@@ -62,6 +65,11 @@ void solve_wide(const Operands& in, const Machine& machine, Solution& solution) 
         params.scores = scratch.take("scores", params.key_block * row);
         params.bias = scratch.take("mask", uint64_t{params.key_block} * query_granule * 4);
         take_cache_regions(in, machine, true, params, scratch);
+        if (matrix_keys != 0) {
+            params.matrix =
+                take_matrix_region(scratch, std::max<uint64_t>(matrix_keys, in.value.shape[0]),
+                                   std::max<uint64_t>(matrix_keys, in.key.shape[0]));
+        }
         const uint64_t blocks = ceil_div(queries, params.query_block);
         solution.phases = {blocks * in.key.shape[2] * in.query.shape[3]};
         solution.bytes_moved = (blocks - 1) * (in.key.bytes() + in.value.bytes());
@@ -70,6 +78,16 @@ void solve_wide(const Operands& in, const Machine& machine, Solution& solution) 
             return;
         }
     }
+}
+
+uint32_t matrix_keys_for(const Op& op, const Operands& in, const Machine& machine, Solution trial) {
+    for (const uint32_t keys : matrix_key_blocks(op, op.params.as<AttentionParams>(), machine)) {
+        solve_wide(in, crowded(machine), keys, trial);
+        if (trial.scratch.fits(crowded(machine))) {
+            return keys;
+        }
+    }
+    return 0;
 }
 
 void solve_narrow(const Operands& in, const Machine& machine, Solution& solution) {
@@ -127,7 +145,11 @@ Result<Solution> solve_attention(const Op& op, const Machine& machine) {
         static_cast<uint32_t>(align_up(std::max(in.key.shape[0], in.value.shape[0]), 32) +
                               std::max(16U, machine.vector_bytes / 4));
     params.wide = in.query.shape[1] >= 4 && in.query.shape[1] * in.group >= 12 ? 1 : 0;
-    (params.wide != 0 ? solve_wide : solve_narrow)(in, machine, solution);
+    if (params.wide != 0) {
+        solve_wide(in, machine, matrix_keys_for(op, in, machine, solution), solution);
+    } else {
+        solve_narrow(in, machine, solution);
+    }
     solution.multiply_adds =
         in.query.rows() * in.key.shape[1] * (in.key.shape[0] + in.value.shape[0]);
     return solution;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "batch/tiling.h"
+#include "host/plan/matrix.h"
 #include "host/plan/rows.h"
 
 namespace hexloom {
@@ -87,7 +88,25 @@ public:
         while (!solution_.scratch.fits(machine_) && shrink(blocking)) {
             lay_out(blocking);
         }
-        solution_.kernel = kernel_name();
+        return finished(kernel_name());
+    }
+
+    Solution on_matrix_unit() {
+        params_.format = ActivationFormat::Floats;
+        params_.float_panels = true;
+        on_matrix_unit_ = true;
+        for (const MatrixChunk& chunk : matrix_chunks(params_.group_tokens)) {
+            if (lay_out({chunk.tokens, chunk.strips, false}) >= uint64_t{2} * machine_.workers &&
+                solution_.scratch.fits(machine_)) {
+                break;
+            }
+        }
+        return finished("matrix");
+    }
+
+private:
+    Solution finished(const char* kernel) {
+        solution_.kernel = kernel;
         for (const MatMulPart& part : parts_) {
             const View& weight = op_.operands[part.weight];
             const uint64_t passes = ceil_div(params_.group_tokens, params_.token_block);
@@ -97,7 +116,6 @@ public:
         return std::move(solution_);
     }
 
-private:
     [[nodiscard]] bool floats() const { return params_.format == ActivationFormat::Floats; }
     [[nodiscard]] bool any_quantised() const {
         return std::ranges::any_of(parts_, [&](const MatMulPart& part) {
@@ -195,7 +213,10 @@ private:
         constexpr uint64_t float_span = uint64_t{tile_rows} * span_columns * sizeof(float);
         ScratchLayout& scratch = solution_.scratch;
         params_.stream = scratch.take_stream(machine_, 1, piece);
-        if (floats()) {
+        if (on_matrix_unit_) {
+            params_.retiled = scratch.take("expanded", retiles && any_quantised() ? float_span : 0);
+            params_.matrix = take_matrix_region(scratch, params_.token_block, span_columns);
+        } else if (floats()) {
             params_.retiled = scratch.take("expanded", any_quantised() ? float_span : 0);
             params_.panel = scratch.take("panel", params_.float_panels ? float_span : 0);
         } else {
@@ -235,6 +256,7 @@ private:
     const View& weight_;
     uint64_t pairs_; ///< of a token and a matrix: the rows of an output
     bool routed_;
+    bool on_matrix_unit_ = false;
 };
 
 } // namespace
@@ -251,6 +273,11 @@ Result<Solution> solve_matmul(const Op& op, const Machine& machine) {
         if (const Result<> fine = check_part(op, params, part); !fine) {
             return fine.error();
         }
+    }
+    if (const Machine tightest = crowded(machine);
+        suits_matrix_unit(op, params, machine) &&
+        MatMulSolver(op, tightest).on_matrix_unit().scratch.fits(tightest)) {
+        return MatMulSolver(op, machine).on_matrix_unit();
     }
     return MatMulSolver(op, machine).best();
 }

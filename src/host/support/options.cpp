@@ -227,6 +227,7 @@ constexpr OptionRow rows[] = {
      "sustained_high_performance, high_performance, burst or default",
      parse_power_mode},
     {"NHVX", "0 to 256", parse_number<&Options::workers, 0, max_workers>},
+    {"NHMX", "0 or 1", parse_number<&Options::matrix_unit, 0, 1>},
     {"VTCM_SIZE", "0, or a size from 64K to 256M",
      parse_size<&Options::scratch_bytes, 64 * kibi, 256 * mebi>},
     {"VMEM", "0, or a size from 1M to 1024G",
@@ -271,6 +272,7 @@ Machine Options::applied_to(Machine machine) const {
     machine.workers = workers != 0 ? workers : machine.workers;
     machine.scratch_bytes = scratch_bytes != 0 ? scratch_bytes : machine.scratch_bytes;
     machine.address_window = address_window != 0 ? address_window : machine.address_window;
+    machine.matrix_unit = machine.matrix_unit && matrix_unit.value_or(true);
     machine.matmul = matmul;
     machine.attention = attention;
     machine.split_attention = split_attention;

@@ -30,6 +30,7 @@ struct Options {
     uint64_t address_window = 0; ///< 0: ask the device
     bool host_buffers = true;
     bool tile_at_first_use = true;
+    std::optional<bool> matrix_unit; ///< unset: the device's own choice
     Ceiling matmul = Ceiling::Matrix;
     Ceiling attention = Ceiling::Matrix;
     std::vector<DeviceSpec> devices; ///< empty: one for each target

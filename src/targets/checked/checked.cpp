@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "device/matrix/model.h"
 #include "targets/cpu/host_device.h"
 
 namespace hexloom {
@@ -64,6 +65,9 @@ public:
     explicit CheckedDevice(const Options& options) : HostDevice(options, checked::work) {
         platform_.start_copy = start_copy;
         platform_.finish_copy = finish_copy;
+        platform_.multiply_tiles = [](Worker&, const TileProduct& product) {
+            model::multiply(product);
+        };
     }
 
     [[nodiscard]] std::string description() const override {
@@ -71,7 +75,8 @@ public:
     }
 
     [[nodiscard]] Machine machine(uint32_t threads) const override {
-        return options_.applied_to({.workers = workers_for(threads), .dma = true});
+        return options_.applied_to(
+            {.workers = workers_for(threads), .dma = true, .matrix_unit = true});
     }
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {

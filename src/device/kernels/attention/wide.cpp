@@ -3,6 +3,7 @@
 // [panel][key][lane].
 
 #include "device/kernels/attention/attention.h"
+#include "device/kernels/matrix/product.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -48,6 +49,14 @@ public:
                 return;
             }
             const float* rows = expand(i % 2 == 0 ? key : value, piece, 8 * piece.stride);
+            on_matrix_unit([&](auto& product) {
+                if (i % 2 == 0) {
+                    product.set_rows(piece.rows, key.shape(0),
+                                     [&](size_t k) { return rows + k * params.pitch; });
+                } else {
+                    product.set_columns(value.shape(0), piece.rows, rows, params.pitch);
+                }
+            });
             for (uint32_t panel = 0; panel < panels_; ++panel) {
                 const Masking masking = maskings_[i / 2 % 2][panel];
                 if (masking != Masking::Dead && i % 2 == 0) {
@@ -65,6 +74,17 @@ public:
     }
 
 private:
+    /// Calls use(product), if the op runs on the matrix unit.
+    template <class Use> HEXLOOM_INLINE bool on_matrix_unit(const Use& use) const {
+        if constexpr (has_scratchpad) {
+            if (params.matrix.used()) {
+                use(product_);
+                return true;
+            }
+        }
+        return false;
+    }
+
     [[nodiscard]] uint32_t width_of(uint32_t panel) const {
         return smaller(panel_width, count_ - panel * panel_width);
     }
@@ -131,12 +151,17 @@ private:
     void score(uint32_t panel, const float* keys, uint32_t count) const {
         float* scores = panel_of(params.scores, panel, params.key_block);
         const size_t pitch = params.pitch;
-        outer_products(
-            count, key.shape(0), [&](size_t k) HEXLOOM_LAMBDA { return keys + k * pitch; }, 1,
-            panel_of(params.queries, panel, key.shape(0)),
-            [](uint32_t, uint32_t) HEXLOOM_LAMBDA { return F32(0.0F); },
-            [&](size_t k, size_t v, F32 dot)
-                HEXLOOM_LAMBDA { store(scores + k * panel_width + v * lanes, dot); });
+        if (!on_matrix_unit([&](auto& product) {
+                product.multiply(panel_of(params.queries, panel, key.shape(0)), scores, panel_width,
+                                 Into::Nothing);
+            })) {
+            outer_products(
+                count, key.shape(0), [&](size_t k) HEXLOOM_LAMBDA { return keys + k * pitch; }, 1,
+                panel_of(params.queries, panel, key.shape(0)),
+                [](uint32_t, uint32_t) HEXLOOM_LAMBDA { return F32(0.0F); },
+                [&](size_t k, size_t v, F32 dot)
+                    HEXLOOM_LAMBDA { store(scores + k * panel_width + v * lanes, dot); });
+        }
         if (params.softcap != 0) {
             transform(scores, scores, count * panel_width,
                       [&](F32 dot) HEXLOOM_LAMBDA { return capped(dot); });
@@ -192,6 +217,14 @@ private:
     void accumulate(uint32_t panel, const float* values, uint32_t count) const {
         float* outputs = panel_of(params.outputs, panel, value.shape(0));
         const float* kept = statistics(panel).kept;
+        if (on_matrix_unit([&](auto& product) {
+                transform(outputs, outputs, value.shape(0) * panel_width,
+                          [&](F32 sum) HEXLOOM_LAMBDA { return sum * load(kept); });
+                product.multiply(panel_of(params.scores, panel, params.key_block), outputs,
+                                 panel_width, Into::Sums);
+            })) {
+            return;
+        }
         outer_products(
             value.shape(0), count, [&](size_t column) HEXLOOM_LAMBDA { return values + column; },
             params.pitch, panel_of(params.scores, panel, params.key_block),
@@ -233,6 +266,7 @@ private:
     uint32_t sequence_;
     uint32_t panels_;
     bool live_ = false;
+    mutable MatrixProduct product_{call, params.matrix};
     Masking maskings_[2][max_panels] = {}; ///< of this block and the next
 };
 

@@ -122,6 +122,23 @@ private:
     void sum_columns(const MatMulPart& part, uint32_t left, uint32_t count, float* sums) const {
         const Tensor weight = call_.tensor(part.weight);
         fill(sums, tokens_ * params_.task_columns, 0);
+        if constexpr (has_scratchpad) {
+            if (params_.matrix.used()) {
+                multiply_on_matrix_unit(call_, params_,
+                                        {.type = weight.type(),
+                                         .weights = weight.row(left, matrix_[0], matrix_[1]),
+                                         .row_stride = weight.stride(1),
+                                         .rows = count,
+                                         .tiled = weight.desc->tiled != 0,
+                                         .columns = weight.shape(0),
+                                         .activations = prepared_,
+                                         .token_offsets = token_offsets_,
+                                         .tokens = tokens_,
+                                         .sums = sums,
+                                         .sums_stride = params_.task_columns});
+                return;
+            }
+        }
         for (uint32_t done = 0, abreast = 1; done < count; done += tile_rows * abreast) {
             const uint32_t rows = smaller(tile_rows, count - done);
             const bool tiled = weight.desc->tiled != 0 && rows == tile_rows;

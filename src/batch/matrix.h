@@ -1,0 +1,37 @@
+#pragma once
+
+// The matrix unit multiplies 32x32 tiles of halves that lie in the scratchpad. A kernel gives it
+// some rows (the left side) and a panel of 32 columns (the right side); both have `depth` terms.
+// Its region of scratch, from the first address that a tile may have:
+//
+//   [constants][left: rows x depth][right: depth][sums: 2 x rows][a scale for each row][F32 panel]
+
+#include "batch/format.h"
+
+namespace hexloom {
+
+inline constexpr uint32_t matrix_side = 32;
+/// A tile's size, and its alignment.
+inline constexpr uint32_t matrix_tile_bytes = matrix_side * matrix_side * 2;
+/// Both sides are scaled to at most 8, so a sum of this many products is a finite half.
+inline constexpr uint32_t max_matrix_depth = 768;
+
+/// The solver's word on an op's use of the matrix unit.
+struct MatrixPlan {
+    Region region;
+    uint32_t row_tiles = 0; ///< zero if the op runs on the vector units
+    uint32_t depth_tiles = 0;
+
+    [[nodiscard]] constexpr bool used() const { return row_tiles != 0; }
+
+    // In tiles.
+    static constexpr uint32_t left_at = 2;
+    [[nodiscard]] constexpr uint32_t right_at() const { return left_at + row_tiles * depth_tiles; }
+    [[nodiscard]] constexpr uint32_t sums_at() const { return right_at() + depth_tiles; }
+    [[nodiscard]] constexpr uint32_t scales_at() const { return sums_at() + 2 * row_tiles; }
+    [[nodiscard]] constexpr uint32_t panel_at() const { return scales_at() + 2 * row_tiles; }
+    /// With one to spare for the alignment.
+    [[nodiscard]] constexpr uint32_t tiles() const { return panel_at() + 2 * depth_tiles + 1; }
+};
+
+} // namespace hexloom

@@ -1,0 +1,135 @@
+#include "device/kernels/matrix/product.h"
+
+#ifdef HEXLOOM_SCRATCHPAD
+
+#include "device/simd/half_pairs.h"
+#include "device/simd/shuffle.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+static_assert(lanes == matrix_side);
+constexpr uint32_t tile_pairs = matrix_side / 2;
+
+/// Magnitudes order as their bits do, and a NaN wins.
+HEXLOOM_INLINE F32 larger_magnitude(F32 largest, F32 value) {
+    const auto a = bits_as<I32>(largest);
+    const auto b = bits_as<I32>(abs(value));
+    return from_bits(bits_as<U32>(a > b ? a : b));
+}
+
+/// The power of two for values up to `largest`, and its inverse: NaN if any of them is not finite.
+struct Scale {
+    F32 down;
+    F32 up;
+
+    HEXLOOM_INLINE explicit Scale(F32 largest) {
+        const U32 exponent = bits(larger_magnitude(0x1p-124F, largest)) >> 23;
+        down = from_bits((256U - exponent) << 23);
+        up = select(exponent == 255U, __builtin_nanf(""), from_bits((exponent - 2U) << 23));
+    }
+};
+
+} // namespace
+
+void MatrixProduct::begin(uint32_t rows, uint32_t depth) {
+    if (tiles_ == nullptr) {
+        tiles_ = first_tile_from(call_.scratch<uint8_t>(plan_.region));
+        reinterpret_cast<TileConstants*>(tiles_)->write();
+    }
+    rows_ = rows;
+    depth_ = depth;
+    // The last tiles may have rows to spare, which nobody reads, but which the unit multiplies.
+    const size_t depth_tiles = ceil_div(depth, matrix_side);
+    if (rows % matrix_side != 0) {
+        auto* last =
+            reinterpret_cast<U32*>(tiles_ + MatrixPlan::left_at + rows / matrix_side * depth_tiles);
+        for (size_t i = 0; i < depth_tiles * tile_pairs; ++i) {
+            last[i] = U32{};
+        }
+    }
+}
+
+void MatrixProduct::set_pair(uint32_t row, const float* even, const float* odd) const {
+    FloatPair largest{0.0F, 0.0F};
+    for_vectors(depth_, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+        largest = {larger_magnitude(largest.even, load(even + at, count)),
+                   larger_magnitude(largest.odd, load(odd + at, count))};
+    });
+    const Scale of_even(across_lanes(largest.even, larger_magnitude));
+    const Scale of_odd(across_lanes(largest.odd, larger_magnitude));
+    auto* scales = reinterpret_cast<F32*>(tiles_ + plan_.scales_at());
+    scales[row] = of_even.up;
+    scales[row + 1] = of_odd.up;
+
+    HalfTile* run =
+        tiles_ + MatrixPlan::left_at + size_t{row / matrix_side} * ceil_div(depth_, matrix_side);
+    for_vectors(depth_, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+        reinterpret_cast<U32*>(run + at / matrix_side)[row / 2 % tile_pairs] = scaled_halves(
+            {load(even + at, count), load(odd + at, count)}, {of_even.down, of_odd.down});
+    });
+}
+
+void MatrixProduct::set_columns(uint32_t rows, uint32_t depth, const float* from, size_t pitch) {
+    begin(rows, depth);
+    const size_t width = align_up(depth, lanes);
+    for (uint32_t top = 0; top < rows; top += lanes) {
+        for (size_t left = 0; left < width; left += lanes) {
+            F32 square[lanes];
+            for (size_t i = 0; i < lanes; ++i) {
+                square[i] = left + i < depth ? load(from + (left + i) * pitch + top) : 0.0F;
+            }
+            transpose(square);
+            for (size_t i = 0; i < lanes; ++i) {
+                store(panel() + i * width + left, square[i]);
+            }
+        }
+        const uint32_t count = smaller(lanes, rows - top);
+        for (uint32_t i = 0; i < count; i += 2) {
+            set_pair(top + i, panel() + i * width, panel() + smaller(i + 1, count - 1) * width);
+        }
+    }
+}
+
+void MatrixProduct::multiply(const float* panel, float* out, size_t stride, Into into) const {
+    const auto* terms = reinterpret_cast<const F32*>(panel);
+    F32 largest = 0.0F;
+    for (uint32_t k = 0; k < depth_; ++k) {
+        largest = larger_magnitude(largest, terms[k]);
+    }
+    const Scale scale(largest);
+    auto* right = reinterpret_cast<U32*>(tiles_ + plan_.right_at());
+    for (uint32_t k = 0; k < align_up(depth_, matrix_side); k += 2) {
+        right[k / 2] =
+            scaled_halves({k < depth_ ? terms[k] : 0.0F, k + 1 < depth_ ? terms[k + 1] : 0.0F},
+                          {scale.down, scale.down});
+    }
+
+    const TileProduct product{.constants = reinterpret_cast<const TileConstants*>(tiles_),
+                              .left = tiles_ + MatrixPlan::left_at,
+                              .right = tiles_ + plan_.right_at(),
+                              .sums = tiles_ + plan_.sums_at(),
+                              .rows = ceil_div(rows_, matrix_side),
+                              .depth = ceil_div(depth_, matrix_side)};
+    call_.platform().multiply_tiles(call_.worker(), product);
+
+    const auto* rounded = reinterpret_cast<const U32*>(product.sums);
+    const auto* left_over = reinterpret_cast<const U32*>(product.sums + product.rows);
+    const auto* row_scales = reinterpret_cast<const F32*>(tiles_ + plan_.scales_at());
+    const auto put = [&](size_t row, F32 sum) HEXLOOM_LAMBDA {
+        F32& to = *reinterpret_cast<F32*>(out + row * stride);
+        const F32 factor = scale.up * row_scales[row];
+        to = fma(sum, factor, into == Into::Sums ? to : 0.0F);
+    };
+    for (uint32_t row = 0; row < rows_; row += 2) {
+        const FloatPair sums = sum_of_halves(rounded[row / 2], left_over[row / 2]);
+        put(row, sums.even);
+        if (row + 1 < rows_) {
+            put(row + 1, sums.odd);
+        }
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA
+
+#endif
