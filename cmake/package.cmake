@@ -11,12 +11,13 @@ install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 
 # A plug-in works with one series of ggml, so the file's name says which.
+string(REGEX MATCH "^[0-9]+\\.[0-9]+" ggml_series ${HEXLOOM_GGML_VERSION})
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_NAME hexloom)
 set(CPACK_PACKAGE_FILE_NAME
-  hexloom-${PROJECT_VERSION}-ggml${ggml_MAJOR}.${ggml_MINOR}-${CMAKE_SYSTEM_PROCESSOR})
+  hexloom-${PROJECT_VERSION}-ggml${ggml_series}-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_CONTACT "The Hexloom project")
-set(CPACK_PACKAGE_DESCRIPTION "A plug-in for llama.cpp and whisper.cpp programs that use ggml ${ggml_MAJOR}.${ggml_MINOR}.")
+set(CPACK_PACKAGE_DESCRIPTION "A plug-in for llama.cpp and whisper.cpp programs that use ggml ${ggml_series}.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)

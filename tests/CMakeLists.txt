@@ -25,4 +25,5 @@ foreach(shard RANGE 3)
     ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard};OMP_WAIT_POLICY=passive")
 endforeach()
 
+include(next.cmake)
 add_subdirectory(robustness)

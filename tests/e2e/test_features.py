@@ -38,7 +38,8 @@ def write_adapter(path: Path) -> Path:
 def test_a_lora_adapter_acts_as_on_the_cpu(
     hexloom: Programs, stock: Programs, tmp_path: Path
 ) -> None:
-    model = model_file("smollm2-135m", "Q8_0")
+    # Over so few tokens, rounding activations to 8 bits moves either side by several per cent.
+    model = model_file("smollm2-135m", "F16")
 
     def perplexity(programs: Programs, *more: str | Path) -> float:
         options = ("-m", model, "-f", ROOT / "LICENSE", "-c", 64, "-b", 64, "--chunks", 1)
@@ -47,7 +48,7 @@ def test_a_lora_adapter_acts_as_on_the_cpu(
 
     adapter = ("--lora", write_adapter(tmp_path / "adapter.gguf"))
     adapted = perplexity(hexloom, *adapter)
-    assert adapted == pytest.approx(perplexity(stock, *adapter), rel=0.05)
+    assert adapted == pytest.approx(perplexity(stock, *adapter), rel=0.01)
     assert adapted > 1.5 * perplexity(hexloom)
 
 

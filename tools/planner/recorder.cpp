@@ -47,13 +47,13 @@ void Recorder::add(const Plan& plan) {
                       {"tiling", describe_tiling(planned)},
                       {"scratch_bytes", solution.scratch.bytes()},
                       {"spills", planned.spills},
-                      {"bytes_moved", solution.bytes_moved},
+                      {"bytes_moved", bytes_touched(planned)},
                       {"multiply_adds", solution.multiply_adds}};
         const std::string likeness = entry.dump();
         entry["result"] = result_name(plan.graph, planned.op);
         ops_.add(likeness, std::move(entry));
         totals_["nodes"] += planned.op.nodes;
-        totals_["bytes_moved"] += solution.bytes_moved;
+        totals_["bytes_moved"] += bytes_touched(planned);
         totals_["multiply_adds"] += solution.multiply_adds;
     }
     for (const Attempt& attempt : plan.attempts) {

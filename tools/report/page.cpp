@@ -23,8 +23,9 @@ small { display: block; opacity: .7 }
 .lane, .map { position: relative; height: 2em; margin: 2px 0; background: #8882 }
 .lane b { position: absolute; height: 100%; min-width: 1px }
 input:checked ~ .timeline .lane { width: 2000% }
-.map { display: flex; width: 40vw; max-width: 40em }
-.map b { overflow: hidden; flex: none; color: #000; font: 11px/28px sans-serif; text-align: center }
+.map { display: flex; height: 1.2em; width: 40vw; max-width: 40em }
+.legend { text-align: left; white-space: normal }
+.legend span { white-space: nowrap; margin-right: .6em }
 </style>
 )";
 
@@ -46,10 +47,11 @@ std::string percent(double part, double whole) {
     return fixed(whole > 0 ? std::clamp(100 * part / whole, 0.0, 100.0) : 0, 4) + '%';
 }
 
+std::string key(size_t number) { return "<i class=key style='" + colour(number) + "'></i>"; }
+
 std::string first_cell(const Summary& summary, const OpKind& kind) {
-    return text("<tr><td><span class=key style='", colour(&kind - summary.kinds.data()),
-                "'></span>", escaped(kind.name), "<small>", escaped(kind.kernel), ": ",
-                escaped(kind.operands), "</small>");
+    return text("<tr><td>", key(&kind - summary.kinds.data()), escaped(kind.name), "<small>",
+                escaped(kind.kernel), ": ", escaped(kind.operands), "</small>");
 }
 
 void write_timeline(std::ostream& out, const Summary& summary, const Timeline& timeline,
@@ -80,13 +82,15 @@ void write_scratch_map(std::ostream& out, const OpKind& kind) {
     }
     out << "<td>" << size_in_words(used) << " of " << size_in_words(kind.worker_scratch)
         << (used > kind.worker_scratch ? ", spilled" : "") << "<td><div class=map>";
+    std::string legend;
     size_t number = 0;
     for (const auto& [name, bytes] : kind.scratch) {
         out << "<b style='width:" << percent(bytes, std::max(used, kind.worker_scratch)) << ';'
-            << colour(number++) << "' title='" << escaped(name) << ", " << size_in_words(bytes)
-            << "'>" << escaped(name) << "</b>";
+            << colour(number) << "'></b>";
+        legend +=
+            text("<span>", key(number++), escaped(name), ' ', size_in_words(bytes), "</span> ");
     }
-    out << "</div>\n";
+    out << "</div><small class=legend>" << legend << "</small>\n";
 }
 
 } // namespace

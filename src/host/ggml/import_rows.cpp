@@ -107,9 +107,8 @@ Result<> rope(Node& node) {
     }
     const int32_t dimensions = node.param(1);
     const auto base = node.param<float>(5);
-    float ramp[2];
-    ggml_rope_yarn_corr_dims(dimensions, node.param(4), base, node.param<float>(9),
-                             node.param<float>(10), ramp);
+    const std::array ramp =
+        yarn_ramp(dimensions, node.param(4), base, node.param<float>(9), node.param<float>(10));
     RopeParams rope{.mode = *mode,
                     .first = *mode == RopeMode::Vision ? 0 : node.param<uint32_t>(15),
                     .pairs = node.param<uint32_t>(1) / (*mode == RopeMode::Vision ? 1 : 2),

@@ -70,7 +70,7 @@ public:
             plain.push_back(graph_.plain_ops[origin]);
             save_results(plain.back(), op, before);
         }
-        if (Result<Status> status = run(std::move(plain), op); !status || *status != Status::Ok) {
+        if (Result<Status> status = run(std::move(plain), op); !succeeded(status)) {
             return status;
         }
         std::vector<std::pair<View, Bytes>> expected;
@@ -78,7 +78,7 @@ public:
         for (const auto& [view, bytes] : before) {
             std::ranges::copy(bytes, address(view));
         }
-        if (Result<Status> status = run({op}, op); !status || *status != Status::Ok) {
+        if (Result<Status> status = run({op}, op); !succeeded(status)) {
             return status;
         }
         for (const auto& [view, bytes] : expected) {
@@ -160,7 +160,7 @@ private:
             return arena.error();
         }
         Result<Status> status = Status::Ok;
-        for (size_t i = 0; i < plan->batches.size() && status && *status == Status::Ok; ++i) {
+        for (size_t i = 0; i < plan->batches.size() && succeeded(status); ++i) {
             Submission submission{.batch = plan->batches[i].bytes};
             for (const uint32_t buffer : plan->batches[i].buffers) {
                 submission.buffers.push_back(buffer == plan->arena() ? arena->get()
@@ -207,7 +207,7 @@ Result<Status> run_verified(const Verifiable& graph, Device& device) {
     memories.push_back(arena->get());
     Verifier verifier(graph, device, std::move(memories));
     for (const PlannedOp& planned : graph.plan.ops) {
-        if (Result<Status> status = verifier.step(planned.op); !status || *status != Status::Ok) {
+        if (Result<Status> status = verifier.step(planned.op); !succeeded(status)) {
             return status;
         }
     }
@@ -223,7 +223,7 @@ Result<Status> verify(const std::function<Result<BoundGraph>()>& import, SharedD
         return graph.error();
     }
     Result<Status> status = run_verified(*graph, *device.device);
-    if (status && *status == Status::Ok) {
+    if (succeeded(status)) {
         const auto is_fused = [](const PlannedOp& planned) {
             return planned.op.origins.size() > 1;
         };

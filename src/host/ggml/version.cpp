@@ -36,4 +36,14 @@ Result<> check_version(const char* running_version, const char* (*op_name)(ggml_
     return Done{};
 }
 
+std::array<float, 2> yarn_ramp(int dimensions, int context, float base, float fast, float slow) {
+    std::array<float, 2> ramp{};
+#if HEXLOOM_GGML_MAJOR >= 1
+    ggml_rope_yarn_corr_dims(dimensions, context, base, fast, slow, true, ramp.data());
+#else
+    ggml_rope_yarn_corr_dims(dimensions, context, base, fast, slow, ramp.data());
+#endif
+    return ramp;
+}
+
 } // namespace hexloom::ggml

@@ -67,6 +67,7 @@ public:
         params_.format = format_for(weight_.type, params_.float_activations);
         params_.groups = static_cast<uint32_t>(routed_ ? std::min(matrices, pairs_) : matrices);
         params_.group_tokens = static_cast<uint32_t>(ceil_div(pairs_, params_.groups));
+        params_.groups += routed_ && pairs_ > matrices ? 1 : 0; // for slots that are skipped
         params_.float_panels =
             floats() && (params_.group_tokens >= panel_tokens || any_quantised());
     }
@@ -178,7 +179,7 @@ private:
             floats() ? (ceil_div(columns, 32) | 1) * region_alignment : record_bytes;
         const uint64_t spans = floats() ? 1 : ceil_div(columns, span_columns);
         const uint64_t prepared = tokens * token_stride * spans;
-        const uint64_t routing = routed_ ? routing_words(weight_.shape[2], pairs_) * 4 : 0;
+        const uint64_t routing = routed_ ? routing_words(weight_.shape[2] + 1, pairs_) * 4 : 0;
         params_.token_stride = static_cast<uint32_t>(token_stride);
         params_.span_stride = static_cast<uint32_t>(floats() ? 0 : tokens * token_stride);
         params_.routing_at = static_cast<uint32_t>(prepared);

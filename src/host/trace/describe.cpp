@@ -49,6 +49,23 @@ std::string describe_tiling(const PlannedOp& planned) {
     return tasks;
 }
 
+uint64_t bytes_touched(const PlannedOp& planned) {
+    uint64_t bytes = planned.solution.bytes_moved;
+    if (planned.op.code != OpCode::Rows) {
+        return bytes;
+    }
+    const auto& params = planned.op.params.as<RowsParams>();
+    const RowProgram& program = params.program;
+    for (const RowAccess& access : {program.source, params.sink}) {
+        if (access.index != no_operand) {
+            const View& table = planned.op.operands[access.tensor];
+            bytes += row_bytes<uint64_t>(table.type, program.shape[0]) * program.rows();
+            bytes -= std::min(bytes, table.bytes());
+        }
+    }
+    return bytes;
+}
+
 std::string result_name(const Graph& graph, const Op& op) {
     const auto written = std::ranges::find(op.operands, Use::Write, &View::use);
     return written == op.operands.end() ? "" : graph.values[written->value].name;

@@ -12,6 +12,9 @@ std::string describe_operands(const Op& op);
 /// How the op is cut into tasks.
 std::string describe_tiling(const PlannedOp& planned);
 
+/// The solver's estimate, but of a table or a cache only the rows that the op names.
+uint64_t bytes_touched(const PlannedOp& planned);
+
 /// The name of the first value that the op writes.
 std::string result_name(const Graph& graph, const Op& op);
 

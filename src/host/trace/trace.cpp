@@ -74,7 +74,7 @@ std::string description(const Plan& plan, const PlannedOp& planned) {
     }
     return text(R"(,"result":)", quoted(result_name(plan.graph, planned.op)), R"(,"operands":)",
                 quoted(describe_operands(planned.op)), R"(,"kernel":)",
-                quoted(planned.solution.kernel), R"(,"bytes":)", planned.solution.bytes_moved,
+                quoted(planned.solution.kernel), R"(,"bytes":)", bytes_touched(planned),
                 R"(,"multiply_adds":)", planned.solution.multiply_adds, R"(,"scratch":[)", regions,
                 ']');
 }

@@ -122,6 +122,9 @@ private:
     void sum_columns(const MatMulPart& part, uint32_t left, uint32_t count, float* sums) const {
         const Tensor weight = call_.tensor(part.weight);
         fill(sums, tokens_ * params_.task_columns, 0);
+        if (matrix_[0] == weight_shape_[2]) { // skipped slots
+            return;
+        }
         if constexpr (has_scratchpad) {
             if (params_.matrix.used()) {
                 multiply_on_matrix_unit(call_, params_,

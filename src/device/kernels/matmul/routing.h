@@ -9,11 +9,12 @@ namespace hexloom::HEXLOOM_ISA {
 ///
 ///   [experts in use][their numbers ...][where each expert's pairs start ..., end][pairs ...]
 ///
-/// A pair is the number of its output row: slot + slots * token.
+/// A pair is the number of its output row: slot + slots * token. The id -1 skips a slot: its pairs
+/// go to one more expert after the last, whose weights count as zeros.
 class Routing {
 public:
     Routing(uint8_t* table, uint32_t experts)
-        : words_(reinterpret_cast<uint32_t*>(table)), experts_(experts) {}
+        : words_(reinterpret_cast<uint32_t*>(table)), experts_(experts + 1) {}
 
     [[nodiscard]] uint32_t experts_in_use() const { return words_[0]; }
     [[nodiscard]] uint32_t expert(uint32_t group) const { return words_[1 + group]; }
@@ -29,7 +30,8 @@ public:
         const uint32_t slots = ids.shape(0);
         const uint32_t total = slots * ids.shape(1);
         const auto id = [&](uint32_t pair) {
-            return read_as<uint32_t>(ids.row(pair / slots) + pair % slots * ids.stride(0));
+            const auto id = read_as<uint32_t>(ids.row(pair / slots) + pair % slots * ids.stride(0));
+            return id == UINT32_MAX ? experts_ - 1 : id < experts_ - 1 ? id : experts_;
         };
         uint32_t* ends = starts();
         __builtin_memset(words_, 0, routing_words(experts_, 0) * sizeof(uint32_t));
