@@ -26,6 +26,15 @@ enum class OpCode : uint8_t {
     Attention,
     AllReduce,
     Fence, ///< no op has it: a group of cores puts it between stages
+    Move,
+    Reduce,
+    Sort,
+    ShortConv,
+    Recurrence,
+    SolveTri,
+    Window,
+    Convolution,
+    Resample,
     Count,
 };
 

@@ -20,14 +20,19 @@ enum class StepOp : uint8_t {
     Scale,     ///< value * a + b
     Clamp,     ///< from a to b
     LeakyRelu, ///< a: slope
+    // Of the value and its position.
+    Band,   ///< zero, unless column - row is from a to b
+    AddRow, ///< adds the operand's row that `second`, an index, names
     // Of the whole row.
     RmsNorm, Norm, L2Norm, ///< a: epsilon
+    SumNorm,               ///< divides by the sum, clamped from a to b
     Softmax,               ///< a: scale, b: largest ALiBi bias, operand: mask, second: sinks
     Rope,                  ///< operand: positions, second: frequency factors
 };
 // clang-format on
 
 constexpr bool is_binary(StepOp op) { return op <= StepOp::SwigluClamp; }
+constexpr bool needs_position(StepOp op) { return op >= StepOp::Band; }
 constexpr bool needs_whole_row(StepOp op) { return op >= StepOp::RmsNorm; }
 
 /// As a step's operand: the result of the other weight of a paired matmul.
@@ -109,6 +114,7 @@ struct RowProgram {
 struct RowsParams {
     RowProgram program;
     RowAccess sink;
+    bool single_elements = false; ///< the solver's: see kernels/rows/single.cpp
 };
 
 } // namespace hexloom

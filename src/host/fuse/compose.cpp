@@ -43,8 +43,7 @@ std::optional<Op> over_shape(const Op& rows, const Shape& to) {
     if (from == to) {
         return rows;
     }
-    if (any_step(program_of(rows), needs_whole_row) ||
-        program_of(rows).source.index != no_operand) {
+    if (any_step(program_of(rows), needs_position) || program_of(rows).source.index != no_operand) {
         return std::nullopt;
     }
     Op result = rows;

@@ -9,7 +9,7 @@ const MatMulParams& matmul_of(const Op& op) { return op.params.as<MatMulParams>(
 
 bool is_plain_add(const Op& rows) {
     const auto& steps = program_of(rows).steps;
-    return steps.count == 1 && steps.at[0].op == StepOp::Add;
+    return steps.count == 1 && (steps.at[0].op == StepOp::Add || steps.at[0].op == StepOp::AddRow);
 }
 
 std::vector<Rewrite> epilogues(const Fusing& fusing, OpId anchor, bool adds) {

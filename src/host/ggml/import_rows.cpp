@@ -133,55 +133,37 @@ Result<> rope(Node& node) {
     return Done{};
 }
 
-/// Between tensors of one type, bytes move as they are: as F32, which nothing rounds, if they can.
-void as_raw_words(View& from, View& to) {
-    const uint64_t bytes = row_bytes(from.type, from.shape[0]);
-    const bool single_words = info(from.type).bytes == 4;
-    const auto whole_words = [&](const View& view) {
-        return view.dense_rows() &&
-               (bytes | view.offset | view.stride[1] | view.stride[2] | view.stride[3]) % 4 == 0;
-    };
-    if (from.type == to.type && (single_words || (whole_words(from) && whole_words(to)))) {
-        for (View* view : {&from, &to}) {
-            view->type = Type::F32;
-            view->shape[0] = bytes / 4;
-            view->stride[0] = single_words ? view->stride[0] : 4;
-        }
+/// Keeps the elements from diagonal `first` to diagonal `last`.
+Result<> band(Node& node, float first, float last) {
+    return one_step(node, {.op = StepOp::Band, .a = first, .b = last});
+}
+
+Result<> triangle(Node& node) {
+    switch (node.param(0)) {
+    case GGML_TRI_TYPE_UPPER_DIAG: return band(node, 0, INFINITY);
+    case GGML_TRI_TYPE_UPPER: return band(node, 1, INFINITY);
+    case GGML_TRI_TYPE_LOWER_DIAG: return band(node, -INFINITY, 0);
+    case GGML_TRI_TYPE_LOWER: return band(node, -INFINITY, -1);
+    default: return Error{"it has a mode that Hexloom does not know"};
     }
 }
 
-Result<> copy(Node& node) {
-    View from = node.source(0);
-    View to = node.result();
-    if (const std::optional<View> same = from.reshaped(to.shape)) {
-        from = *same;
-    } else if (const std::optional<View> other = to.reshaped(from.shape)) {
-        to = *other;
-    } else {
-        return Error{"neither side can take the other's shape"};
-    }
-    as_raw_words(from, to);
-    if (from.type == to.type && info(to.type).quantised()) {
-        return Error{"its quantised rows are not whole words"};
-    }
-    node.become_rows(from, to);
-    return Done{};
-}
+/// The source's one row repeats.
+Result<> diagonal(Node& node) { return band(node, 0, 0); }
 
-/// An index tensor has an entry for each row; a row program wants each in a row of its own.
-View one_in_each_row(View index) {
-    index.shape = {1, index.shape[0], index.shape[1], index.shape[2]};
-    index.stride = {index.stride[0], index.stride[0], index.stride[1], index.stride[2]};
-    return index;
+Result<> add_row(Node& node) {
+    return one_step(node, {.op = StepOp::AddRow,
+                           .operand = node.read(1),
+                           .second = node.read(node.source(2).lifted())});
 }
 
 Result<> get_rows(Node& node) {
     View from = node.source(0);
     View to = node.result();
-    if (to.type == Type::I32) {
-        as_raw_words(from, to);
+    if (from.type == Type::I32 && to.type == Type::I32) { // nothing rounds an F32 that only moves
+        from.type = to.type = Type::F32;
     }
-    node.become_rows(from, to).program.source.index = node.read(one_in_each_row(node.source(1)));
+    node.become_rows(from, to).program.source.index = node.read(node.source(1).lifted());
     return Done{};
 }
 
@@ -189,7 +171,7 @@ Result<> set_rows(Node& node) {
     const View from = node.source(0);
     RowsParams& params = node.become_rows(from, node.result());
     std::ranges::copy(from.shape, params.program.shape);
-    params.sink.index = node.read(one_in_each_row(node.source(1)));
+    params.sink.index = node.read(node.source(1).lifted());
     return Done{};
 }
 
@@ -213,9 +195,9 @@ constexpr Importer importers[] = {
     {GGML_OP_L2_NORM, 1, 1, unary<StepOp::L2Norm>},
     {GGML_OP_SOFT_MAX, 3, 2, softmax},
     {GGML_OP_ROPE, 3, 16, rope},
-    {GGML_OP_DUP, 1, 0, copy},
-    {GGML_OP_CONT, 1, 0, copy},
-    {GGML_OP_CPY, 2, 0, copy},
+    {GGML_OP_TRI, 1, 1, triangle},
+    {GGML_OP_DIAG, 1, 0, diagonal},
+    {GGML_OP_ADD_ID, 3, 0, add_row},
     {GGML_OP_GET_ROWS, 2, 0, get_rows},
     {GGML_OP_SET_ROWS, 3, 0, set_rows},
 };

@@ -8,7 +8,9 @@ namespace {
 const Importer* importer_of(ggml_op op) {
     static const auto table = [] {
         std::array<const Importer*, GGML_OP_COUNT> by_op{};
-        for (const std::span<const Importer> family : {row_importers(), product_importers()}) {
+        for (const std::span<const Importer> family :
+             {row_importers(), product_importers(), move_importers(), reduction_importers(),
+              recurrent_importers(), window_importers()}) {
             for (const Importer& importer : family) {
                 by_op[importer.op] = &importer;
             }

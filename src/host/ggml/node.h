@@ -77,6 +77,10 @@ struct Importer {
 /// Each family of ops has a table.
 std::span<const Importer> row_importers();
 std::span<const Importer> product_importers();
+std::span<const Importer> move_importers();
+std::span<const Importer> reduction_importers();
+std::span<const Importer> recurrent_importers();
+std::span<const Importer> window_importers();
 
 Result<Op> import_node(const ggml_tensor& node, const ValueOf& value_of);
 

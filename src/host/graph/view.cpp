@@ -45,6 +45,13 @@ bool View::same_layout(const View& other) const {
     return type == other.type && shape == other.shape;
 }
 
+View View::lifted() const {
+    View result = *this;
+    result.shape = {1, shape[0], shape[1], shape[2]};
+    result.stride = {stride[0], stride[0], stride[1], stride[2]};
+    return result;
+}
+
 std::optional<View> View::reshaped(const Shape& to) const {
     View result = *this;
     result.shape = to;

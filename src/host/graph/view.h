@@ -41,6 +41,8 @@ struct View {
 
     /// The same elements in the same order, if strides can describe them in this shape.
     [[nodiscard]] std::optional<View> reshaped(const Shape& to) const;
+    /// With each element in a row of its own, as a row program wants its indices. Axis 3 is lost.
+    [[nodiscard]] View lifted() const;
 };
 
 Shape contiguous_strides(Type type, const Shape& shape);

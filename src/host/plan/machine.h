@@ -21,6 +21,8 @@ struct Machine {
     Ceiling attention = Ceiling::Matrix;
     uint32_t cores = 1; ///< of a group; `workers` and `scratch_bytes` are those of all together
     bool split_attention = true; ///< among the cores
+    Ceiling delta_net = Ceiling::Matrix;
+    Ceiling scan = Ceiling::Matrix;
 
     [[nodiscard]] uint64_t worker_scratch() const {
         return scratch_bytes / workers / region_alignment * region_alignment;

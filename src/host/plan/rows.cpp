@@ -19,13 +19,43 @@ Result<> check_index(const Op& op, const RowAccess& access) {
     return Done{};
 }
 
+/// Takes the kernel for lookups and scatters of rows of one element, if this is one.
+bool plan_single_elements(const Op& op, Solution& solution) {
+    auto& params = solution.params.as<RowsParams>();
+    RowProgram& program = params.program;
+    const bool gathers = program.source.index != no_operand;
+    const RowAccess& indexed = gathers ? program.source : params.sink;
+    const View& plain = op.operands[gathers ? params.sink.tensor : program.source.tensor];
+    if (program.shape[0] != 1 || program.steps.count > 0 ||
+        gathers == (params.sink.index != no_operand) || indexed.dimension != 1 ||
+        op.operands[indexed.index].shape[1] != program.shape[1] ||
+        plain.shape[1] != program.shape[1] || !is_float(plain.type) ||
+        !is_float(op.operands[indexed.tensor].type)) {
+        return false;
+    }
+    params.single_elements = true;
+    program.chunk = 1;
+    program.pieces_per_task = 1024;
+    program.scratch.value =
+        solution.scratch.take("floats", program.pieces_per_task * sizeof(float));
+    program.scratch.operand =
+        solution.scratch.take("packed", program.pieces_per_task * sizeof(float));
+    solution.kernel = "single-elements";
+    solution.phases = {ceil_div(program.rows(), program.pieces_per_task)};
+    return true;
+}
+
+} // namespace
+
+bool can_be_read(Type type) {
+    return is_float(type) || type == Type::I32 || info(type).quantised();
+}
+
 bool can_be_written(Type type) {
     constexpr std::array cache_types{Type::Q8_0, Type::Q4_0, Type::Q4_1,
                                      Type::Q5_0, Type::Q5_1, Type::IQ4_NL};
     return is_float(type) || type == Type::I32 || std::ranges::count(cache_types, type) > 0;
 }
-
-} // namespace
 
 Result<> check_step(const Op& op, const Step& step) {
     const bool has_values = step.operand < partner_operand && step.op != StepOp::Rope;
@@ -35,6 +65,9 @@ Result<> check_step(const Op& op, const Step& step) {
     if (step.op == StepOp::Rope && op.operands[step.operand].type != Type::I32) {
         return error("its positions are not i32");
     }
+    if (step.op == StepOp::AddRow) {
+        return check_index(op, {.index = step.second});
+    }
     if (step.second != no_operand && op.operands[step.second].type != Type::F32) {
         return error("its sinks or frequency factors are not f32");
     }
@@ -43,7 +76,7 @@ Result<> check_step(const Op& op, const Step& step) {
 
 Result<> check_program(const Op& op, const RowProgram& program) {
     const View& source = op.operands[program.source.tensor];
-    if (!is_float(source.type) && source.type != Type::I32 && !info(source.type).quantised()) {
+    if (!can_be_read(source.type)) {
         return error("it cannot read ", info(source.type).name);
     }
     if (source.type == Type::I32 && program.steps.count > 0) {
@@ -99,6 +132,9 @@ Result<Solution> solve_rows(const Op& op, const Machine& machine) {
         return error("it cannot write ", info(sink.type).name);
     }
     Solution solution{.params = op.params, .kernel = "rows"};
+    if (plan_single_elements(op, solution)) {
+        return solution;
+    }
     RowProgram& program = solution.params.as<RowsParams>().program;
     for (uint32_t widest = 2048;; widest /= 2) {
         solution.scratch = {};

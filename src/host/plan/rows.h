@@ -1,11 +1,15 @@
 #pragma once
 
-// The parts of a row program's solver that a matmul needs for its prologue and epilogues.
+// The parts of a row program's solver that other ops need for their prologues and epilogues.
 
 #include "batch/rows.h"
 #include "host/plan/solve.h"
 
 namespace hexloom {
+
+/// Whether kernels convert a type to F32, and from it.
+bool can_be_read(Type type);
+bool can_be_written(Type type);
 
 Result<> check_step(const Op& op, const Step& step);
 Result<> check_program(const Op& op, const RowProgram& program);

@@ -12,6 +12,15 @@ Solver* solver_of(OpCode code) {
     case OpCode::Attention: return solve_attention;
     case OpCode::AllReduce: return solve_all_reduce;
     case OpCode::Fence: break;
+    case OpCode::Move: return solve_move;
+    case OpCode::Reduce: return solve_reduce;
+    case OpCode::Sort: return solve_sort;
+    case OpCode::ShortConv: return solve_short_conv;
+    case OpCode::Recurrence: return solve_recurrence;
+    case OpCode::SolveTri: return solve_triangle;
+    case OpCode::Window: return solve_window;
+    case OpCode::Convolution: return solve_convolution;
+    case OpCode::Resample: return solve_resample;
     case OpCode::Count: break;
     }
     return nullptr;

@@ -55,5 +55,8 @@ Result<Solution> solve(const Op& op, const Machine& machine);
 using Solver = Result<Solution>(const Op& op, const Machine& machine);
 Solver solve_rows, solve_matmul, solve_attention;
 Solver solve_all_reduce;
+Solver solve_move, solve_reduce, solve_sort;
+Solver solve_short_conv, solve_recurrence, solve_triangle;
+Solver solve_window, solve_convolution, solve_resample;
 
 } // namespace hexloom

@@ -236,6 +236,8 @@ constexpr OptionRow rows[] = {
     {"RT_REPACK", "0 or 1", parse_number<&Options::tile_at_first_use, 0, 1>},
     {"MM_SELECT", ceilings, parse_ceiling<&Options::matmul>},
     {"FA_SELECT", ceilings, parse_ceiling<&Options::attention>},
+    {"GDN_SELECT", ceilings, parse_ceiling<&Options::delta_net>},
+    {"SSM_SELECT", ceilings, parse_ceiling<&Options::scan>},
     {"AR_SELECT", "0 (by copies), 1 (plain) or 2 (fused)",
      parse_number<&Options::all_reduce, 0, 2>},
     {"AR_SCATTER", "0 or 1", parse_number<&Options::shard_all_reduce, 0, 1>},
@@ -275,6 +277,8 @@ Machine Options::applied_to(Machine machine) const {
     machine.matrix_unit = machine.matrix_unit && matrix_unit.value_or(true);
     machine.matmul = matmul;
     machine.attention = attention;
+    machine.delta_net = delta_net;
+    machine.scan = scan;
     machine.split_attention = split_attention;
     return machine;
 }

@@ -33,6 +33,8 @@ struct Options {
     std::optional<bool> matrix_unit; ///< unset: the device's own choice
     Ceiling matmul = Ceiling::Matrix;
     Ceiling attention = Ceiling::Matrix;
+    Ceiling delta_net = Ceiling::Matrix;
+    Ceiling scan = Ceiling::Matrix;
     std::vector<DeviceSpec> devices; ///< empty: one for each target
     AllReduceMode all_reduce = AllReduceMode::Fused;
     bool shard_all_reduce = true;

@@ -1,5 +1,5 @@
 #include "device/kernels/quant/convert.h"
-#include "device/kernels/rows/steps.h"
+#include "device/kernels/rows/program.h"
 #include "device/simd/careful.h"
 #include "device/simd/math.h"
 
@@ -86,6 +86,21 @@ void unary_step(const Step& step, const float* in, uint32_t elements, float* out
     }
 }
 
+void band_step(const Step& step, const Position& at, const float* in, float* out) {
+    const auto column_of = [&](float diagonal) {
+        const auto whole =
+            static_cast<int32_t>(smaller(0x1.fffffep30F, larger(-0x1p31F, diagonal)));
+        return int64_t{whole} + at.index[1] - at.column;
+    };
+    const auto first =
+        static_cast<uint32_t>(smaller<int64_t>(at.count, larger<int64_t>(0, column_of(step.a))));
+    const auto end = static_cast<uint32_t>(
+        smaller<int64_t>(at.count, larger<int64_t>(first, column_of(step.b) + 1)));
+    fill(out, first, 0);
+    transform(in + first, out + first, end - first, [](F32 x) HEXLOOM_LAMBDA { return x; });
+    fill(out + end, at.count - end, 0);
+}
+
 } // namespace
 
 const float* operand_values(const Tensor& operand, const Position& at, float* buffer) {
@@ -111,6 +126,18 @@ const float* operand_values(const Tensor& operand, const Position& at, float* bu
 
 void elementwise_step(const Call& call, const Step& step, const Position& at, const float* in,
                       float* out, float* buffer, const float* partner) {
+    if (step.op == StepOp::Band) {
+        band_step(step, at, in, out);
+        return;
+    }
+    if (step.op == StepOp::AddRow) {
+        const Tensor table = call.tensor(step.operand);
+        if (Position row = at; look_up(call, {.index = step.second}, table, row)) {
+            row.index[2] = row.index[3] = 0;
+            binary_step({.op = StepOp::Add}, in, operand_values(table, row, buffer), at.count, out);
+        }
+        return;
+    }
     if (!is_binary(step.op)) {
         unary_step(step, in, at.count, out);
         return;

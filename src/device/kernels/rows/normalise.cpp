@@ -25,10 +25,19 @@ HEXLOOM_INLINE float row_sum(const float* in, uint32_t elements, const Term& ter
 
 } // namespace
 
+float sum_of(const float* values, uint32_t count) {
+    return row_sum(values, count, [](F32 x) HEXLOOM_LAMBDA { return x; });
+}
+
 void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
+    if (step.op == StepOp::SumNorm) {
+        const F32 sum = larger(smaller(sum_of(in, count), step.b), step.a);
+        transform(in, out, count, [&](F32 x) HEXLOOM_LAMBDA { return x / sum; });
+        return;
+    }
     const auto size = static_cast<float>(count);
     if (step.op == StepOp::Norm) {
-        const F32 mean = row_sum(in, count, [](F32 x) HEXLOOM_LAMBDA { return x; }) / size;
+        const F32 mean = sum_of(in, count) / size;
         transform(in, out, count, [&](F32 x) HEXLOOM_LAMBDA { return x - mean; });
         in = out;
     }

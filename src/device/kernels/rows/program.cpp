@@ -154,7 +154,11 @@ void rows_kernel(Call& call) {
     const auto& params = call.params<RowsParams>();
     TensorSink sink(call, params.sink);
     for (uint32_t task = 0; call.next(task);) {
-        run_program_task(call, params.program, task, sink);
+        if (params.single_elements) {
+            move_single_elements(call, params, task);
+        } else {
+            run_program_task(call, params.program, task, sink);
+        }
     }
 }
 

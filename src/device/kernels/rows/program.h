@@ -28,6 +28,9 @@ inline void run_program_task(const Call& call, const RowProgram& program, uint32
                 sink);
 }
 
+/// Runs one task of a program whose `single_elements` is set.
+void move_single_elements(const Call& call, const RowsParams& params, uint32_t task);
+
 /// Follows an access's index, if it has one. False, and the batch fails, if that is out of range.
 HEXLOOM_INLINE bool look_up(const Call& call, const RowAccess& access, const Tensor& tensor,
                             Position& at) {

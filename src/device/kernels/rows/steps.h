@@ -31,6 +31,8 @@ HEXLOOM_INLINE Position position_of(uint32_t row, const uint32_t* shape, uint32_
 /// The values of a float operand at a position: where they lie if they are F32, else in `buffer`.
 const float* operand_values(const Tensor& operand, const Position& at, float* buffer);
 
+float sum_of(const float* values, uint32_t count);
+
 /// The steps below read `in` and write `out`, which may be the same.
 void elementwise_step(const Call& call, const Step& step, const Position& at, const float* in,
                       float* out, float* buffer, const float* partner = nullptr);

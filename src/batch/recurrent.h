@@ -1,0 +1,62 @@
+#pragma once
+
+// The ops of recurrent layers.
+
+#include "batch/rows.h"
+
+namespace hexloom {
+
+/// A causal convolution over time, with a filter for each channel.
+struct ShortConvParams {
+    Operand history = no_operand; ///< if present, the time steps before those of `input`
+    Operand input = no_operand;   ///< [time, channels, sequences]
+    Operand weights = no_operand; ///< [taps, channels]
+    Operand output = no_operand;  ///< [channels, tokens, sequences]
+    Operand tail = no_operand;    ///< if present, gets the last taps - 1 time steps
+    Steps<2> epilogue;            ///< none has an operand
+
+    // The solver's part.
+    uint32_t channel_block = 0;
+    uint32_t token_block = 0;
+    Region window, filters;
+};
+
+/// A chunk has at most this many tokens, and a task's rows are a multiple of it.
+inline constexpr uint32_t recurrence_block = 32;
+
+/// The gated delta net and the selective scan are one recurrence. Each head has a matrix of state,
+/// and each token does this to its row j:
+///
+///   row = row * decay;   row = row + key * update;   output[j] = scale * dot(row, query)
+///
+///   delta rule:  decay = exp(gate)                   update = rate * (value[j] - dot(row, key))
+///   scan:        decay = exp(gate * softplus(rate))  update = softplus(rate) * value[j]
+struct RecurrenceParams {
+    bool delta_rule = false;
+    Operand query = no_operand; ///< [width, heads or fewer, tokens, sequences or fewer]
+    Operand key = no_operand;
+    Operand value = no_operand;       ///< [rows, heads, tokens, sequences]
+    Operand gate = no_operand;        ///< [1 or width, heads, ...], repeated as needed
+    Operand rate = no_operand;        ///< [1, heads, tokens, sequences]
+    Operand state = no_operand;       ///< [width, rows, heads, sequences or places in a cache]
+    Operand state_index = no_operand; ///< if present, [1, sequences]: each one's place in `state`
+    Operand output = no_operand;      ///< shaped like `value`
+    Operand snapshots = no_operand;   ///< [width, rows * heads, sequences, n]: the newest first
+    float scale = 1;
+
+    // The solver's part. The first tokens may go in chunks, as matrix products.
+    uint32_t chunked_tokens = 0;
+    uint32_t task_rows = 0;
+    Region decay, panels, keys, squares;
+};
+
+/// Solves triangle * output = right, by forward substitution, for `task_columns` columns at a time.
+struct SolveTriParams {
+    Operand triangle = no_operand;
+    Operand right = no_operand;
+    Operand output = no_operand;
+    uint32_t task_columns = 0;
+    Region solved;
+};
+
+} // namespace hexloom

@@ -1,0 +1,165 @@
+// The recurrence for a prompt, with one decay for each token. Let S be the state before a chunk,
+// g[t] the product of the decays up to token t, and d[t][s] that of those after s, up to t. Then
+//
+//   update[t] = rate[t] * (value[t] - g[t] S key[t] - sum over s < t of d[t][s] (key[t].key[s])
+//   update[s]) output[t] = g[t] S query[t] + sum over s <= t of d[t][s] (query[t].key[s]) update[s]
+//   S         = g[last] S + sum over s of d[last][s] update[s] key[s]
+//
+// so all work on S is matrix products. A scan's update is just rate[t] * value[t]. The state stays
+// in the scratchpad, transposed, as panels.
+
+#include "device/kernels/panel.h"
+#include "device/kernels/recurrent/head.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+constexpr uint32_t chunk = panel_width;
+constexpr size_t panel_pitch = panel_width * sizeof(float);
+static_assert(recurrence_block % chunk == 0);
+
+/// A product of decays below this is zero, so that none becomes subnormal, which is slow.
+constexpr float forgotten = 1e-18F;
+
+class Chunks {
+public:
+    Chunks(const Call& call, const Head& head)
+        : head_(head), keys_(call.scratch(head.params.keys)),
+          decays_(call.scratch(head.params.squares)), key_key_(decays_ + chunk * chunk),
+          query_key_(key_key_ + chunk * chunk), updates_(query_key_ + chunk * chunk),
+          outputs_(updates_ + chunk * chunk) {}
+
+    /// Works out what does not depend on the state.
+    void begin(uint32_t first, uint32_t count) {
+        first_ = first;
+        count_ = count;
+        if (count < chunk) {
+            fill(keys_, head_.width * chunk, 0);
+        }
+        read_tile(Type::F32, {head_.key.at(first), head_.key.stride, sizeof(float)}, keys_, chunk,
+                  count, head_.width);
+        fill(decays_, chunk, 0);
+        for (uint32_t t = 0; t < count; ++t) {
+            float decay = 0;
+            rates_[t] = head_.rate_and_decay(first + t, &decay);
+            decay = decay < forgotten ? 0 : decay;
+            const float so_far = t == 0 ? decay : kept_[t - 1] * decay;
+            kept_[t] = so_far < forgotten ? 0 : so_far;
+            transform(decays_ + (t == 0 ? 0 : t - 1) * chunk, decays_ + t * chunk, chunk,
+                      [&](F32 before) HEXLOOM_LAMBDA {
+                          const F32 product = before * decay;
+                          return select(product < forgotten, 0.0F, product);
+                      });
+            decays_[t * chunk + t] = 1;
+        }
+        against_keys(head_.query, query_key_);
+        if (head_.params.delta_rule) {
+            against_keys(head_.key, key_key_);
+        }
+    }
+
+    /// Takes one panel of the state, of `rows` rows from `top` on, through the chunk.
+    void advance(float* state, uint32_t top, uint32_t rows) const {
+        find_updates(state, top, rows);
+        multiply_into_panel(tokens_of(head_.query), state, count_, head_.width, 0, outputs_);
+        scale_rows(outputs_, kept_);
+        multiply_into_panel({query_key_, sizeof(float), panel_pitch}, updates_, count_, count_, 1,
+                            outputs_);
+        const F32 scale = head_.params.scale;
+        for (uint32_t t = 0; t < count_; ++t) {
+            transform(outputs_ + t * chunk, head_.output.at(first_ + t) + top, rows,
+                      [&](F32 x) HEXLOOM_LAMBDA { return x * scale; });
+        }
+        scale_rows(updates_, decays_ + (count_ - 1) * chunk);
+        multiply_into_panel({keys_, sizeof(float), panel_pitch}, updates_, head_.width, count_,
+                            kept_[count_ - 1], state);
+    }
+
+private:
+    [[nodiscard]] Grid<const void*> tokens_of(const Head::Series& series) const {
+        return {series.at(first_), sizeof(float), series.stride};
+    }
+
+    void against_keys(const Head::Series& series, float* square) const {
+        multiply_into_panel(tokens_of(series), keys_, count_, head_.width, 0, square);
+        for (uint32_t at = 0; at < count_ * chunk; at += lanes) {
+            store(square + at, load(square + at) * load(decays_ + at));
+        }
+    }
+
+    void scale_rows(float* panel, const float* factors) const {
+        for (uint32_t t = 0; t < count_; ++t, panel += chunk) {
+            const F32 factor = factors[t];
+            transform(panel, panel, chunk, [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
+        }
+    }
+
+    void find_updates(const float* state, uint32_t top, uint32_t rows) const {
+        const bool delta_rule = head_.params.delta_rule;
+        if (delta_rule) {
+            multiply_into_panel(tokens_of(head_.key), state, count_, head_.width, 0, updates_);
+        }
+        for (uint32_t t = 0; t < count_; ++t) {
+            const float* value = head_.value.at(first_ + t) + top;
+            for (uint32_t at = 0; at < chunk; at += lanes) {
+                float* update = updates_ + t * chunk + at;
+                F32 wanted = at < rows ? load(value + at, smaller(lanes, rows - at)) : 0.0F;
+                if (delta_rule) {
+                    F32 known = load(update) * kept_[t];
+                    for (uint32_t s = 0; s < t; ++s) {
+                        known =
+                            fma(key_key_[t * chunk + s], load(updates_ + s * chunk + at), known);
+                    }
+                    wanted = wanted - known;
+                }
+                store(update, wanted * rates_[t]);
+            }
+        }
+    }
+
+    const Head& head_;
+    float* keys_; ///< transposed
+    // Squares of chunk by chunk.
+    float* decays_;
+    float* key_key_;
+    float* query_key_;
+    float* updates_;
+    float* outputs_;
+
+    uint32_t first_ = 0;
+    uint32_t count_ = 0;
+    float rates_[chunk]{};
+    float kept_[chunk]{}; ///< g
+};
+
+} // namespace
+
+void recur_in_chunks(const Call& call, const Head& head, uint32_t tokens, const float* from,
+                     float* to) {
+    const size_t width = head.width;
+    const auto each_panel = [&](const auto& use) {
+        for (uint32_t top = 0; top < head.rows; top += panel_width) {
+            use(call.scratch(head.params.panels) + top * width, top,
+                smaller(panel_width, head.rows - top));
+        }
+    };
+    each_panel([&](float* panel, uint32_t top, uint32_t rows) {
+        if (rows < panel_width) {
+            fill(panel, head.width * panel_width, 0);
+        }
+        read_tile(Type::F32, {from + top * width, width * sizeof(float), sizeof(float)}, panel,
+                  panel_width, rows, head.width);
+    });
+    Chunks chunks(call, head);
+    for (uint32_t first = 0; first < tokens; first += chunk) {
+        chunks.begin(first, smaller(chunk, tokens - first));
+        each_panel(
+            [&](float* panel, uint32_t top, uint32_t rows) { chunks.advance(panel, top, rows); });
+    }
+    each_panel([&](const float* panel, uint32_t top, uint32_t rows) {
+        read_tile(Type::F32, {panel, panel_pitch, sizeof(float)}, to + top * width, width,
+                  head.width, rows);
+    });
+}
+
+} // namespace hexloom::HEXLOOM_ISA

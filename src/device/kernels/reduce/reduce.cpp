@@ -1,0 +1,110 @@
+#include "batch/reduce.h"
+
+#include "device/kernels/kernels.h"
+#include "device/kernels/rows/program.h"
+#include "device/simd/math.h"
+#include "device/simd/shuffle.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+template <uint32_t Distance> constexpr uint32_t shifted_up(uint32_t i) {
+    return i < Distance ? lanes : i - Distance;
+}
+constexpr uint32_t last_lane(uint32_t /*i*/) { return lanes - 1; }
+
+template <uint32_t Distance = 1> HEXLOOM_INLINE F32 running_sum(F32 a) {
+    if constexpr (Distance < lanes) {
+        return running_sum<Distance * 2>(a + shuffle<shifted_up<Distance>>(a, 0.0F));
+    } else {
+        return a;
+    }
+}
+
+/// But for a total, a task has whole rows.
+class Reducer final : public RowSink {
+public:
+    explicit Reducer(const Call& call)
+        : params_(call.params<ReduceParams>()), output_(call.tensor(params_.output)) {}
+
+    float* destination(const Position& /*at*/) override { return nullptr; }
+
+    void put(uint32_t /*row*/, const Position& at, const float* values) override {
+        const Reduction kind = params_.kind;
+        if (at.column == 0 && kind != Reduction::Total) {
+            carried_ = kind == Reduction::ArgMax ? -infinity : 0;
+            best_ = 0;
+        }
+        if (kind == Reduction::RunningSum) {
+            accumulate(values, at.count, reinterpret_cast<float*>(address_of(output_, at)));
+            return;
+        }
+        if (kind == Reduction::ArgMax) {
+            find_best(at, values);
+        } else {
+            carried_ += sum_of(values, at.count);
+        }
+        const uint32_t width = params_.program.shape[0];
+        if (at.column + at.count < width || kind == Reduction::Total) {
+            return;
+        }
+        if (kind == Reduction::ArgMax) {
+            write_as(at.row_in(output_), best_);
+        } else {
+            write_as(at.row_in(output_),
+                     kind == Reduction::Mean ? carried_ / static_cast<float>(width) : carried_);
+        }
+    }
+
+    [[nodiscard]] float sum() const { return carried_; }
+
+private:
+    void accumulate(const float* values, uint32_t elements, float* out) {
+        F32 before = carried_;
+        for_vectors(elements, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+            const F32 sums = running_sum(load(values + at, count));
+            store(out + at, sums + before, count);
+            before = before + shuffle<last_lane>(sums, sums);
+        });
+        carried_ = first_lane(before);
+    }
+
+    void find_best(const Position& at, const float* values) {
+        F32 highest = -infinity;
+        for_vectors(at.count, [&](uint32_t i, uint32_t count) HEXLOOM_LAMBDA {
+            highest = max(first_lanes_or(load(values + i, count), count, -infinity), highest);
+        });
+        const float top = first_lane(lane_max(highest));
+        for (uint32_t i = at.count; top >= carried_ && i-- > 0;) {
+            if (values[i] == top) {
+                carried_ = top;
+                best_ = at.column + i;
+                return;
+            }
+        }
+    }
+
+    const ReduceParams& params_;
+    Tensor output_;
+    float carried_ = 0; ///< the sum or the maximum so far
+    uint32_t best_ = 0;
+};
+
+} // namespace
+
+void reduce_kernel(Call& call) {
+    const auto& params = call.params<ReduceParams>();
+    for (uint32_t task = 0; call.next(task);) {
+        Reducer reducer(call);
+        run_program_task(call, params.program, task, reducer);
+        if (params.kind == Reduction::Total) {
+            auto* sums = reinterpret_cast<float*>(call.workspace());
+            sums[task] = reducer.sum();
+            if (call.arrives_last(0, call.tasks())) {
+                write_as(call.tensor(params.output).data, sum_of(sums, call.tasks()));
+            }
+        }
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

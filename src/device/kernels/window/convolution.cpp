@@ -1,0 +1,72 @@
+// A convolution is a matmul of its filters with a matrix of patches that is never built whole: each
+// panel of it, some channels deep, is gathered from the image and used at once.
+
+#include "device/kernels/kernels.h"
+#include "device/kernels/panel.h"
+#include "device/kernels/window/patches.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+void expand_filter(const Call& call, uint32_t filter) {
+    const auto& params = call.params<WindowParams>();
+    const Tensor weights = call.tensor(params.weights);
+    const uint32_t depth = params.taps() * params.channels;
+    float* to = reinterpret_cast<float*>(call.workspace()) + size_t{filter} * depth;
+    if (weights.stride(1) == weights.shape(0) * weights.stride(0) &&
+        weights.stride(2) == weights.shape(1) * weights.stride(1)) {
+        to_floats(weights.type(), weights.row(0, 0, filter), weights.stride(0), depth, to);
+        return;
+    }
+    for (uint32_t channel = 0; channel < params.channels; ++channel, to += params.taps()) {
+        read_tile(weights.type(),
+                  {weights.row(0, channel, filter), weights.stride(0), weights.stride(1)}, to,
+                  weights.shape(0), weights.shape(0), weights.shape(1));
+    }
+}
+
+void convolve(const Call& call, uint32_t image, Span places, Span filters) {
+    const auto& params = call.params<WindowParams>();
+    const uint32_t taps = params.taps();
+    const size_t depth = size_t{taps} * params.channels;
+    const auto* weights = reinterpret_cast<const float*>(
+        params.expand_weights ? call.workspace() : call.tensor(params.weights).data);
+    auto* panel = call.scratch(params.patches);
+    auto* sums = call.scratch(params.results);
+    if (places.count < panel_width) {
+        fill(panel, params.channel_block * taps * panel_width, 0);
+    }
+    const Patches patches(call, image, places);
+    for (uint32_t block = 0; block * params.channel_block < params.channels; ++block) {
+        const Span channels = block_of(block, params.channel_block, params.channels);
+        patches.read_all(channels, panel, panel_width);
+        multiply_into_panel({weights + filters.first * depth + channels.first * taps, sizeof(float),
+                             depth * sizeof(float)},
+                            panel, filters.count, channels.count * taps, block == 0 ? 0 : 1, sums);
+    }
+    write_places(call.tensor(params.output), image, filters, places, sums, panel_width);
+}
+
+} // namespace
+
+void convolution_kernel(Call& call) {
+    const auto& params = call.params<WindowParams>();
+    const uint32_t filters = call.tensor(params.weights).shape(3);
+    const uint32_t filter_blocks = ceil_div(filters, params.filter_block);
+    const uint32_t place_blocks = ceil_div(params.places(), params.place_block);
+    for (uint32_t task = 0; call.next(task);) {
+        if (params.expand_weights && call.phase() == 0) {
+            expand_filter(call, task);
+            continue;
+        }
+        const Span places =
+            block_of(task / filter_blocks % place_blocks, params.place_block, params.places());
+        for (uint32_t done = 0; done < places.count; done += panel_width) {
+            convolve(call, task / filter_blocks / place_blocks,
+                     {places.first + done, smaller(panel_width, places.count - done)},
+                     block_of(task % filter_blocks, params.filter_block, filters));
+        }
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA
