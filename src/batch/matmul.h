@@ -61,6 +61,10 @@ struct MatMulParams {
     Operand experts = no_operand;   ///< I32 [experts used, tokens]; makes this MUL_MAT_ID
     bool paired = false;            ///< part 1 has no output: it is the partner of part 0
     bool float_activations = false; ///< the op's precision flag rules out 8 bits
+    /// The one output is [columns, tokens]: the sum of each token's slots, in their order, and then
+    /// these steps. A task takes its columns through all experts.
+    bool mixes = false;
+    Steps<2> after_mixing;
 
     // The solver's part. Tasks count through groups, then token blocks, then parts and columns.
     ActivationFormat format{};
@@ -76,7 +80,7 @@ struct MatMulParams {
     uint32_t token_blocks = 0;
     uint32_t task_columns = 0; ///< of the output, in whole strips
     uint32_t column_tasks = 0; ///< of all parts
-    Region prepared, tokens, sums, stream, retiled, panel;
+    Region prepared, tokens, sums, stream, retiled, panel, slots;
     MatrixPlan matrix;
 };
 

@@ -126,7 +126,12 @@ float carried_error(const ggml_tensor& node, const std::vector<Estimate>& in, fl
     case GGML_OP_CLAMP:
     case GGML_OP_LEAKY_RELU: return a.error;
     case GGML_OP_CONCAT: return std::max(a.error, b.error);
+    case GGML_OP_ARGSORT: return 0; // tests keep its values well apart
+    case GGML_OP_SUM_ROWS:
+        return static_cast<float>(node.src[0]->ne[0]) *
+               (a.error + f32_rounding * largest(a.values));
     case GGML_OP_ADD:
+    case GGML_OP_ADD_ID:
     case GGML_OP_SUB: return a.error + b.error;
     case GGML_OP_MUL: return a.error * (largest(b.values) + b.error) + b.error * largest(a.values);
     case GGML_OP_DIV: return (a.error + size * b.error) / std::max(least(b.values) - b.error, 0.0F);

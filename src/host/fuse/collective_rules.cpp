@@ -6,7 +6,8 @@ namespace hexloom {
 std::vector<Rewrite> all_reduce_add(const Fusing& fusing, OpId anchor) {
     std::vector<Rewrite> rewrites;
     for (const Feed& feed : feeds(fusing, anchor, OpCode::AllReduce)) {
-        const auto& [program, sink] = feed.consumer.params.as<RowsParams>();
+        const RowProgram& program = feed.consumer.params.as<RowsParams>().program;
+        const RowAccess& sink = feed.consumer.params.as<RowsParams>().sink;
         Op fused = fusing.op(feed.producer);
         auto& params = fused.params.as<AllReduceParams>();
         const View& sum = fused.operands[params.output];

@@ -164,7 +164,10 @@ std::optional<Op> with_epilogue(const Op& matmul, const Op& rows) {
                                           &MatMulPart::output);
     result.operands[part.output].use = Use::None;
     part.output = adopt(result, tail, tail.params.as<RowsParams>().sink.tensor);
-    return append_steps(part.epilogue, result, tail) ? std::optional(result) : std::nullopt;
+    auto& params = result.params.as<MatMulParams>();
+    const bool fits = params.mixes ? append_steps(params.after_mixing, result, tail)
+                                   : append_steps(part.epilogue, result, tail);
+    return fits ? std::optional(result) : std::nullopt;
 }
 
 std::optional<Op> with_prologue(const Op& rows, const Op& matmul) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "batch/matmul.h"
+#include "batch/recurrent.h"
 #include "host/fuse/fuse.h"
 
 namespace hexloom {
@@ -68,12 +69,28 @@ Result<> check_writes(const Fusing& fusing, const Rewrite& rewrite) {
     return Done{};
 }
 
+/// A recurrence reads each row of a state before it writes that row of any snapshot. So with one
+/// sequence, its snapshots may go to any places of the cache that its state comes from.
+bool updates_its_cache(const Op& op, size_t output, size_t input) {
+    if (op.code != OpCode::Recurrence || output != op.params.as<RecurrenceParams>().snapshots ||
+        input != op.params.as<RecurrenceParams>().state) {
+        return false;
+    }
+    const View& snapshots = op.operands[output];
+    const View& cache = op.operands[input];
+    const uint64_t place = cache.bytes() / cache.shape[3];
+    return snapshots.shape[2] == 1 && snapshots.value == cache.value && cache.contiguous() &&
+           snapshots.offset % place == cache.offset % place &&
+           (snapshots.shape[3] == 1 || snapshots.stride[3] % place == 0);
+}
+
 /// The fused op reads while it writes, so an output must not lie on anything else that it uses.
 Result<> check_overlap(const Graph& graph, const Op& fused) {
     const std::vector<View>& views = fused.operands;
     for (size_t output = 0; output < views.size(); ++output) {
         for (size_t other = 0; views[output].use == Use::Write && other < views.size(); ++other) {
-            if (other == output || !graph.overlap(views[output], views[other])) {
+            if (other == output || !graph.overlap(views[output], views[other]) ||
+                updates_its_cache(fused, output, other)) {
                 continue;
             }
             if (!graph.coincide(views[output], views[other]) ||
@@ -114,9 +131,12 @@ bool may_run_in_place(const Op& op, Operand output, Operand input) {
                 std::ranges::any_of(program.steps, is_its_operand));
     }
     if (op.code == OpCode::MatMul) {
-        return std::ranges::any_of(op.params.as<MatMulParams>().parts, [&](const MatMulPart& part) {
-            return part.output == output && std::ranges::any_of(part.epilogue, is_its_operand);
-        });
+        const auto& params = op.params.as<MatMulParams>();
+        return std::ranges::any_of(params.after_mixing, is_its_operand) ||
+               std::ranges::any_of(params.parts, [&](const MatMulPart& part) {
+                   return part.output == output &&
+                          std::ranges::any_of(part.epilogue, is_its_operand);
+               });
     }
     return op.code == OpCode::AllReduce; // it has posted its partial before it writes
 }

@@ -56,6 +56,25 @@ Link link_between(const Op& producer, const Op& consumer) {
 
 } // namespace
 
+std::vector<OpId> readers_of(const Fusing& fusing, OpId writer, const View& view) {
+    std::vector<OpId> found = fusing.readers(view.value);
+    std::erase_if(found, [&](OpId reader) { return fusing.producer(reader, view) != writer; });
+    std::ranges::sort(found);
+    found.erase(std::unique(found.begin(), found.end()), found.end());
+    return found;
+}
+
+bool is_plain_rows(const Op& op) {
+    return op.code == OpCode::Rows && program_of(op).source.index == no_operand &&
+           op.params.as<RowsParams>().sink.index == no_operand &&
+           source_of(op).shape == sink_of(op).shape;
+}
+
+bool is_plain_lookup(const Op& op) {
+    return op.code == OpCode::Rows && program_of(op).source.index != no_operand &&
+           program_of(op).steps.count == 0 && op.params.as<RowsParams>().sink.index == no_operand;
+}
+
 std::vector<Feed> feeds(const Fusing& fusing, OpId anchor, OpCode producer) {
     std::vector<Feed> found;
     const Op& op = fusing.op(anchor);

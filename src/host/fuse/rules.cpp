@@ -6,6 +6,12 @@ namespace hexloom {
 std::span<const Rule> rule_table() {
     static constexpr Rule rules[] = {
         {"ALLREDUCE_ADD", 1U << 1, all_reduce_add},
+        {"EXPERT_ROUTING", 1U << 27, expert_routing},
+        {"REPEAT_GET_ROWS", 1U << 7, repeated_lookup},
+        {"CONCAT_SSM_CONV", 1U << 16, short_conv_concat},
+        {"SSM_CONV_SILU", 1U << 12, short_conv_activation},
+        {"GDN_CPY", 1U << 6, recurrence_copy},
+        {"GDN_STATE", 1U << 15, recurrence_state},
         {"RMS_NORM_MUL", 1U << 2, row_chain<Link::RmsNormMul>},
         {"RMS_NORM_MUL_ADD", 1U << 13, row_chain<Link::RmsNormMulAdd>},
         {"RMS_NORM_SCALE", 1U << 11, row_chain<Link::RmsNormScale>},
@@ -19,6 +25,7 @@ std::span<const Rule> rule_table() {
         {"MUL_MAT_NX_MIXED", 1U << 21, matmul_mixed_siblings},
         {"MUL_MAT_ID_NX", 1U << 5, matmul_expert_siblings},
         {"MUL_MAT_EPILOGUE", 1U << 22, matmul_epilogue},
+        {"EXPERT_SUM", 1U << 28, expert_sum},
         {"BINARY_NX", 1U << 10, row_chain<Link::Binary>},
         {"ROW_CHAIN", 1U << 23, row_chain<Link::Other>},
         {"CACHE_WRITE", 1U << 24, row_chain<Link::CacheWrite>},

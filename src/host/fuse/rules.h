@@ -17,6 +17,18 @@ struct Feed {
 /// What feeds the row op at `anchor`, among ops of one code.
 std::vector<Feed> feeds(const Fusing& fusing, OpId anchor, OpCode producer);
 
+/// The ops that read a private value as `writer` left it, in order.
+std::vector<OpId> readers_of(const Fusing& fusing, OpId writer, const View& view);
+
+/// A row op with no index, whose source does not repeat.
+bool is_plain_rows(const Op& op);
+/// A row op that only looks rows up.
+bool is_plain_lookup(const Op& op);
+
+inline const View& sink_of(const Op& rows) {
+    return rows.operands[rows.params.as<RowsParams>().sink.tensor];
+}
+
 /// Which rule a chain of two row ops belongs to: each obeys its own bit, and no other.
 enum class Link : uint8_t {
     RmsNormMul,
@@ -40,5 +52,7 @@ template <Link Kind> std::vector<Rewrite> row_chain(const Fusing& fusing, OpId a
 Proposal all_reduce_add;
 Proposal matmul_add, matmul_epilogue, matmul_norm_prologue, matmul_prologue;
 Proposal matmul_siblings, matmul_mixed_siblings, matmul_expert_siblings, matmul_gate_and_up;
+Proposal expert_routing, expert_sum, repeated_lookup;
+Proposal short_conv_activation, short_conv_concat, recurrence_state, recurrence_copy;
 
 } // namespace hexloom

@@ -77,7 +77,8 @@ View view_of(const ggml_tensor& tensor, ValueId value) {
 }
 
 bool costs_nothing(const ggml_tensor& node) {
-    return ggml_op_is_empty(node.op) || ggml_is_empty(&node);
+    return ggml_op_is_empty(node.op) || ggml_is_empty(&node) ||
+           (node.op == GGML_OP_SET_ROWS && ggml_is_empty(node.src[0]));
 }
 
 RowsParams& Node::become_rows(const View& from, const View& to) {

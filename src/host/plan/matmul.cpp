@@ -61,7 +61,9 @@ public:
     MatMulSolver(const Op& op, const Machine& machine)
         : op_(op), machine_(machine), solution_{.params = op.params},
           params_(solution_.params.as<MatMulParams>()), parts_(params_.parts, params_.part_count),
-          weight_(op.operands[parts_[0].weight]), pairs_(op.operands[parts_[0].output].rows()),
+          weight_(op.operands[parts_[0].weight]),
+          pairs_(params_.mixes ? op.operands[params_.experts].elements()
+                               : op.operands[parts_[0].output].rows()),
           routed_(params_.experts != no_operand) {
         const uint64_t matrices = weight_.shape[2] * weight_.shape[3];
         params_.format = format_for(weight_.type, params_.float_activations);
@@ -244,8 +246,10 @@ private:
         const uint64_t sum_rows = 1 + uint64_t{blocking.tokens} * (params_.paired ? 2 : 1);
         params_.tokens = solution_.scratch.take("tokens", uint64_t{blocking.tokens} * 8);
         params_.sums = solution_.scratch.take("sums", sum_rows * params_.task_columns * 4);
-        solution_.phases.push_back(uint64_t{params_.groups} * params_.token_blocks *
-                                   params_.column_tasks);
+        params_.slots =
+            solution_.scratch.take("slots", params_.mixes ? pairs_ * params_.task_columns * 4 : 0);
+        const uint64_t blocks = params_.mixes ? 1 : uint64_t{params_.groups} * params_.token_blocks;
+        solution_.phases.push_back(blocks * params_.column_tasks);
         return solution_.phases.back();
     }
 
@@ -272,6 +276,15 @@ Result<Solution> solve_matmul(const Op& op, const Machine& machine) {
     }
     for (const MatMulPart& part : std::span(params.parts, params.part_count)) {
         if (const Result<> fine = check_part(op, params, part); !fine) {
+            return fine.error();
+        }
+    }
+    const uint64_t experts = op.operands[params.parts[0].weight].shape[2];
+    if (params.mixes && op.operands[params.experts].elements() / experts >= matrix_side) {
+        return error("each expert has enough tokens for tasks of its own");
+    }
+    for (const Step& step : params.after_mixing) {
+        if (const Result<> fine = check_step(op, step); !fine) {
             return fine.error();
         }
     }

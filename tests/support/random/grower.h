@@ -57,6 +57,13 @@ private:
 
 using Pattern = void (*)(Grower& g);
 
+/// Those of layer_patterns.cpp.
+void routing(Grower& g);
+void mixture(Grower& g);
+void repeated_lookup(Grower& g);
+void short_conv(Grower& g);
+void delta_net(Grower& g);
+
 /// A rule that no pattern makes fire fails the test of random graphs.
 std::span<const Pattern> pattern_table();
 

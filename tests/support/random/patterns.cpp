@@ -252,6 +252,11 @@ std::span<const Pattern> pattern_table() {
         gate_and_up,
         experts,
         attention,
+        routing,
+        mixture,
+        repeated_lookup,
+        short_conv,
+        delta_net,
     };
     // clang-format on
     return patterns;

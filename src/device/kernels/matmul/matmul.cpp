@@ -17,7 +17,13 @@ public:
           weight_shape_(call.tensor(params_.parts[0].weight).desc->shape), prepared_(home()),
           routing_(prepared_ + (ids_ ? params_.routing_at : 0), weight_shape_[2]),
           output_rows_(call.scratch<uint32_t>(params_.tokens)),
-          token_offsets_(output_rows_ + params_.token_block) {}
+          token_offsets_(output_rows_ + params_.token_block) {
+        if (params_.mixes) {
+            slot_shape_[1] = ids_.shape(0);
+            slot_shape_[2] = ids_.shape(1);
+            shape_ = slot_shape_;
+        }
+    }
 
     /// Prepares all activations, while the first weights of a task are on their way.
     void prepare_all(uint32_t task) const {
@@ -43,6 +49,10 @@ public:
     }
 
     void multiply(uint32_t task) {
+        if (params_.mixes) {
+            mix(task * params_.task_columns);
+            return;
+        }
         const uint32_t block = task / params_.column_tasks % params_.token_blocks;
         const uint32_t group = task / params_.column_tasks / params_.token_blocks;
         const auto [part, left] = columns_of(task);
@@ -72,6 +82,31 @@ private:
             column_task -= part->column_tasks;
         }
         return {part, column_task * params_.task_columns};
+    }
+
+    /// Takes some columns through every expert, and adds up each token's slots.
+    void mix(uint32_t left) {
+        for (uint32_t group = 0; group < routing_.experts_in_use(); ++group) {
+            const uint32_t total = routing_.pair_count(routing_.expert(group));
+            for (uint32_t first = 0; first < total; first += params_.token_block) {
+                list_tokens(group, first, smaller(params_.token_block, total - first));
+                multiply_columns(params_.parts[0], left);
+            }
+        }
+        const Tensor output = call_.tensor(params_.parts[0].output);
+        const size_t width = params_.task_columns;
+        Position at{left, smaller(params_.task_columns, output.shape(0) - left), {}};
+        for (float* sum = call_.scratch(params_.slots); at.index[1] < shape_[2];
+             ++at.index[1], sum += shape_[1] * width) {
+            for (size_t slot = 1; slot < shape_[1]; ++slot) {
+                elementwise_step(call_, {.op = StepOp::Add, .operand = partner_operand}, at, sum,
+                                 sum, nullptr, sum + slot * width);
+            }
+            for (const Step& step : params_.after_mixing) {
+                elementwise_step(call_, step, at, sum, sum, call_.scratch(params_.sums));
+            }
+            from_floats(output.type(), sum, at.count, address_of(output, at), output.stride(0));
+        }
     }
 
     [[nodiscard]] uint8_t* home() const {
@@ -192,7 +227,9 @@ private:
         if (params_.paired) {
             sum_columns(params_.parts[1], left, count, partner);
         }
-        const bool direct = output.type() == Type::F32 && output.dense_rows();
+        const Type type = params_.mixes ? Type::F32 : output.type();
+        const size_t stride = params_.mixes ? sizeof(float) : output.stride(0);
+        const bool direct = type == Type::F32 && stride == sizeof(float);
         for (uint32_t i = 0; i < tokens_; ++i, sums += width) {
             const Position at = position_of(output_rows_[i], shape_, left, count);
             if (!has_scratchpad && direct && i + 3 < tokens_) {
@@ -203,14 +240,16 @@ private:
             for (uint32_t s = 0; params_.paired && s < params_.parts[1].epilogue.count; ++s) {
                 elementwise_step(call_, params_.parts[1].epilogue.at[s], at, other, other, buffer);
             }
-            uint8_t* result = address_of(output, at);
+            uint8_t* result = params_.mixes ? call_.scratch<uint8_t>(params_.slots) +
+                                                  output_rows_[i] * width * sizeof(float)
+                                            : address_of(output, at);
             for (const Step& step : part.epilogue) {
                 const bool last = direct && &step == &part.epilogue.back();
                 float* out = last ? reinterpret_cast<float*>(result) : sums;
                 elementwise_step(call_, step, at, sums, out, buffer, other);
             }
             if (!direct || part.epilogue.count == 0) {
-                from_floats(output.type(), sums, count, result, output.stride(0));
+                from_floats(type, sums, count, result, stride);
             }
         }
     }
@@ -218,7 +257,8 @@ private:
     const Call& call_;
     const MatMulParams& params_;
     Tensor ids_;
-    const uint32_t* shape_; ///< of the outputs, but for their width
+    const uint32_t* shape_;                 ///< of the outputs, but for their width
+    uint32_t slot_shape_[4] = {1, 1, 1, 1}; ///< stands in for that, before mixing
     const uint32_t* weight_shape_;
     uint8_t* prepared_;
     Routing routing_;

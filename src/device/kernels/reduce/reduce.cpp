@@ -100,8 +100,10 @@ void reduce_kernel(Call& call) {
         if (params.kind == Reduction::Total) {
             auto* sums = reinterpret_cast<float*>(call.workspace());
             sums[task] = reducer.sum();
-            if (call.arrives_last(0, call.tasks())) {
-                write_as(call.tensor(params.output).data, sum_of(sums, call.tasks()));
+            const uint32_t tasks =
+                ceil_div(params.program.pieces(), params.program.pieces_per_task);
+            if (call.arrives_last(0, tasks)) {
+                write_as(call.tensor(params.output).data, sum_of(sums, tasks));
             }
         }
     }

@@ -101,6 +101,18 @@ void band_step(const Step& step, const Position& at, const float* in, float* out
     fill(out + end, at.count - end, 0);
 }
 
+/// An index of -1 names no row.
+void add_row_step(const Call& call, const Step& step, const Position& at, const float* in,
+                  float* out, float* buffer) {
+    const Tensor table = call.tensor(step.operand);
+    if (read_as<int32_t>(at.row_in(call.tensor(step.second))) == -1) {
+        transform(in, out, at.count, [](F32 x) HEXLOOM_LAMBDA { return x; });
+    } else if (Position row = at; look_up(call, {.index = step.second}, table, row)) {
+        row.index[2] = row.index[3] = 0;
+        binary_step({.op = StepOp::Add}, in, operand_values(table, row, buffer), at.count, out);
+    }
+}
+
 } // namespace
 
 const float* operand_values(const Tensor& operand, const Position& at, float* buffer) {
@@ -131,11 +143,7 @@ void elementwise_step(const Call& call, const Step& step, const Position& at, co
         return;
     }
     if (step.op == StepOp::AddRow) {
-        const Tensor table = call.tensor(step.operand);
-        if (Position row = at; look_up(call, {.index = step.second}, table, row)) {
-            row.index[2] = row.index[3] = 0;
-            binary_step({.op = StepOp::Add}, in, operand_values(table, row, buffer), at.count, out);
-        }
+        add_row_step(call, step, at, in, out, buffer);
         return;
     }
     if (!is_binary(step.op)) {

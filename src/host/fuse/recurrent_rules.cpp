@@ -1,0 +1,141 @@
+// Rules for recurrent layers. Most of them spare a copy of the state.
+
+#include <algorithm>
+
+#include "batch/move.h"
+#include "batch/recurrent.h"
+#include "host/fuse/rules.h"
+
+namespace hexloom {
+namespace {
+
+/// The target, in the shape of `from`, of an op that does nothing but copy those F32 elements.
+std::optional<View> copy_of(const Op& op, const View& from) {
+    std::pair ends{no_operand, no_operand};
+    if (op.code == OpCode::Move) {
+        const auto& params = op.params.as<MoveParams>();
+        if (params.kind == MoveKind::Copy && params.part_count == 1) {
+            ends = {params.parts[0].from, params.parts[0].to};
+        }
+    } else if (is_plain_rows(op) && program_of(op).steps.count == 0) {
+        ends = {program_of(op).source.tensor, op.params.as<RowsParams>().sink.tensor};
+    }
+    if (ends.first == no_operand || op.operands[ends.second].type != Type::F32) {
+        return std::nullopt;
+    }
+    const std::optional<View> read = op.operands[ends.first].reshaped(from.shape);
+    return read && read->same_elements(from) ? op.operands[ends.second].reshaped(from.shape)
+                                             : std::nullopt;
+}
+
+/// Time steps of a short convolution's input.
+View times_of(View input, uint64_t first, uint64_t count) {
+    input.offset += first * input.stride[0];
+    input.shape[0] = count;
+    return input;
+}
+
+} // namespace
+
+std::vector<Rewrite> short_conv_activation(const Fusing& fusing, OpId anchor) {
+    const Op& rows = fusing.op(anchor);
+    for (const Feed& feed : feeds(fusing, anchor, OpCode::ShortConv)) {
+        Op fused = fusing.op(feed.producer);
+        auto& params = fused.params.as<ShortConvParams>();
+        const auto& steps = program_of(rows).steps;
+        if (!is_plain_rows(rows) || steps.count != 1 || steps.back().op != StepOp::Silu ||
+            handed_over(fused, source_of(rows)) != params.output) {
+            continue;
+        }
+        View& output = fused.operands[params.output];
+        const std::optional<View> sink = sink_of(rows).reshaped(output.shape);
+        if (sink && params.epilogue.push(steps.back())) {
+            output = *sink;
+            return {{{feed.producer, anchor}, std::move(fused)}};
+        }
+    }
+    return {};
+}
+
+// The end of the concatenation is the next state, so a copy usually reads it too.
+std::vector<Rewrite> short_conv_concat(const Fusing& fusing, OpId anchor) {
+    const Op& conv = fusing.op(anchor);
+    if (conv.code != OpCode::ShortConv || conv.params.as<ShortConvParams>().history != no_operand) {
+        return {};
+    }
+    const View& input = conv.operands[conv.params.as<ShortConvParams>().input];
+    const std::optional<OpId> producer = fusing.producer(anchor, input);
+    if (!producer || fusing.op(*producer).code != OpCode::Move) {
+        return {};
+    }
+    const Op& concat = fusing.op(*producer);
+    const auto& move = concat.params.as<MoveParams>();
+    const uint64_t times = input.shape[0];
+    const uint64_t past = concat.operands[move.parts[0].to].shape[0];
+    if (move.part_count != 2 || past >= times ||
+        !concat.operands[move.parts[0].to].same_elements(times_of(input, 0, past)) ||
+        !concat.operands[move.parts[1].to].same_elements(times_of(input, past, times - past))) {
+        return {};
+    }
+    Rewrite rewrite{{*producer, anchor}, conv};
+    Op& fused = rewrite.fused;
+    auto& params = fused.params.as<ShortConvParams>();
+    fused.operands[params.input] = concat.operands[move.parts[1].from];
+    params.history = adopt(fused, concat, move.parts[0].from);
+
+    const uint64_t kept = conv.operands[params.weights].shape[0] - 1;
+    for (const OpId reader : readers_of(fusing, *producer, input)) {
+        if (const auto tail = copy_of(fusing.op(reader), times_of(input, times - kept, kept))) {
+            params.tail = fused.add(*tail, Use::Write);
+            rewrite.members.push_back(reader);
+            std::ranges::sort(rewrite.members);
+            break;
+        }
+    }
+    return {std::move(rewrite)};
+}
+
+std::vector<Rewrite> recurrence_state(const Fusing& fusing, OpId anchor) {
+    const Op& recurrence = fusing.op(anchor);
+    if (recurrence.code != OpCode::Recurrence) {
+        return {};
+    }
+    const auto& old = recurrence.params.as<RecurrenceParams>();
+    const View& state = recurrence.operands[old.state];
+    const std::optional<OpId> producer = fusing.producer(anchor, state);
+    if (old.state_index != no_operand || !producer || !is_plain_lookup(fusing.op(*producer))) {
+        return {};
+    }
+    const Op& lookup = fusing.op(*producer);
+    const auto& [width, rows, heads, sequences] = state.shape;
+    const std::optional<View> cache =
+        source_of(lookup).reshaped({width, rows, heads, source_of(lookup).shape[1]});
+    if (!cache || !handed_over(lookup, state) ||
+        sink_of(lookup).shape != Shape{width * rows * heads, sequences, 1, 1}) {
+        return {};
+    }
+    Op fused = recurrence;
+    fused.operands[old.state] = *cache;
+    fused.params.as<RecurrenceParams>().state_index =
+        adopt(fused, lookup, program_of(lookup).source.index);
+    return {{{*producer, anchor}, std::move(fused)}};
+}
+
+std::vector<Rewrite> recurrence_copy(const Fusing& fusing, OpId anchor) {
+    const Op& copy = fusing.op(anchor);
+    for (const View& read : copy.operands) {
+        const auto producer = read.use == Use::Read ? fusing.producer(anchor, read) : std::nullopt;
+        if (!producer || fusing.op(*producer).code != OpCode::Recurrence) {
+            continue;
+        }
+        Op fused = fusing.op(*producer);
+        View& snapshots = fused.operands[fused.params.as<RecurrenceParams>().snapshots];
+        if (const std::optional<View> cache = copy_of(copy, snapshots)) {
+            snapshots = *cache;
+            return {{{*producer, anchor}, std::move(fused)}};
+        }
+    }
+    return {};
+}
+
+} // namespace hexloom
