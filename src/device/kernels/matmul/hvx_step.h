@@ -6,7 +6,7 @@
 // integers.
 
 #include "device/kernels/matmul/span.h"
-#include "device/simd/half_pairs.h"
+#include "device/simd/finite_halves.h"
 
 namespace hexloom::HEXLOOM_ISA {
 

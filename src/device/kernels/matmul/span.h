@@ -7,6 +7,7 @@
 #include "batch/tiling.h"
 #include "device/exec/stream.h"
 #include "device/kernels/quant/formats.h"
+#include "device/simd/finite_halves.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
@@ -45,7 +46,7 @@ template <class Q> struct TileBlock {
     [[nodiscard]] HEXLOOM_INLINE const uint8_t* halves(size_t i) const {
         return tile + scales_at + (i * tile_rows + row) * 2;
     }
-    [[nodiscard]] HEXLOOM_INLINE F32 half(size_t i) const { return load_half(halves(i)); }
+    [[nodiscard]] HEXLOOM_INLINE F32 half(size_t i) const { return load_finite_half(halves(i)); }
     [[nodiscard]] HEXLOOM_INLINE U32 half_bits(size_t i) const { return Isa::load_u16(halves(i)); }
     [[nodiscard]] HEXLOOM_INLINE U32 byte() const { return Isa::load_u8(tile + scales_at + row); }
     HEXLOOM_INLINE static F32 as_float(U32 word) { return from_bits(word); }

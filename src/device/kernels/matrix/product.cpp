@@ -2,7 +2,7 @@
 
 #ifdef HEXLOOM_SCRATCHPAD
 
-#include "device/simd/half_pairs.h"
+#include "device/simd/finite_halves.h"
 #include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {

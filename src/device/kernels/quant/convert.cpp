@@ -45,6 +45,10 @@ HEXLOOM_INLINE void store_bfloat(void* to, F32 a) {
     write_as(to, __builtin_convertvector(kept >> 16, LaneU16));
 }
 
+template <Type T> HEXLOOM_INLINE F32 load_exactly(const uint8_t* row, size_t at) {
+    return T == Type::F16 ? load_half(row + at * 2) : load_as<T>(row, at);
+}
+
 template <Type T> void transpose_rows(RowList from, uint32_t columns, uint32_t height, float* to) {
     const uint32_t whole_columns = columns / lanes * lanes;
     for (uint32_t top = 0; top < height; top += lanes) {
@@ -52,7 +56,7 @@ template <Type T> void transpose_rows(RowList from, uint32_t columns, uint32_t h
         for (uint32_t left = 0; left < whole_columns; left += lanes) {
             F32 square[lanes];
             unrolled<lanes>([&](uint32_t i) HEXLOOM_LAMBDA {
-                square[i] = i < rows ? load_as<T>(from.rows[top + i], left) : 0.0F;
+                square[i] = i < rows ? load_exactly<T>(from.rows[top + i], left) : 0.0F;
             });
             transpose(square);
             unrolled<lanes>(

@@ -3,6 +3,7 @@
 // Runs of elements of any type, to and from F32.
 
 #include "batch/types.h"
+#include "device/simd/finite_halves.h"
 #include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -19,10 +20,10 @@ void quantise(Type type, const float* from, uint32_t count, uint8_t* to, size_t 
 void dequantise_tiled(Type type, const uint8_t* tiles, size_t tile_stride, uint32_t row,
                       uint32_t count, float* to);
 
-/// A vector from element `at` of a row of floats.
+/// A vector from element `at` of a row of floats, for arithmetic: an infinite half may not stay so.
 template <Type T> HEXLOOM_INLINE F32 load_as(const uint8_t* row, size_t at) {
     if constexpr (T == Type::F16) {
-        return load_half(row + at * 2);
+        return load_finite_half(row + at * 2);
     } else if constexpr (T == Type::BF16) {
         return load_bfloat(row + at * 2);
     } else {

@@ -1,7 +1,7 @@
 #pragma once
 
-// Two vectors of floats as one vector of halves, interleaved: the form of the matrix unit's tiles.
-// For finite values only.
+// Halves that are known to be finite, which the NPU converts as it multiplies. A pair is two
+// vectors of floats as one of halves, interleaved: the form of the matrix unit's tiles.
 
 #include "device/simd/simd.h"
 
@@ -13,6 +13,12 @@ struct FloatPair {
 };
 
 #ifdef HEXLOOM_SILICON
+
+/// A third of the work of `load_half`, and as exact as any other qfloat.
+HEXLOOM_INLINE F32 load_finite_half(const void* from) {
+    const auto spread = bits_as<U32>(Q6_Vh_vshuff_Vh(Isa::load_bytes(from, lanes * 2)));
+    return Isa::ieee(Q6_V_lo_W(Isa::qfloats_of_halves(spread)));
+}
 
 HEXLOOM_INLINE U32 scaled_halves(FloatPair values, FloatPair factors) {
     return bits_as<U32>(Q6_Vhf_equals_Wqf32(
@@ -28,6 +34,8 @@ HEXLOOM_INLINE FloatPair sum_of_halves(U32 a, U32 b) {
 }
 
 #else
+
+HEXLOOM_INLINE F32 load_finite_half(const void* from) { return load_half(from); }
 
 HEXLOOM_INLINE U32 scaled_halves(FloatPair values, FloatPair factors) {
     LaneU16 halves[2];
