@@ -70,6 +70,11 @@ target_link_options(ggml-hexloom PRIVATE -Wl,--version-script=${PROJECT_SOURCE_D
 add_subdirectory(tools)
 include(cmake/package.cmake)
 
+option(HEXLOOM_REPLAY "Build the program through which the tests run Arm kernels under an emulator" OFF)
+if(HEXLOOM_REPLAY)
+  add_subdirectory(tests/neon)
+endif()
+
 if(HEXLOOM_TESTS)
   enable_testing()
   add_subdirectory(tests)

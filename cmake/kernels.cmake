@@ -8,9 +8,13 @@ set(isa_avx2 avx2 32 ${x86})
 set(isa_avxvnni avx2 32 ${x86} -mavxvnni -DHEXLOOM_VNNI)
 set(isa_avx512 avx512 64 ${x86_512})
 set(isa_avx512vnni avx512 64 ${x86_512} -mavx512vnni -DHEXLOOM_VNNI)
+set(isa_dotprod neon 16 -march=armv8.2-a+dotprod)
+set(isa_i8mm neon 16 -march=armv8.2-a+dotprod+i8mm -DHEXLOOM_I8MM)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(all_isas avx2 avxvnni avx512 avx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(all_isas dotprod i8mm)
 endif()
 set(HEXLOOM_ISAS "${all_isas}" CACHE STRING "The host instruction sets to build kernels for, the plainest first")
 

@@ -49,7 +49,13 @@ Backend::Backend(const Target& target, Settings settings) {
     settings.insert(target.settings.begin(), target.settings.end());
     settings.emplace("NHVX", "2");
     const Options options = options_from(settings);
-    registry_ = std::make_unique<ggml::Registry>(open_devices(options), options);
+    std::vector<std::unique_ptr<Device>> devices;
+    if (target.open != nullptr) {
+        devices.push_back(target.open(options));
+    } else {
+        devices = open_devices(options);
+    }
+    registry_ = std::make_unique<ggml::Registry>(std::move(devices), options);
     if (ggml_backend_reg_dev_count(&registry_->handle) == 0) {
         throw std::runtime_error("the target " + target.name + " offers no device");
     }

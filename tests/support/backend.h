@@ -9,6 +9,11 @@
 #include "ggml-backend.h"
 #include "host/plan/plan.h"
 
+namespace hexloom {
+class Device;
+struct Options;
+} // namespace hexloom
+
 namespace hexloom::ggml {
 class Registry;
 }
@@ -24,6 +29,8 @@ struct Target {
 
     /// Such a target is slow, and long tests do less on it.
     [[nodiscard]] bool emulated() const { return name.find("emulat") != std::string::npos; }
+    /// Makes a device that the settings cannot name.
+    std::unique_ptr<Device> (*open)(const Options& options) = nullptr;
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Target& target) {

@@ -1,5 +1,8 @@
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
 #endif
 
 #include "targets/cpu/cpu.h"
@@ -17,6 +20,12 @@ namespace avx512 {
 WorkFunction work;
 }
 namespace avx512vnni {
+WorkFunction work;
+}
+namespace dotprod {
+WorkFunction work;
+}
+namespace i8mm {
 WorkFunction work;
 }
 
@@ -47,6 +56,14 @@ std::vector<InstructionSet> instruction_sets() {
 #ifdef HEXLOOM_HAS_avx512vnni
     sets.push_back(
         {"avx512vnni", 64, avx512vnni::work, has_avx512 && __builtin_cpu_supports("avx512vnni")});
+#endif
+#ifdef HEXLOOM_HAS_dotprod
+    sets.push_back({"dotprod", 16, dotprod::work, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0});
+#endif
+#ifdef HEXLOOM_HAS_i8mm
+    sets.push_back(
+        {"i8mm", 16, i8mm::work,
+         (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0});
 #endif
     return sets;
 }
