@@ -1,4 +1,5 @@
-// Patterns from mixtures of experts and from recurrent layers, as llama.cpp builds them.
+// Patterns from mixtures of experts and from recurrent layers, as llama.cpp builds them. Views
+// are kept too, since a node that no kept one reads becomes an output.
 
 #include "support/random/grower.h"
 
@@ -31,15 +32,15 @@ void routing(Grower& g) {
     Tensor order = scores;
     if (g.random.one_in(3)) {
         const Fill bias = [](int64_t i, Random&) { return i % 3 == 0 ? 8.0F : 0.0F; };
-        order = g.keep(ggml_add(g, scores, g.leaf({expert_count}, bias)));
+        order = g.g.expand(ggml_add(g, scores, g.leaf({expert_count}, bias)));
     }
     Tensor sorted = g.g.expand(ggml_argsort(g, order, GGML_SORT_ORDER_DESC));
     const auto best = [&](int64_t count) {
         return ggml_view_2d(g, sorted, count, tokens, sorted->nb[1], 0);
     };
-    Tensor weights =
-        g.then(ggml_get_rows(g, ggml_reshape_3d(g, scores, 1, expert_count, tokens), best(slots)));
-    weights = ggml_reshape_2d(g, g.packed(weights), slots, tokens);
+    Tensor weights = g.then(
+        ggml_get_rows(g, g.keep(ggml_reshape_3d(g, scores, 1, expert_count, tokens)), best(slots)));
+    weights = g.keep(ggml_reshape_2d(g, g.packed(weights), slots, tokens));
     if (g.random.one_in(3)) {
         weights = g.then(ggml_soft_max(g, weights));
     } else if (!g.random.one_in(4)) {
@@ -65,7 +66,7 @@ void mixture(Grower& g) {
     }
     x = g.packed(g.then(ggml_mul(g, x, g.leaf({1, slots, tokens}))));
     const auto slot = [&](int64_t i) {
-        return ggml_view_2d(g, x, rows, tokens, x->nb[2], i * x->nb[1]);
+        return g.keep(ggml_view_2d(g, x, rows, tokens, x->nb[2], i * x->nb[1]));
     };
     Tensor sum = slot(0);
     for (int64_t i = 1; i < slots; ++i) {
@@ -124,16 +125,16 @@ void delta_net(Grower& g) {
     Tensor value = series(width, uniform());
     Tensor gate = series(g.random.one_in(4) ? width : 1, uniform(-1, 0));
     Tensor rate = series(1, uniform(0, 1));
-    Tensor result = g.g.expand(
+    Tensor result = g.keep(
         ggml_gated_delta_net(g, query, key, value, gate, rate,
-                             ggml_reshape_4d(g, state, width, width, heads, sequences), 1));
+                             g.keep(ggml_reshape_4d(g, state, width, width, heads, sequences)), 1));
     const auto new_state = [&] {
         return ggml_view_1d(g, result, size * sequences, ggml_nbytes(value));
     };
     g.g.expand(
         ggml_cpy(g, new_state(),
                  ggml_view_1d(g, cache, size * sequences, g.random.between(0, 1) * cache->nb[1])));
-    g.scale(ggml_view_1d(g, result, ggml_nelements(value), 0));
+    g.scale(g.keep(ggml_view_1d(g, result, ggml_nelements(value), 0)));
     if (g.random.one_in(4)) {
         g.then(ggml_neg(g, new_state()));
     }
