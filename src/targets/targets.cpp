@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "host/runtime/group.h"
 #include "host/support/log.h"
 #include "targets/checked/checked.h"
 #include "targets/cpu/cpu.h"
+#include "targets/group.h"
 #include "targets/hexagon/hexagon.h"
 
 namespace hexloom {

@@ -75,8 +75,10 @@ HEXLOOM_INLINE F32 tanh(F32 x) {
 
 HEXLOOM_INLINE F32 softplus(F32 x) {
     const F32 e = exp(-abs(x));
-    const F32 small = e * polynomial(e, 1.0F, -1.0F / 2, 1.0F / 3, -1.0F / 4);
-    return max(0.0F, x) + select(e < 0.02F, small, log(1.0F + e));
+    // log(1 + e), without rounding that sum
+    const F32 s = e / (e + 2.0F);
+    return max(0.0F, x) + s * polynomial(s * s, 2.0F, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9,
+                                         2.0F / 11, 2.0F / 13);
 }
 
 HEXLOOM_INLINE F32 gelu(F32 x) {

@@ -2,7 +2,7 @@
 
 #include "support/harness.h"
 
-namespace hexloom::test {
+namespace hexloom::test::cases_test {
 namespace {
 
 constexpr ggml_type f32 = GGML_TYPE_F32;
@@ -141,4 +141,4 @@ TEST_P(Fusion, SquaresInPlaceWhatItHasJustComputed) {
 }
 
 } // namespace
-} // namespace hexloom::test
+} // namespace hexloom::test::cases_test

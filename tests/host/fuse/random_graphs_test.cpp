@@ -9,7 +9,7 @@
 #include "support/harness.h"
 #include "support/random/grower.h"
 
-namespace hexloom::test {
+namespace hexloom::test::random_graphs_test {
 namespace {
 
 constexpr uint64_t graphs_per_device = 50;
@@ -190,4 +190,4 @@ TEST_P(RandomGraphs, AgreeFusedUnfusedAndWithGgml) {
 }
 
 } // namespace
-} // namespace hexloom::test
+} // namespace hexloom::test::random_graphs_test

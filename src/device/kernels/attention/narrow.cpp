@@ -189,7 +189,7 @@ private:
     }
 
     template <Type T> void accumulate(const Rows& rows) const {
-        const uint32_t columns = value.shape(0);
+        const uint32_t columns = align_up(value.shape(0), lanes);
         const size_t quarter = rows.quarter();
         const size_t ahead = rows.ahead;
         rows.each_four([&](uint32_t k, uint32_t head,

@@ -1,4 +1,4 @@
-#include "host/runtime/group.h"
+#include "targets/group.h"
 
 #include <algorithm>
 

@@ -1,0 +1,162 @@
+// ggml's CPU backend sums F16 values in F16, so the answers here are worked out in double
+// precision.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "support/harness.h"
+
+namespace hexloom::test::attention_test {
+namespace {
+
+struct Problem {
+    int64_t tokens = 1;
+    int64_t keys = 70;
+    int64_t heads = 4;
+    int64_t kv_heads = 2;
+    int64_t sequences = 1;
+    int64_t key_width = 64;
+    int64_t value_width = 64;
+    ggml_type cache = GGML_TYPE_F16;
+    float max_bias = 0;
+    float softcap = 0;
+    bool sinks = false;
+    Fill key_fill = uniform();
+    Fill value_fill = uniform();
+    /// Of a token and a key. Without it there is no mask.
+    std::function<float(int64_t, int64_t)> mask;
+
+    static constexpr float scale = 0.5F;
+
+    void operator()(Builder& g) const {
+        ggml_tensor* q = g.state(GGML_TYPE_F32, {key_width, heads, tokens, sequences});
+        ggml_tensor* k = g.state(cache, {key_width, kv_heads, keys, sequences}, key_fill);
+        ggml_tensor* v = g.state(cache, {value_width, kv_heads, keys, sequences}, value_fill);
+        ggml_tensor* sink = g.state(GGML_TYPE_F32, {heads}, uniform(0, 4));
+        const Fill masking = [&](int64_t i, Random&) { return mask(i / keys, i % keys); };
+        const auto by_head = [&](ggml_tensor* t) { return ggml_permute(g, t, 0, 2, 1, 3); };
+        ggml_tensor* node =
+            ggml_flash_attn_ext(g, by_head(q), by_head(k), by_head(v),
+                                mask ? g.input({keys, tokens}, masking, GGML_TYPE_F16) : nullptr,
+                                scale, max_bias, softcap);
+        ggml_flash_attn_ext_add_sinks(node, sinks ? sink : nullptr);
+        g.output(node);
+    }
+
+    [[nodiscard]] double slope(int64_t head) const {
+        const auto low = static_cast<double>(std::bit_floor(static_cast<uint64_t>(heads)));
+        const auto at = static_cast<double>(head);
+        return std::exp2(-max_bias / low * (at < low ? at + 1 : at - low + 0.5));
+    }
+
+    /// Appends the result for one query. `in` has the queries, keys, values and sinks.
+    void attend(const std::vector<Values>& in, int64_t query, Values& out) const {
+        const int64_t head = query % heads;
+        const int64_t first = query / heads / tokens * keys * kv_heads + head / (heads / kv_heads);
+        std::vector<double> sums(value_width);
+        double total = sinks ? std::exp(double{in[3][head]}) : 0;
+        for (int64_t key = 0; key < keys; ++key) {
+            const float* q = &in[0][query * key_width];
+            const float* k = &in[1][(first + key * kv_heads) * key_width];
+            const float* v = &in[2][(first + key * kv_heads) * value_width];
+            double logit = 0;
+            for (int64_t i = 0; i < key_width; ++i) {
+                logit += double{q[i]} * k[i] * scale;
+            }
+            logit = softcap != 0 ? softcap * std::tanh(logit / softcap) : logit;
+            const double weight =
+                std::exp(logit + (mask ? slope(head) * mask(query / heads % tokens, key) : 0));
+            double* sum = sums.data();
+            for (int64_t i = 0; i < value_width; ++i) {
+                sum[i] += weight * v[i];
+            }
+            total += weight;
+        }
+        for (const double sum : sums) {
+            out.push_back(total > 0 ? static_cast<float>(sum / total) : 0);
+        }
+    }
+};
+
+/// Runs a problem with few tokens and with many, which are different kernels.
+void expect_right(const Backend& backend, Problem problem) {
+    std::vector<std::string> kernels;
+    for (const int64_t tokens : {1, 3, 19}) {
+        problem.tokens = tokens;
+        const std::vector<Values> results = run(backend, problem);
+        // Queries and probabilities may each be rounded to F16.
+        Estimate exact{.error = 0x1p-9F * largest(results[2])};
+        for (int64_t query = 0; query < tokens * problem.heads * problem.sequences; ++query) {
+            problem.attend(results, query, exact.values);
+        }
+        kernels.emplace_back(backend.plan().ops.at(0).solution.kernel);
+        EXPECT_EQ(difference(results[4], exact), "") << tokens << " tokens, " << kernels.back();
+    }
+    EXPECT_NE(kernels.front(), kernels.back());
+}
+
+float causal(int64_t token, int64_t key) {
+    return key > 40 + token ? -INFINITY : static_cast<float>(key - 40 - token) / 4;
+}
+
+ON_EVERY_TARGET(Attention);
+
+TEST_P(Attention, TakesEveryCacheType) {
+    for (const ggml_type type :
+         {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
+        SCOPED_TRACE(ggml_type_name(type));
+        expect_right(backend(), {.cache = type, .mask = causal});
+    }
+}
+
+TEST_P(Attention, TakesHeadsOfAnyWidthAndGrouping) {
+    expect_right(backend(),
+                 {.keys = 1, .heads = 1, .kv_heads = 1, .key_width = 8, .value_width = 8});
+    expect_right(backend(), {.heads = 9, .kv_heads = 3, .key_width = 40, .value_width = 72});
+    expect_right(backend(), {.heads = 2, .sequences = 2, .key_width = 192, .value_width = 128});
+}
+
+TEST_P(Attention, AppliesSinksSlopesAndACap) {
+    expect_right(backend(), {.sinks = true});
+    expect_right(backend(), {.heads = 6, .max_bias = 8, .mask = causal});
+    expect_right(backend(), {.keys = 300, .softcap = 2, .sinks = true, .mask = causal});
+}
+
+TEST_P(Attention, IsRightInTheSmallestBudget) {
+    expect_right(backend({{"VTCM_SIZE", "64K"}, {"NHVX", "3"}}), {.keys = 300, .key_width = 128});
+}
+
+TEST_P(Attention, SumsBeyondTheRangeOfF16) {
+    expect_right(
+        backend(),
+        {.keys = 1024, .heads = 2, .key_fill = constant(0.25F), .value_fill = constant(100)});
+}
+
+TEST_P(Attention, GivesZerosForARowThatIsAllMasked) {
+    const auto first_is_dead = [](int64_t token, int64_t) { return token == 0 ? -INFINITY : 0; };
+    expect_right(backend(), {.mask = first_is_dead});
+    expect_right(backend(), {.keys = 300, .mask = first_is_dead});
+    expect_right(backend(), {.keys = 300, .sinks = true, .mask = first_is_dead});
+}
+
+TEST_P(Attention, FindsLiveBlocksAfterDeadOnes) {
+    const auto islands = [](int64_t token, int64_t key) {
+        return key == 300 + token || key == 799 ? 0 : -INFINITY;
+    };
+    expect_right(backend(), {.keys = 800, .heads = 2, .mask = islands});
+}
+
+TEST_P(Attention, GivesTheSameBitsForAnyWorkersAndBudget) {
+    for (const int64_t tokens : {1, 70}) {
+        const Problem problem{.tokens = tokens, .keys = tokens == 1 ? 600 : 120, .mask = causal};
+        const Values alone = run(problem, {{"NHVX", "1"}})[4];
+        for (const auto& [workers, budget] : {std::pair{"2", "64K"}, {"5", "1M"}, {"9", "8M"}}) {
+            EXPECT_TRUE(run(problem, {{"NHVX", workers}, {"VTCM_SIZE", budget}})[4] == alone)
+                << tokens << " tokens, " << workers << " workers";
+        }
+    }
+}
+
+} // namespace
+} // namespace hexloom::test::attention_test

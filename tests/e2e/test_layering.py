@@ -1,0 +1,46 @@
+"""Which folders of src/ may include which."""
+
+import re
+
+import pytest
+
+from bench.stock import ROOT
+
+SOURCES = ROOT / "src"
+INCLUDE = re.compile(r'^\s*#\s*include\s*([<"][^>"]+)', re.MULTILINE)
+
+
+def includes(folder: str) -> set[tuple[str, str]]:
+    """Each file of a folder with each header that it names, opening quote or bracket included."""
+    found = {
+        (str(path.relative_to(SOURCES)), header)
+        for pattern in ("*.h", "*.cpp")
+        for path in (SOURCES / folder).rglob(pattern)
+        for header in INCLUDE.findall(path.read_text())
+    }
+    assert found
+    return found
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [
+        ("base", {"base"}),
+        ("batch", {"base", "batch"}),
+        ("device", {"base", "batch", "device"}),
+        ("host", {"base", "batch", "host", "targets"}),
+    ],
+)
+def test_a_layer_includes_only_those_below_it(folder: str, allowed: set[str]) -> None:
+    forbidden = {path.name for path in SOURCES.iterdir()} - allowed | {".."}
+    assert [pair for pair in includes(folder) if pair[1][1:].split("/")[0] in forbidden] == []
+
+
+def test_only_the_ggml_folder_includes_ggml() -> None:
+    users = {
+        file
+        for file, header in includes(".")
+        if header[1:].startswith(("ggml", "gguf", "host/ggml/"))
+    }
+    assert users
+    assert [file for file in users if not file.startswith("host/ggml/")] == []
