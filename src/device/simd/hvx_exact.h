@@ -108,6 +108,10 @@ struct HvxExact : Portable {
         return bits_as<U32>(Q6_Vb_vlut32_VbVbI(raw(indices), raw(entries), 0));
     }
 
+    HEXLOOM_INLINE static U32 times(U32 small, uint32_t factor) {
+        return bits_as<U32>(Q6_Vw_vmpyie_VwVuh(Q6_V_vsplat_R(factor), raw(small)));
+    }
+
     HEXLOOM_INLINE static I32 dot_pairs(U32 halves, uint32_t pair) {
         return bits_as<I32>(Q6_Vw_vdmpy_VhRh_sat(raw(halves), pair));
     }

@@ -48,6 +48,9 @@ struct Portable {
         return bits_as<U32>(bytes);
     }
 
+    /// For lanes below 2^16.
+    HEXLOOM_INLINE static U32 times(U32 small, uint32_t factor) { return small * factor; }
+
     /// The dot product of each lane's two signed 16-bit halves with those of `pair`.
     HEXLOOM_INLINE static I32 dot_pairs(U32 halves, uint32_t pair) {
         return (bits_as<I32>(halves << 16) >> 16) * static_cast<int16_t>(pair) +

@@ -23,9 +23,12 @@ template <class Word> HEXLOOM_INLINE Word field(Word word, int shift, int bits) 
     return word >> shift & ((1U << bits) - 1);
 }
 
+HEXLOOM_INLINE U32 times(U32 small, uint32_t factor) { return Isa::times(small, factor); }
+HEXLOOM_INLINE uint32_t times(uint32_t small, uint32_t factor) { return small * factor; }
+
 /// Four neighbouring bits, one to a byte, at bit `To`.
 template <int To, class Word> HEXLOOM_INLINE Word spread_bits(Word word, int shift) {
-    return in_bytes<1>(field(word, shift, 4) * 0x00204081U, 0) << To;
+    return in_bytes<1>(times(field(word, shift, 4), 0x00204081U), 0) << To;
 }
 
 HEXLOOM_INLINE U32 lookup(const uint8_t* table, U32 indices) { return Isa::lookup(table, indices); }
