@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import chart, contenders, rounds, table
+from bench import chart, contenders, packets, rounds, table
 from bench.contenders import CONTROL, HEXLOOM, STOCK, UNFUSED, BenchError
 from bench.random_model import SHAPES
 from bench.results import Results
@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     source("--model", nargs="+", type=_model, metavar="SHAPE:TYPE", help="such as llama-1b:Q6_K")
     source("--report", type=Path, metavar="JSON", help="time nothing; report saved results again")
+    source("--packets", action="store_true", help="time nothing; count Hexagon packets for a tile")
     add = parser.add_argument
     add("--rows", nargs="+", metavar="TEXT", help="only models whose name and type hold a TEXT")
     add("--work", nargs="+", type=str.lower, choices=[*WORK, LOAD], help="only this work")
@@ -121,7 +122,9 @@ def main() -> None:
     options = _parser().parse_args()
     try:
         options.output.mkdir(parents=True, exist_ok=True)
-        if options.report:
+        if options.packets:
+            print(packets.markdown())
+        elif options.report:
             _report(Results.load(options.report), options.output)
         else:
             _run(options)
