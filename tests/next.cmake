@@ -19,7 +19,8 @@ hexloom_add_ggml(hexloom_next_ggml ${HEXLOOM_NEXT_GGML_SOURCE_DIR} ${HEXLOOM_NEX
 add_executable(hexloom-tests-next EXCLUDE_FROM_ALL ${next_sources} ${support_sources})
 hexloom_group_sources(hexloom-tests-next plugin /plugin.cpp ggml /src/host/ggml/)
 target_include_directories(hexloom-tests-next PRIVATE .)
-target_compile_options(hexloom-tests-next PRIVATE -O0)
+# The tests call what both versions have.
+target_compile_options(hexloom-tests-next PRIVATE -O0 -Wno-deprecated-declarations)
 get_target_property(definitions hexloom-tests COMPILE_DEFINITIONS)
 list(FILTER definitions EXCLUDE REGEX "^HEXLOOM_GGML_BACKEND_DIR=")
 target_compile_definitions(hexloom-tests-next PRIVATE
