@@ -6,7 +6,7 @@
 
 namespace hexloom {
 
-enum class Reduction : uint8_t {
+enum class ReduceOp : uint8_t {
     Sum,
     Mean,
     RunningSum,
@@ -16,7 +16,7 @@ enum class Reduction : uint8_t {
 
 struct ReduceParams {
     RowProgram program;
-    Reduction kind{};
+    ReduceOp kind{};
     Operand output = no_operand;
 };
 

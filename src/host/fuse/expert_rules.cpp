@@ -92,7 +92,7 @@ std::optional<Step> sum_norm(const Fusing& fusing, const View& weights,
     const std::optional<OpId> reduce =
         find_reader(fusing, members.back(), weights, [&](const Op& op) {
             return op.code == OpCode::Reduce &&
-                   op.params.as<ReduceParams>().kind == Reduction::Sum &&
+                   op.params.as<ReduceParams>().kind == ReduceOp::Sum &&
                    op.operands[op.params.as<ReduceParams>().program.source.tensor].same_elements(
                        weights);
         });

@@ -106,7 +106,7 @@ Result<> fill(Node& node) {
     return Done{};
 }
 
-constexpr Importer importers[] = {
+constexpr Importer move_table[] = {
     {GGML_OP_DUP, 1, 0, copy},      {GGML_OP_CONT, 1, 0, copy}, {GGML_OP_CPY, 2, 0, copy},
     {GGML_OP_CONCAT, 2, 1, concat}, {GGML_OP_SET, 2, 5, set},   {GGML_OP_REPEAT, 1, 0, roll},
     {GGML_OP_ROLL, 1, 4, roll},     {GGML_OP_PAD, 1, 9, pad},   {GGML_OP_FILL, 1, 1, fill},
@@ -114,6 +114,6 @@ constexpr Importer importers[] = {
 
 } // namespace
 
-std::span<const Importer> move_importers() { return importers; }
+std::span<const Importer> move_importers() { return move_table; }
 
 } // namespace hexloom::ggml

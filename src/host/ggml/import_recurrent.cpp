@@ -70,7 +70,7 @@ Result<> solve_tri(Node& node) {
     return Done{};
 }
 
-constexpr Importer importers[] = {
+constexpr Importer recurrent_table[] = {
     {GGML_OP_SSM_CONV, 2, 0, short_conv},
     {GGML_OP_GATED_DELTA_NET, 6, 1, delta_net},
     {GGML_OP_SSM_SCAN, 7, 1, scan},
@@ -79,6 +79,6 @@ constexpr Importer importers[] = {
 
 } // namespace
 
-std::span<const Importer> recurrent_importers() { return importers; }
+std::span<const Importer> recurrent_importers() { return recurrent_table; }
 
 } // namespace hexloom::ggml

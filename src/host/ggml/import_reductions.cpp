@@ -13,14 +13,14 @@ void read_rows(Node& node, RowProgram& program) {
     program.source.tensor = node.read(0);
 }
 
-template <Reduction Kind> Result<> reduce(Node& node) {
-    if (Kind == Reduction::Total && !node.source(0).dense_rows()) {
+template <ReduceOp Kind> Result<> reduce(Node& node) {
+    if (Kind == ReduceOp::Total && !node.source(0).dense_rows()) {
         return Error{"ggml does not define it for a transposed source"};
     }
     auto& params = node.become<ReduceParams>(OpCode::Reduce);
     params.kind = Kind;
     read_rows(node, params.program);
-    params.output = node.write(Kind == Reduction::ArgMax ? node.result().lifted() : node.result());
+    params.output = node.write(Kind == ReduceOp::ArgMax ? node.result().lifted() : node.result());
     return Done{};
 }
 
@@ -33,18 +33,18 @@ Result<> sort(Node& node) {
     return Done{};
 }
 
-constexpr Importer importers[] = {
-    {GGML_OP_SUM, 1, 0, reduce<Reduction::Total>},
-    {GGML_OP_SUM_ROWS, 1, 0, reduce<Reduction::Sum>},
-    {GGML_OP_MEAN, 1, 0, reduce<Reduction::Mean>},
-    {GGML_OP_CUMSUM, 1, 0, reduce<Reduction::RunningSum>},
-    {GGML_OP_ARGMAX, 1, 0, reduce<Reduction::ArgMax>},
+constexpr Importer reduction_table[] = {
+    {GGML_OP_SUM, 1, 0, reduce<ReduceOp::Total>},
+    {GGML_OP_SUM_ROWS, 1, 0, reduce<ReduceOp::Sum>},
+    {GGML_OP_MEAN, 1, 0, reduce<ReduceOp::Mean>},
+    {GGML_OP_CUMSUM, 1, 0, reduce<ReduceOp::RunningSum>},
+    {GGML_OP_ARGMAX, 1, 0, reduce<ReduceOp::ArgMax>},
     {GGML_OP_ARGSORT, 1, 1, sort},
     {GGML_OP_TOP_K, 1, 0, sort},
 };
 
 } // namespace
 
-std::span<const Importer> reduction_importers() { return importers; }
+std::span<const Importer> reduction_importers() { return reduction_table; }
 
 } // namespace hexloom::ggml

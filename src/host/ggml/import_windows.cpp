@@ -111,7 +111,7 @@ Result<> upscale(Node& node) {
     return Done{};
 }
 
-constexpr Importer importers[] = {
+constexpr Importer window_table[] = {
     {GGML_OP_IM2COL, 2, 7, im2col},
     {GGML_OP_IM2COL_3D, 2, 10, im2col_3d},
     {GGML_OP_CONV_2D, 2, 6, convolution<WindowKind::Convolution>},
@@ -123,6 +123,6 @@ constexpr Importer importers[] = {
 
 } // namespace
 
-std::span<const Importer> window_importers() { return importers; }
+std::span<const Importer> window_importers() { return window_table; }
 
 } // namespace hexloom::ggml

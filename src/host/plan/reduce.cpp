@@ -30,7 +30,7 @@ Result<> check_output(const Op& op, Operand operand, Type type) {
 Result<Solution> solve_reduce(const Op& op, const Machine& machine) {
     Solution solution{.params = op.params, .kernel = "reduce"};
     auto& params = solution.params.as<ReduceParams>();
-    const Type type = params.kind == Reduction::ArgMax ? Type::I32 : Type::F32;
+    const Type type = params.kind == ReduceOp::ArgMax ? Type::I32 : Type::F32;
     for (const Result<>& fine :
          {check_program(op, params.program), check_output(op, params.output, type)}) {
         if (!fine) {
@@ -39,12 +39,11 @@ Result<Solution> solve_reduce(const Op& op, const Machine& machine) {
     }
     const uint64_t tasks =
         plan_program(op, machine, piece_columns, params.program, solution.scratch);
-    if (params.kind == Reduction::Total) {
+    if (params.kind == ReduceOp::Total) {
         solution.workspace_bytes = tasks * sizeof(float);
         solution.counters = 1;
     }
-    solution.phases = {params.kind == Reduction::Total ? tasks
-                                                       : keep_rows_together(params.program)};
+    solution.phases = {params.kind == ReduceOp::Total ? tasks : keep_rows_together(params.program)};
     return solution;
 }
 

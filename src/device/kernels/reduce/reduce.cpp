@@ -30,29 +30,29 @@ public:
     float* destination(const Position& /*at*/) override { return nullptr; }
 
     void put(uint32_t /*row*/, const Position& at, const float* values) override {
-        const Reduction kind = params_.kind;
-        if (at.column == 0 && kind != Reduction::Total) {
-            carried_ = kind == Reduction::ArgMax ? -infinity : 0;
+        const ReduceOp kind = params_.kind;
+        if (at.column == 0 && kind != ReduceOp::Total) {
+            carried_ = kind == ReduceOp::ArgMax ? -infinity : 0;
             best_ = 0;
         }
-        if (kind == Reduction::RunningSum) {
+        if (kind == ReduceOp::RunningSum) {
             accumulate(values, at.count, reinterpret_cast<float*>(address_of(output_, at)));
             return;
         }
-        if (kind == Reduction::ArgMax) {
+        if (kind == ReduceOp::ArgMax) {
             find_best(at, values);
         } else {
             carried_ += sum_of(values, at.count);
         }
         const uint32_t width = params_.program.shape[0];
-        if (at.column + at.count < width || kind == Reduction::Total) {
+        if (at.column + at.count < width || kind == ReduceOp::Total) {
             return;
         }
-        if (kind == Reduction::ArgMax) {
+        if (kind == ReduceOp::ArgMax) {
             write_as(at.row_in(output_), best_);
         } else {
             write_as(at.row_in(output_),
-                     kind == Reduction::Mean ? carried_ / static_cast<float>(width) : carried_);
+                     kind == ReduceOp::Mean ? carried_ / static_cast<float>(width) : carried_);
         }
     }
 
@@ -97,7 +97,7 @@ void reduce_kernel(Call& call) {
     for (uint32_t task = 0; call.next(task);) {
         Reducer reducer(call);
         run_program_task(call, params.program, task, reducer);
-        if (params.kind == Reduction::Total) {
+        if (params.kind == ReduceOp::Total) {
             auto* sums = reinterpret_cast<float*>(call.workspace());
             sums[task] = reducer.sum();
             const uint32_t tasks =
