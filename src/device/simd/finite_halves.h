@@ -14,9 +14,10 @@ struct FloatPair {
 
 #ifdef HEXLOOM_SILICON
 
-/// A third of the work of `load_half`, and as exact as any other qfloat.
+/// A third of the work of `load_half`, and as exact as any other qfloat. Not for
+/// local variables.
 HEXLOOM_INLINE F32 load_finite_half(const void* from) {
-    const auto spread = bits_as<U32>(Q6_Vh_vshuff_Vh(Isa::load_bytes(from, lanes * 2)));
+    const auto spread = bits_as<U32>(Q6_Vh_vshuff_Vh(Isa::load_bulk_bytes(from, lanes * 2)));
     return Isa::ieee(Q6_V_lo_W(Isa::qfloats_of_halves(spread)));
 }
 

@@ -23,6 +23,14 @@ struct HvxExact : Portable {
     /// The start of a vector gets `bytes` bytes, from 1 to 128. Only the aligned vectors that hold
     /// them are read, so no other page is touched.
     HEXLOOM_INLINE static HVX_Vector load_bytes(const void* from, uint32_t bytes) {
+        fence(from);
+        const HVX_Vector loaded = load_bulk_bytes(from, bytes);
+        fence(from);
+        return loaded;
+    }
+
+    /// The same from a tensor or the scratch, never from a local variable.
+    HEXLOOM_INLINE static HVX_Vector load_bulk_bytes(const void* from, uint32_t bytes) {
         const auto at = reinterpret_cast<uintptr_t>(from);
         return Q6_V_valign_VVR(*vector_at(at + bytes - 1), *vector_at(at), at);
     }
@@ -33,8 +41,10 @@ struct HvxExact : Portable {
         const HVX_Vector wanted = Q6_V_vand_QR(Q6_Q_vsetq2_R(bytes), -1);
         const HVX_Vector first = Q6_V_vlalign_VVR(wanted, Q6_V_vzero(), at);
         const HVX_Vector second = Q6_V_vlalign_VVR(Q6_V_vzero(), wanted, at);
+        fence(to);
         Q6_vmem_QRIV(Q6_Q_vand_VR(first, -1), vector_at(at), turned);
         Q6_vmem_QRIV(Q6_Q_vand_VR(second, -1), vector_at(at + bytes - 1), turned);
+        fence(to);
     }
 
     HEXLOOM_INLINE static U32 load_u8(const void* from) {
@@ -144,6 +154,11 @@ struct HvxExact : Portable {
     }
 
 private:
+    /// The compiler holds that a vector access cannot touch an object smaller than a vector, and
+    /// would drop or move that object's own loads and stores.
+    HEXLOOM_INLINE static void fence(const void* object) {
+        __asm__ volatile("" : : "r"(object) : "memory");
+    }
     HEXLOOM_INLINE static HVX_Vector* vector_at(uintptr_t address) {
         return reinterpret_cast<HVX_Vector*>(address & ~uintptr_t{vector_bytes - 1});
     }
