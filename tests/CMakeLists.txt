@@ -19,6 +19,12 @@ find_path(HEXLOOM_GGML_BACKEND_DIR NAMES libggml-cpu.so libggml-cpu-x64.so REQUI
 target_compile_definitions(hexloom-tests PRIVATE
   HEXLOOM_GGML_BACKEND_DIR="${HEXLOOM_GGML_BACKEND_DIR}" HEXLOOM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+if(HEXLOOM_DEVICE_FILES)
+  set_property(SOURCE targets/hexagon/npu_test.cpp support/backend.cpp APPEND PROPERTY
+    COMPILE_DEFINITIONS HEXLOOM_HAS_EMULATOR)
+  include(stand_in/stand_in.cmake)
+endif()
+
 foreach(shard RANGE 3)
   add_test(NAME shard-${shard} COMMAND hexloom-tests --gtest_brief=1)
   set_tests_properties(shard-${shard} PROPERTIES

@@ -25,6 +25,8 @@ struct ExplainRequest {
 
 ExitCode explain(const ExplainRequest& request);
 
+ExitCode doctor();
+
 ExitCode report(const std::filesystem::path& trace, bool html);
 
 /// Returns only if the program could not be started.

@@ -56,6 +56,8 @@ ExitCode run(int argc, char** argv) {
     char** const end = argv + argc;
     char** const dashes = std::find(argv, end, std::string_view("--"));
     const PassedOn passed_on(dashes == end ? end : dashes + 1, end);
+    app.add_subcommand("doctor", "Say what this machine has, and test each target on it")
+        ->callback([&result] { result = doctor(); });
     add_exec(app, result, passed_on);
     add_explain(app, result, passed_on);
     add_report(app, result);

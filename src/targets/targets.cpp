@@ -22,7 +22,7 @@ Result<std::unique_ptr<Device>> open_target(const std::string& target, const Opt
     if (target == "emulator") {
         return open_emulator(options, core, session);
     }
-    return error("this build does not have it");
+    return open_hexagon(options, core, session);
 }
 
 Result<std::unique_ptr<Device>> open_device(const std::string& target, const Options& options,
@@ -55,31 +55,55 @@ std::vector<DeviceSpec> specs_for(const std::string& target,
     return specs.empty() ? std::vector<DeviceSpec>{{.number = ""}} : specs;
 }
 
+using Devices = std::vector<std::unique_ptr<Device>>;
+
+/// `why` is for the log. Each device that fails gets a line too, but for the first if `on_trial`:
+/// then its error is returned, and no other is opened.
+Result<> add_devices(const std::string& target, const std::vector<std::string>& targets,
+                     const Options& options, const std::string& why, bool on_trial,
+                     Devices& devices) {
+    const size_t before = devices.size();
+    for (const DeviceSpec& spec : specs_for(target, targets, options)) {
+        Result<std::unique_ptr<Device>> device = open_device(target, options, spec);
+        if (!device && on_trial && devices.size() == before) {
+            return device.error();
+        }
+        if (!device) {
+            log(LogLevel::Error, spec.number.empty() ? "" : "device " + spec.number + " of ",
+                "the target ", target, " is not offered: ", device.error().message);
+            continue;
+        }
+        if (devices.size() == before) {
+            log(LogLevel::Info, "target ", target, ", ", why, ": ", (*device)->description());
+        }
+        (*device)->target = target;
+        (*device)->number = spec.number;
+        devices.push_back(std::move(*device));
+    }
+    return Done{};
+}
+
 } // namespace
 
 std::vector<std::unique_ptr<Device>> open_devices(const Options& options) {
-    std::vector<std::unique_ptr<Device>> devices;
-    const bool chosen = !options.targets.empty();
-    const std::vector<std::string> targets =
-        chosen ? options.targets : std::vector<std::string>{"cpu"};
-    for (const std::string& target : targets) {
-        const size_t before = devices.size();
-        for (const DeviceSpec& spec : specs_for(target, targets, options)) {
-            Result<std::unique_ptr<Device>> device = open_device(target, options, spec);
-            if (!device) {
-                log(LogLevel::Error, spec.number.empty() ? "" : "device " + spec.number + " of ",
-                    "the target ", target, " is not offered: ", device.error().message);
-                continue;
-            }
-            if (devices.size() == before) {
-                log(LogLevel::Info, "target ", target,
-                    chosen ? ", as HEXLOOM_TARGET asks: " : ", by default: ",
-                    (*device)->description());
-            }
-            (*device)->target = target;
-            (*device)->number = spec.number;
-            devices.push_back(std::move(*device));
-        }
+    Devices devices;
+    for (const std::string& target : options.targets) {
+        static_cast<void>(add_devices(target, options.targets, options, "as HEXLOOM_TARGET asks",
+                                      false, devices));
+    }
+    if (!options.targets.empty()) {
+        return devices;
+    }
+    const auto hosts =
+        std::ranges::count(options.devices, DeviceSpec::Kind::Host, &DeviceSpec::kind);
+    const Result<> npu =
+        hosts > 0 && hosts == std::ssize(options.devices)
+            ? error("HEXLOOM_DEVICES names no NPU")
+            : add_devices("hexagon", {"hexagon"}, options,
+                          "by default, since the NPU passes its self-test", true, devices);
+    if (!npu) {
+        static_cast<void>(add_devices("cpu", {"cpu"}, options,
+                                      "by default, since " + npu.error().message, false, devices));
     }
     return devices;
 }

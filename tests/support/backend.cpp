@@ -40,6 +40,11 @@ const std::vector<Target>& targets() {
                 list.push_back({set.name, {{"TARGET", "cpu"}, {"ISA", set.name}}});
             }
         }
+#ifdef HEXLOOM_HAS_EMULATOR
+        if (std::getenv("TEST_ON_EMULATOR") != nullptr) { // it is slow
+            list.push_back({"emulator", {{"TARGET", "emulator"}}});
+        }
+#endif
         return list;
     }();
     return all;

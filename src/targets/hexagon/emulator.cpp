@@ -73,7 +73,9 @@ private:
 
 Result<std::unique_ptr<Device>> open_emulator(const Options& options, uint32_t /*core*/,
                                               uint32_t /*session*/) {
-    return npu::open_npu(std::make_unique<npu::Emulator>(), options, {.dma = true});
+    // The model of the matrix unit is slow, so it must be asked for.
+    return npu::open_npu(std::make_unique<npu::Emulator>(), options,
+                         {.dma = true, .matrix_unit = options.matrix_unit.value_or(false)});
 }
 
 } // namespace hexloom

@@ -23,6 +23,7 @@ enum class Problem : uint32_t {
     NoVtcm,
     NoVectorUnit,
     NoMatrixUnit,
+    WrongTileProduct,
 };
 
 struct Reply {

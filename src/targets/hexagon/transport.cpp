@@ -23,6 +23,7 @@ Error explain(Problem problem) {
     case Problem::NoMatrixUnit:
         return error("the NPU's ", problem == Problem::NoVectorUnit ? "vector" : "matrix",
                      " unit cannot be had; close other programs that use it");
+    case Problem::WrongTileProduct: return {"a product of whole numbers came out wrong"};
     case Problem::None: break;
     }
     return {"the device's answer makes no sense; install its library together with the plug-in"};

@@ -1,5 +1,6 @@
 #include "targets/hexagon/library/chip.h"
 
+#include "device/matrix/model.h"
 #include "targets/hexagon/emulator/linux.h"
 
 namespace hexloom::npu {
@@ -18,6 +19,8 @@ void dma_poll(Descriptor& awaited) {
     }
     awaited.control |= Descriptor::done;
 }
+
+void multiply_tiles(const TileProduct& product) { model::multiply(product); }
 
 uint64_t nanoseconds() {
     constexpr uint32_t monotonic = 1;

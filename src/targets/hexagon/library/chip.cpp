@@ -1,5 +1,7 @@
 #include "targets/hexagon/library/chip.h"
 
+#include "device/matrix/hmx.h"
+
 namespace hexloom::npu {
 
 void dma_link(Descriptor& tail, Descriptor& next) {
@@ -11,6 +13,8 @@ void dma_poll(Descriptor& /*awaited*/) {
     uint32_t state = 0;
     __asm__ volatile("%0 = dmpoll" : "=r"(state) : : "memory");
 }
+
+void multiply_tiles(const TileProduct& product) { hmx::multiply(product); }
 
 uint64_t nanoseconds() {
     uint64_t ticks = 0; // at 19.2 MHz

@@ -1,8 +1,13 @@
 #pragma once
 
-// The scalar instructions that qemu lacks. chip.cpp has them, and emulator/chip.cpp their model.
+// The DMA, HMX and timer instructions, which qemu lacks. chip.cpp has them, and emulator/chip.cpp
+// their model.
 
 #include <stdint.h>
+
+namespace hexloom {
+struct TileProduct;
+}
 
 namespace hexloom::npu {
 
@@ -28,6 +33,9 @@ struct alignas(64) Descriptor {
 /// Appends to this thread's chain, and starts the engine if it had come to the end.
 void dma_link(Descriptor& tail, Descriptor& next);
 void dma_poll(Descriptor& awaited);
+
+/// The calling thread has locked the matrix unit.
+void multiply_tiles(const TileProduct& product);
 
 uint64_t nanoseconds();
 

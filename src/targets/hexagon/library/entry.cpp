@@ -1,9 +1,14 @@
 // The device library's entry point. Each session is a process of its own, so its state is global.
 
+#include "device/matrix/known_answers.h"
 #include "targets/hexagon/library/chip.h"
 #include "targets/hexagon/library/resources.h"
 #include "targets/hexagon/library/workers.h"
 #include "targets/hexagon/remote.h"
+
+namespace hexloom::hvx {
+WorkFunction work;
+}
 
 namespace hexloom::npu {
 namespace {
@@ -15,6 +20,7 @@ bool opened;
 Control* control; ///< null until the session has started
 uint32_t scratch_bytes;
 Resources resources;
+bool missed_matrix_unit; ///< in the work that has just run
 
 /// Writes back what we wrote, and forgets what we read, so that we and the host see the same.
 void meet_host() { qurt_mem_cache_clean(0, 0, flush_and_invalidate_all, data_cache); }
@@ -30,11 +36,21 @@ void sync_cache(const void* at, size_t bytes) {
     }
 }
 
+void multiply_in_turn(Worker& /*worker*/, const TileProduct& product) {
+    if (resources.lock_matrix_unit()) {
+        multiply_tiles(product);
+        resources.unlock_matrix_unit();
+    } else {
+        __atomic_store_n(&missed_matrix_unit, true, __ATOMIC_RELAXED);
+    }
+}
+
 constexpr Platform platform{.relax = relax,
                             .nanoseconds = nanoseconds,
                             .start_copy = start_copy,
                             .finish_copy = finish_copy,
-                            .sync_cache = sync_cache};
+                            .sync_cache = sync_cache,
+                            .multiply_tiles = multiply_in_turn};
 
 bool report_and_ask_to_abort(void* /*context*/) {
     show_life();
@@ -66,6 +82,34 @@ Reply answer(const UnmapRequest& request) {
     return {};
 }
 
+uint32_t scratch_for_each(uint32_t workers) {
+    return scratch_bytes / workers / region_alignment * region_alignment;
+}
+
+Problem run_in_vtcm(WorkFunction* work, Run& run, uint32_t workers, bool dma) {
+    if (!resources.hold()) {
+        return Problem::NoVtcm;
+    }
+    missed_matrix_unit = false;
+    const bool ran =
+        run_on_workers(work, run, workers, {resources.vtcm(), scratch_for_each(workers), dma});
+    resources.yield();
+    if (!ran) {
+        return Problem::NoVectorUnit;
+    }
+    return missed_matrix_unit ? Problem::NoMatrixUnit : Problem::None;
+}
+
+Problem test_matrix_unit() {
+    Run run;
+    const auto test = [](Run& its, Worker& worker) {
+        its.status = matrix_unit_answers(platform, worker) ? 0 : 1;
+    };
+    const Problem problem = run_in_vtcm(test, run, 1, false);
+    resources.let_go();
+    return problem == Problem::None && run.status != 0 ? Problem::WrongTileProduct : problem;
+}
+
 Reply answer(const StartRequest& request) {
     if (!resources.reserve(request)) {
         return {Problem::NoVtcm};
@@ -75,7 +119,8 @@ Reply answer(const StartRequest& request) {
     }
     control = at_address<Control>(request.control);
     scratch_bytes = request.scratch_bytes;
-    return {.matrix_unit = resources.has_matrix_unit() ? 1U : 0U};
+    return resources.has_matrix_unit() ? Reply{.problem = test_matrix_unit(), .matrix_unit = 1}
+                                       : Reply{};
 }
 
 Reply run_job(uint8_t* start) {
@@ -84,25 +129,18 @@ Reply run_job(uint8_t* start) {
     const uint8_t* batch = start + job.batch_at;
     const uint32_t workers =
         job.batch_bytes < sizeof(BatchHeader) ? 1 : larger(read_as<BatchHeader>(batch).workers, 1U);
-    const uint32_t worker_bytes = scratch_bytes / workers / region_alignment * region_alignment;
     Run run{.platform = &platform,
             .counters = reinterpret_cast<uint32_t*>(start + job.counters_at),
             .times = job.times > 0 ? reinterpret_cast<BusyTime*>(start + job.times_at) : nullptr,
             .aborted = report_and_ask_to_abort};
     if (decode(batch, job.batch_bytes, reinterpret_cast<const MappedBuffer*>(&job + 1), job.buffers,
-               worker_bytes, run.batch) != Status::Ok ||
+               scratch_for_each(workers), run.batch) != Status::Ok ||
         run_counters(*run.batch.header) > job.counters ||
         (job.times > 0 && job.times < uint64_t{run.batch.header->commands} * workers)) {
         return refused;
     }
-    if (!resources.hold()) {
-        return {Problem::NoVtcm};
-    }
-    if (!run_on_workers(run, {resources.vtcm(), worker_bytes, job.use_dma != 0})) {
-        return {Problem::NoVectorUnit};
-    }
-    resources.yield();
-    return {.status = run.status};
+    const Problem problem = run_in_vtcm(hvx::work, run, workers, job.use_dma != 0);
+    return {.problem = problem, .status = run.status};
 }
 
 Reply answer(const RunRequest& request) {

@@ -4,13 +4,7 @@
 #include "targets/hexagon/library/system.h"
 #include "targets/hexagon/protocol.h"
 
-namespace hexloom {
-
-namespace hvx {
-WorkFunction work;
-}
-
-namespace npu {
+namespace hexloom::npu {
 namespace {
 
 struct Thread {
@@ -24,6 +18,7 @@ struct Thread {
 Thread threads[max_threads];
 uint32_t thread_count;
 Run* current; ///< null tells a woken thread to end
+WorkFunction* current_work;
 uint32_t busy;
 bool first_had_a_unit;
 
@@ -38,7 +33,7 @@ void serve(void* state) {
         }
         const bool has_unit = qurt_hvx_lock(hvx_128_bytes) == 0;
         if (has_unit) {
-            hvx::work(*current, thread.worker);
+            current_work(*current, thread.worker);
             qurt_hvx_unlock();
         }
         if (thread.worker.index == 0) {
@@ -94,8 +89,9 @@ void stop_workers() {
     }
 }
 
-bool run_on_workers(Run& run, Scratchpad scratchpad) {
-    const uint32_t count = smaller(thread_count, run.batch.header->workers);
+bool run_on_workers(WorkFunction* work, Run& run, uint32_t workers, Scratchpad scratchpad) {
+    const uint32_t count = smaller(thread_count, workers);
+    current_work = work;
     current = &run;
     busy = count;
     for (uint32_t i = 0; i < count; ++i) {
@@ -130,5 +126,4 @@ void finish_copy(Worker& worker) {
     }
 }
 
-} // namespace npu
-} // namespace hexloom
+} // namespace hexloom::npu

@@ -19,8 +19,8 @@ struct Scratchpad {
     bool dma;
 };
 
-/// Returns when the batch is done. False if it did not run, for want of a vector unit.
-bool run_on_workers(Run& run, Scratchpad scratchpad);
+/// Returns when the work is done. False if it did not run, for want of a vector unit.
+bool run_on_workers(WorkFunction* work, Run& run, uint32_t workers, Scratchpad scratchpad);
 
 /// Tells the host that work is being done.
 void show_life();

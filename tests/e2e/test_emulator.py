@@ -1,0 +1,136 @@
+"""Stock programs on HTP0, with every op running as Hexagon code under qemu."""
+
+import csv
+import math
+import random
+import re
+import signal
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from bench.stock import STOCK_BIN, environment, model_file
+from tests.e2e.programs import Programs
+from tests.e2e.test_accuracy import ALLOWED_RATIO, TEXT
+from tests.e2e.test_backend_ops import tally
+
+WINDOW = ["-c", "16", "-b", "16", "--chunks", "1", "--no-warmup"]
+SEED = 1
+CASES_FOR_EACH_OP = 2
+LARGEST = 100_000  # by rough_size; every float operation is emulated
+
+
+@pytest.fixture(scope="module")
+def emulator() -> Programs:
+    programs = Programs("HTP0", {"HEXLOOM_TARGET": "emulator"})
+    listing = programs.run("llama-completion", "--list-devices")
+    assert "HTP0: Hexagon code under qemu" in listing.stdout, listing.stderr
+    return programs
+
+
+def test_a_model_larger_than_the_address_window_generates_text(
+    hexloom: Programs, emulator: Programs
+) -> None:
+    model = model_file("smollm2-135m", "Q4_0")
+    assert model.stat().st_size > 64 << 20
+    cramped = emulator.with_settings(
+        HEXLOOM_VMEM="64M", HEXLOOM_MBUF="8M,8M", HEXLOOM_VTCM_SIZE="256K"
+    )
+    options = ["-no-cnv", "--no-warmup", "-ub", "8", "-v"]
+    result = cramped.complete(model, "The capital of France is", 2, *options)
+    assert result.stdout.strip()
+    assert result.stdout == hexloom.complete(model, "The capital of France is", 2, *options).stdout
+    nodes = re.search(r"HTP0 ran ([1-9]\d*) nodes", result.stderr)
+    assert nodes, result.stderr[-2000:]
+    assert int(nodes[1]) > 2 * 30 * 15  # two tokens, thirty layers
+
+
+def test_kl_divergence_is_close_to_the_cpu_targets(
+    stock: Programs, hexloom: Programs, emulator: Programs, tmp_path: Path
+) -> None:
+    model = model_file("smollm2-135m", "Q4_0")
+    expanded, base = tmp_path / "expanded.gguf", ["--kl-divergence-base", str(tmp_path / "logits")]
+    stock.run("llama-quantize", "--allow-requantize", model, expanded, "F32")
+    exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+    stock.run("llama-perplexity", "-m", expanded, "-f", TEXT, *WINDOW, *base, *exact)
+
+    def divergence(programs: Programs) -> float:
+        result = programs.run("llama-perplexity", "-m", model, *WINDOW, *base, "--kl-divergence")
+        # So short a text gets no summary, only its row: perplexity, ratio, then the divergence.
+        mean = re.search(r"^ +1(?: +\S+ ± +\S+){2} +(\S+) ±", result.stdout, re.MULTILINE)
+        assert mean, result.stdout + result.stderr
+        return float(mean[1])
+
+    cpu = divergence(hexloom)
+    checked = divergence(hexloom.with_settings(HEXLOOM_TARGET="checked"))
+    emulated = divergence(emulator)
+    print(f"mean KL divergence: cpu {cpu}, checked {checked}, emulator {emulated}")
+    assert 0 < checked <= ALLOWED_RATIO * cpu
+    assert 0 < emulated <= ALLOWED_RATIO * cpu
+
+
+def rough_size(parameters: str) -> int:
+    return math.prod(int(n) or 1 for n in re.findall(r"(?<![\w.])\d+(?![\w.])", parameters))
+
+
+def test_a_seeded_sample_of_ggmls_op_tests_passes(emulator: Programs) -> None:
+    """Of each op, a few cases from the small ones that HTP0 accepts."""
+    listing = emulator.run("test-backend-ops", "support", "-b", "HTP0", "--output", "csv").stdout
+    accepted = defaultdict(set)
+    for case in csv.DictReader(line for line in listing.splitlines() if line.startswith('"')):
+        if case["supported"] == "1" and rough_size(case["op_params"]) <= LARGEST:
+            accepted[case["op_name"]].add(case["op_params"])
+    sample = []
+    for op, cases in accepted.items():
+        count = CASES_FOR_EACH_OP * (10 if op == "MUL_MAT" else 1)
+        chosen = random.Random(f"{SEED}{op}").sample(sorted(cases), min(count, len(cases)))
+        sample += [f"{op}({parameters})" for parameters in chosen]
+
+    options = ["-b", "HTP0", "--output", "csv", "-o", ",".join(sample)]
+    counts = tally(emulator.run("test-backend-ops", *options, check=False).stdout)
+    print(f"{counts.passed.total()} cases of {len(counts.passed)} ops passed")
+    assert not counts.failed
+    assert counts.passed.total() >= len(sample) > 50
+    assert set(counts.passed) == set(accepted)
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def state_and_parent(process: Path) -> tuple[str, int]:
+    try:
+        state, parent = (process / "stat").read_text().rpartition(")")[2].split()[:2]
+    except OSError:
+        return "gone", 0
+    return state, int(parent)
+
+
+def test_a_busy_emulator_ends_with_a_program_that_is_killed(emulator: Programs) -> None:
+    """The batch would take minutes, and the child reads nothing from its parent meanwhile."""
+    model = model_file("smollm2-135m", "Q4_0")
+    with subprocess.Popen(
+        [STOCK_BIN / "llama-bench", "-m", model, "-p", "512", "-n", "0"],
+        env=environment(plugin=True, **emulator.settings),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    ) as parent:
+
+        def children() -> list[Path]:
+            return [p for p in Path("/proc").glob("[0-9]*") if state_and_parent(p)[1] == parent.pid]
+
+        try:
+            eventually(children)
+            child = children()[0]
+            # The control block, the batch, and then the model's buffers.
+            eventually(lambda: (child / "maps").read_text().count("memfd:hexloom") > 3)
+        finally:
+            parent.send_signal(signal.SIGKILL)
+    eventually(lambda: state_and_parent(child)[0] in ("gone", "Z"))

@@ -1,0 +1,112 @@
+"""The hexagon target against tests/stand_in, which runs the real device libraries under qemu.
+
+qemu has neither qfloat nor DMA, so both take the stand-in's process down, as a chip's might.
+"""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from bench.stock import PLUGIN, STOCK_BIN, environment
+from tests.e2e.programs import HANG_SECONDS, Programs
+from tests.e2e.test_backend_ops import tally
+
+BUILD = PLUGIN.resolve().parent
+PHONE = {
+    "LD_LIBRARY_PATH": str(BUILD / "stand-in"),
+    "PATH": f"{STOCK_BIN}:{os.environ['PATH']}",
+    "HEXLOOM_VTCM_SIZE": "512K",  # the stand-in wipes it for each batch
+}
+SCALAR = "libhexloom_scalar_skel.so"
+
+
+def doctor(folder: Path = BUILD, **settings: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [folder / "hexloom", "doctor"],
+        env=environment(plugin=False, **settings),
+        capture_output=True,
+        text=True,
+        timeout=HANG_SECONDS,
+        check=False,
+    )
+
+
+def test_without_an_npu_the_default_is_the_cpu_target() -> None:
+    report = doctor()
+    assert report.returncode == 0
+    assert "FastRPC cannot be loaded" in report.stdout
+    assert "self-test: passed\n\nHexloom will use the target cpu." in report.stdout
+    listing = Programs("LOOM0").run("llama-completion", "-v", "--list-devices")
+    assert "LOOM0:" in listing.stdout
+    assert listing.stderr.count("hexloom: target cpu, by default, since FastRPC cannot") == 1
+
+
+@pytest.mark.parametrize(("reported", "library"), [("8c73", "v73"), ("69", "v69")])
+def test_paths_that_take_the_device_down_are_switched_off(reported: str, library: str) -> None:
+    report = doctor(**PHONE, STAND_IN_VERSION=reported)
+    assert f"libhexloom_{library}_skel.so" in report.stdout
+    for path in ("qfloat", "DMA"):
+        line = f"{path} fails the self-test and is switched off, which costs speed: our process"
+        assert line in report.stdout
+    assert "HMX fails the self-test" in report.stdout
+    assert f"Hexagon {library} (4 workers, 512 KiB of VTCM)\n  self-test: passed" in report.stdout
+    assert "Hexloom will use the target hexagon." in report.stdout
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"STAND_IN_FAULT": "old-system"}, {"HEXLOOM_DEVICES": "HTP0:1,HTP0:2"}],
+    ids=["usual", "old-system", "sessions"],
+)
+def test_ops_are_right_though_vtcm_is_lost_between_batches(settings: dict[str, str]) -> None:
+    phone = Programs("HTP0", PHONE | settings | {"HEXLOOM_OPBATCH": "1"})
+    device = "HTP0:2" if "HEXLOOM_DEVICES" in settings else "HTP0"
+    cases = [
+        "-o",
+        "MUL_MAT,RMS_NORM_MUL_ADD",
+        "-p",
+        r"q4_0,type_b=f32,m=16,n=[1-3],k=256,bs=.1,1|ne=.64,",
+    ]
+    counts = tally(phone.run("test-backend-ops", "-b", device, "--output", "csv", *cases).stdout)
+    assert not counts.failed
+    assert counts.passed["MUL_MAT"] >= 3
+    assert counts.passed["RMS_NORM_MUL_ADD"] >= 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"STAND_IN_FAULT": "no-device"}, "needs access to /dev/fastrpc-cdsp"),
+        ({"STAND_IN_FAULT": "signed-only"}, "does not let unsigned code"),
+        ({"STAND_IN_FAULT": "qurt_futex_wait"}, "firmware lacks"),
+        ({"STAND_IN_FAULT": "no-vtcm"}, "VTCM cannot be had"),
+        ({"STAND_IN_FAULT": "stale-cache"}, " in place of "),
+        ({"STAND_IN_FAULT": "hang", "HEXLOOM_TIMEOUT": "1"}, "silent for 1 seconds"),
+        ({"STAND_IN_VERSION": "66"}, "needs v68 or later"),
+    ],
+)
+def test_a_faulty_npu_gets_a_sentence_and_is_not_used(settings: dict[str, str], words: str) -> None:
+    report = doctor(**PHONE, **settings, HEXLOOM_TARGET="hexagon")
+    assert words in report.stdout
+    assert "0x" not in report.stdout
+    assert report.returncode == 1
+
+
+def test_a_missing_or_damaged_library_is_named(tmp_path: Path) -> None:
+    shutil.copy(BUILD / "hexloom", tmp_path)
+    assert f"{SCALAR} is not in" in doctor(tmp_path, **PHONE).stdout
+    (tmp_path / SCALAR).write_bytes(b"not a library")
+    report = doctor(tmp_path, **PHONE)
+    assert f"{SCALAR}: the NPU's loader refuses the file" in report.stdout
+    assert "Hexloom will use the target cpu." in report.stdout
+
+
+def test_arch_overrides_the_chip_and_dma64_says_that_it_cannot_apply() -> None:
+    options = {"HEXLOOM_ARCH": "V68", "HEXLOOM_DMA64": "1", "HEXLOOM_POWER_MODE": "Balanced"}
+    report = doctor(**PHONE, **options, STAND_IN_VERSION="66", HEXLOOM_TARGET="hexagon")
+    assert "NPU: Hexagon v68" in report.stdout
+    assert report.stdout.count("HEXLOOM_DMA64 cannot apply") == 1
+    assert report.returncode == 0

@@ -1,0 +1,213 @@
+// A stand-in for libcdsprpc.so. Its rules and codes are those of qualcomm/fastrpc, and its numbers
+// are written out again, so that a wrong one in the plug-in shows. A process on its NPU is
+// device/loader.cpp under qemu, which loads the very file that a phone would.
+//
+// STAND_IN_VERSION is what the chip reports, in hex. STAND_IN_FAULT names what is wrong with it:
+// "no-device", "signed-only", or one of those in device/services.cpp.
+
+#include <map>
+#include <set>
+
+#pragma GCC visibility push(default)
+#include "targets/hexagon/cdsprpc.h"
+#pragma GCC visibility pop
+#include "targets/hexagon/qemu.h"
+
+namespace hexloom::npu {
+namespace {
+
+constexpr int domains = 8; ///< a session's number is its domain's plus a multiple of this
+constexpr int sessions = 4;
+
+struct Domain {
+    bool reserved = false;
+    bool may_be_unsigned = false;
+    std::shared_ptr<QemuProcess> process;
+    std::set<int> mapped;
+};
+
+struct State {
+    std::mutex mutex;
+    std::map<int, Domain> domains;
+    std::map<void*, SharedBlock> blocks;
+};
+
+/// Never destroyed, like the plug-in that calls us.
+State& state = *new State; // NOLINT(cert-err58-cpp)
+
+std::string setting(const char* name, const char* otherwise = "") {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : otherwise;
+}
+
+bool has_fault(const char* fault) { return setting("STAND_IN_FAULT") == fault; }
+bool is_npu(int domain) {
+    return domain >= 0 && domain < domains * sessions && domain % domains == 3;
+}
+
+std::shared_ptr<QemuProcess> process_of(uint64_t domain) {
+    const std::scoped_lock lock(state.mutex);
+    return state.domains[static_cast<int>(domain)].process;
+}
+
+/// What stands in `text` between `before` and the next of `ends`.
+std::string part(const std::string& text, const std::string& before, const char* ends) {
+    const size_t at = text.find(before);
+    const std::string rest = at == std::string::npos ? "" : text.substr(at + before.size());
+    return rest.substr(0, rest.find_first_of(ends));
+}
+
+std::string find_library(const std::string& name) {
+    std::istringstream list(setting("DSP_LIBRARY_PATH", setting("ADSP_LIBRARY_PATH").c_str()));
+    std::vector<std::filesystem::path> folders;
+    for (std::string folder; std::getline(list, folder, ';');) {
+        folders.emplace_back(folder);
+    }
+    return find_file(folders, name);
+}
+
+int reserve_session(SessionRequest& request) {
+    if (request.domain_name_length == 0 || request.session_name_length == 0 ||
+        std::string_view(request.domain_name) != "cdsp") {
+        return RemoteBadParameter;
+    }
+    for (int session = 1; session < sessions; ++session) {
+        if (Domain& domain = state.domains[3 + session * domains]; !domain.reserved) {
+            domain.reserved = true;
+            request.domain = 3 + session * domains;
+            request.session = session;
+            return 0;
+        }
+    }
+    return RemoteNoSession;
+}
+
+} // namespace
+
+int remote_handle_control(uint32_t number, void* request, uint32_t bytes) {
+    auto* words = static_cast<uint32_t*>(request);
+    if (number != 2 || bytes != 12 || words[0] != 3 || words[1] != 6) {
+        return number != 2 ? RemoteUnsupported : RemoteBadParameter;
+    }
+    words[2] = std::stoul(setting("STAND_IN_VERSION", "8c73"), nullptr, 16);
+    return has_fault("no-device") ? RemoteNoDevice : 0;
+}
+
+int remote_session_control(uint32_t number, void* request, uint32_t bytes) {
+    const std::scoped_lock lock(state.mutex);
+    const int* words = static_cast<int*>(request);
+    switch (number) {
+    case 2:
+        if (bytes != 8 || !is_npu(words[0])) {
+            return RemoteBadParameter;
+        }
+        state.domains[words[0]].may_be_unsigned = words[1] != 0;
+        return has_fault("signed-only") ? RemoteUnsupported : 0;
+    case 6:
+        if (bytes != 4 || !state.domains[words[0]].process) {
+            return RemoteBadParameter;
+        }
+        state.domains[words[0]].process->kill();
+        return 0;
+    case 13:
+        return bytes == 40 ? reserve_session(*static_cast<SessionRequest*>(request))
+                           : RemoteBadParameter;
+    default: return RemoteUnsupported;
+    }
+}
+
+int remote_handle64_open(const char* uri, uint64_t* handle) {
+    const int number = 3 + domains * std::stoi("0" + part(uri, "&_session=", "&"));
+    if (part(uri, "&_dom=", "&") != "cdsp" || part(uri, "&_modver=", "&") != "1.0") {
+        return RemoteBadParameter;
+    }
+    const std::string library = find_library(part(uri, "file:///", "?"));
+    std::unique_lock lock(state.mutex);
+    Domain& domain = state.domains[number];
+    if (library.empty() || !domain.may_be_unsigned || (number != 3 && !domain.reserved)) {
+        return from_device(RemoteUnableToLoad);
+    }
+    if (!domain.process) {
+        domain.process = std::make_shared<QemuProcess>();
+        if (!domain.process->start(
+                {STAND_IN_PROGRAM, library, part(uri, "?", "&"), setting("STAND_IN_FAULT")})) {
+            return RemoteNoDevice;
+        }
+    }
+    lock.unlock();
+    std::string name = uri;
+    auto length = static_cast<uint32_t>(name.size() + 1);
+    RemoteArgument arguments[3] = {{{&length, 4}}, {{name.data(), length}}};
+    *handle = number;
+    const int code = process_of(number)->invoke({0x00020001}, arguments);
+    if (code == from_device(RemoteUnableToLoad)) {
+        remote_handle64_close(number);
+    }
+    return code;
+}
+
+int remote_handle64_control(uint64_t handle, uint32_t number, void* /*request*/, uint32_t bytes) {
+    if (!process_of(handle)) {
+        return RemoteBadHandle;
+    }
+    return number == 1 && bytes == 8 ? 0 : RemoteUnsupported;
+}
+
+int remote_handle64_invoke(uint64_t handle, uint32_t scalars, RemoteArgument* arguments) {
+    const std::shared_ptr<QemuProcess> process = process_of(handle);
+    return process ? process->invoke({scalars}, arguments) : RemoteBadHandle;
+}
+
+int remote_handle64_close(uint64_t handle) {
+    const std::shared_ptr<QemuProcess> process = process_of(handle);
+    if (!process) {
+        return RemoteBadHandle;
+    }
+    RemoteArgument argument{};
+    process->invoke({0x01000010}, &argument);
+    const std::scoped_lock lock(state.mutex);
+    state.domains.erase(static_cast<int>(handle));
+    return 0;
+}
+
+void* rpcmem_alloc(int heap, uint32_t /*flags*/, int bytes) {
+    const SharedBlock block = heap == 25 && bytes > 0 ? QemuProcess::allocate(bytes) : nullptr;
+    const std::scoped_lock lock(state.mutex);
+    return block ? (state.blocks[block->data] = block)->data : nullptr;
+}
+
+int rpcmem_to_fd(void* data) {
+    const std::scoped_lock lock(state.mutex);
+    return state.blocks.contains(data) ? state.blocks[data]->descriptor : -1;
+}
+
+void rpcmem_free(void* data) {
+    const std::scoped_lock lock(state.mutex);
+    state.blocks.erase(data);
+}
+
+int fastrpc_mmap(int domain, int descriptor, void* data, int offset, size_t bytes, int flags) {
+    std::unique_lock lock(state.mutex);
+    const auto block = state.blocks.find(data);
+    if (!state.domains[domain].process || offset != 0 || flags != 3 ||
+        block == state.blocks.end() || block->second->descriptor != descriptor ||
+        bytes > block->second->bytes) {
+        return RemoteBadParameter;
+    }
+    if (!state.domains[domain].mapped.insert(descriptor).second) {
+        return RemoteAlready;
+    }
+    lock.unlock();
+    return process_of(domain)->attach(descriptor) == 0 ? 0 : RemoteFailed;
+}
+
+int fastrpc_munmap(int domain, int descriptor, void* /*data*/, size_t /*bytes*/) {
+    std::unique_lock lock(state.mutex);
+    if (state.domains[domain].mapped.erase(descriptor) == 0) {
+        return RemoteNoSuchMap;
+    }
+    lock.unlock();
+    return process_of(domain)->detach(descriptor) == 0 ? 0 : RemoteFailed;
+}
+
+} // namespace hexloom::npu
