@@ -142,6 +142,13 @@ Result<> check_support(const ggml_tensor& node, const Machine& machine, const Op
     if (is_filtered(node, options)) {
         return error(ggml_op_desc(&node), ": it matches OPFILTER");
     }
+    // The user has asked for the CPU backend there, and we could not tile them.
+    if (ggml_backend_buffer* experts =
+            node.op == GGML_OP_MUL_MAT_ID ? node.src[0]->buffer : nullptr;
+        experts != nullptr && experts->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
+        ggml_backend_buffer_is_host(experts)) {
+        return Error{"MUL_MAT_ID: its experts are kept in host memory"};
+    }
     const Result<Op> op = import_node(node, [](const ggml_tensor&) { return ValueId{0}; });
     if (!op) {
         return op.error();

@@ -48,6 +48,10 @@ void get_props(ggml_backend_dev_t handle, ggml_backend_dev_props* props) {
 bool supports_op(ggml_backend_dev_t handle, const ggml_tensor* node) {
     return guarded(false, [&] {
         const SharedDevice& device = entry(handle).shared;
+        if (node->op == GGML_OP_MUL_MAT_ID &&
+            std::string_view(node->src[0]->name).starts_with("moe_cache.")) {
+            entry(handle).has_expert_cache = true;
+        }
         const Result<> supported = check_support(*node, device.device->machine(0), device.options);
         if (!supported && device.options.verbose) {
             log(LogLevel::Info, device.name, " refuses ", supported.error().message);
@@ -75,7 +79,8 @@ ggml_backend_device_i device_interface() {
     };
     interface.supports_op = supports_op;
     interface.supports_buft = [](ggml_backend_dev_t self, ggml_backend_buffer_type_t type) {
-        return type == &entry(self).buffers.handle || type == &entry(self).host_buffers.handle;
+        return type == &entry(self).buffers.handle ||
+               (type == &entry(self).host_buffers.handle && !entry(self).has_expert_cache);
     };
     add_events(interface);
     return interface;

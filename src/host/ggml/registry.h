@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include <deque>
 
 #include "host/ggml/buffers.h"
@@ -16,6 +18,9 @@ struct DeviceEntry {
     const std::string description;
     BufferType buffers;
     BufferType host_buffers;
+    /// llama.cpp's expert cache aborts unless the scheduler splits the graph at its lookup, and
+    /// that happens only after some input was copied. So from then on, inputs are.
+    std::atomic<bool> has_expert_cache = false;
 };
 
 /// What the plug-in hands to ggml. It must outlive every backend and buffer made from it.
