@@ -13,6 +13,11 @@
 namespace hexloom::test {
 namespace {
 
+std::mutex captured_mutex;
+std::vector<std::string> captured;
+
+} // namespace
+
 Options options_from(const Settings& settings) {
     Result<Options> options = read_options([&](std::string_view name) -> const char* {
         constexpr std::string_view prefix = "HEXLOOM_";
@@ -26,11 +31,6 @@ Options options_from(const Settings& settings) {
     }
     return std::move(*options);
 }
-
-std::mutex captured_mutex;
-std::vector<std::string> captured;
-
-} // namespace
 
 const std::vector<Target>& targets() {
     static const std::vector<Target> all = [] {

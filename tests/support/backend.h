@@ -23,6 +23,9 @@ namespace hexloom::test {
 /// Options as a user would set them, without their prefix: {{"NHVX", "3"}, {"OPFUSION", "0"}}.
 using Settings = std::map<std::string, std::string>;
 
+/// Throws if one is not allowed.
+Options options_from(const Settings& settings);
+
 struct Target {
     std::string name;
     Settings settings;

@@ -186,8 +186,12 @@ Result<Status> Stream::enqueue(const CachedPlan& cached, bool reduces) {
 
 bool Stream::reduce_alone(const Reduction& reduction) {
     const auto nothing = [] { return Result<BoundGraph>(BoundGraph{}); };
-    const Result<const CachedPlan*> cached = plan_for({}, nothing, &reduction);
-    const Result<Status> status = cached ? enqueue(**cached, true) : cached.error();
+    Result<Status> status = Error{"out of memory"};
+    try {
+        const Result<const CachedPlan*> cached = plan_for({}, nothing, &reduction);
+        status = cached ? enqueue(**cached, true) : cached.error();
+    } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): destructors come here too
+    }
     if (!succeeded(status)) {
         keep_failure(status);
     }
