@@ -13,6 +13,9 @@ target_link_libraries(hexloom-tests PRIVATE hexloom_core hexloom_ggml GTest::gte
 target_compile_options(hexloom-tests PRIVATE -O0)
 hexloom_group_sources(hexloom-tests host "/tests/host/" others "_test.cpp$" support .)
 set_source_files_properties(support/numbers.cpp support/bounds.cpp PROPERTIES COMPILE_OPTIONS -O1)
+if(HEXLOOM_DEVICE_FILES)
+  set_source_files_properties(host/runtime/several_devices_test.cpp PROPERTIES COMPILE_DEFINITIONS HEXLOOM_HAS_EMULATOR)
+endif()
 
 find_path(HEXLOOM_GGML_BACKEND_DIR NAMES libggml-cpu.so libggml-cpu-x64.so REQUIRED NO_DEFAULT_PATH
   PATHS ${HEXLOOM_GGML_LIBRARY_DIR} ${HEXLOOM_GGML_LIBRARY_DIR}/../bin DOC "The folder of ggml's CPU backend")
