@@ -23,6 +23,8 @@ set(HEXLOOM_WARNINGS -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
 add_compile_options(${HEXLOOM_WARNINGS})
 if(HEXLOOM_SANITIZE)
   add_compile_options(-fsanitize=${HEXLOOM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # Optimising instrumented host code takes far longer than the tests spend in it.
+  add_compile_options(-O0)
   add_link_options(-fsanitize=${HEXLOOM_SANITIZE})
 endif()
 include_directories(src)

@@ -1,4 +1,4 @@
-# One GoogleTest program. Every .cpp file in this folder is part of it.
+# One GoogleTest program. Every *_test.cpp file, and all of support/, is part of it.
 
 find_package(GTest REQUIRED)
 
@@ -34,5 +34,6 @@ foreach(shard RANGE 3)
     ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard};OMP_WAIT_POLICY=passive")
 endforeach()
 
+include(emulated/sets.cmake)
 include(next.cmake)
 add_subdirectory(robustness)

@@ -45,6 +45,7 @@ const std::vector<Target>& targets() {
             list.push_back({"emulator", {{"TARGET", "emulator"}}});
         }
 #endif
+        list.insert(list.end(), extra_targets().begin(), extra_targets().end());
         return list;
     }();
     return all;

@@ -43,6 +43,12 @@ inline std::ostream& operator<<(std::ostream& out, const Target& target) {
 /// Every target and instruction set that can run here. `checked` is the first.
 const std::vector<Target>& targets();
 
+/// What a static initialiser puts here is among them.
+inline std::vector<Target>& extra_targets() {
+    static std::vector<Target> list;
+    return list;
+}
+
 class Backend {
 public:
     /// Has two workers unless the settings say otherwise. Throws if the device is not offered.
