@@ -1,26 +1,19 @@
 """ggml's own op tests pass. They also pass an op that is refused, so what ran is counted."""
 
-import csv
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from tests.e2e.coverage import cases_of, documented, op_cases, op_table, share_run
 from tests.e2e.programs import Programs
 
-# The fewest cases that must run and pass, in all and by op.
-TOTAL_FLOOR = 1
-FLOORS = {
-    "ADD": 1,
-    "FLASH_ATTN_EXT": 1,
-    "GET_ROWS": 1,
-    "MUL": 1,
-    "MUL_MAT": 1,
-    "NORM": 1,
-    "RMS_NORM": 1,
-    "ROPE": 1,
-    "SET_ROWS": 1,
-    "SOFT_MAX": 1,
-}
+
+def floors() -> dict[str, int]:
+    """The fewest cases of each op that must run and pass: those that the manual claims."""
+    rows = re.findall(r"^\| (\w+) \| (\d+) \|", documented("ops"), re.MULTILINE)
+    assert rows
+    return {op: int(count) for op, count in rows}
 
 
 @dataclass
@@ -32,7 +25,7 @@ class Tally:
 
 def tally(report: str) -> Tally:
     counts = Tally()
-    for case in csv.DictReader(line for line in report.splitlines() if line.startswith('"')):
+    for case in cases_of(report):
         op = case["op_name"]
         if case["error_message"] == "not supported":
             counts.refused[op] += 1
@@ -53,5 +46,13 @@ def test_no_case_fails_and_enough_of_them_run(hexloom: Programs) -> None:
 
     assert not counts.failed
     assert result.returncode == 0, result.stderr[-4000:]
-    assert counts.passed.total() >= TOTAL_FLOOR
-    assert not {op: counts.passed[op] for op in FLOORS if counts.passed[op] < FLOORS[op]}
+    assert not {
+        op: counts.passed[op] for op, floor in floors().items() if counts.passed[op] < floor
+    }
+
+
+def test_the_manual_counts_the_cases_and_nearly_all_of_them_run(hexloom: Programs) -> None:
+    ops = op_cases(hexloom)
+    run, possible = share_run(ops)
+    assert run >= 0.95 * possible
+    assert op_table(ops) == documented("ops"), "run scripts/refresh-ops"

@@ -55,8 +55,7 @@ void Patches::read_tap(uint32_t tap, Span channels, float outside, float* to, si
         const Span seen = line ? inside(at(0), axes[0].step, count, source_.shape(0)) : Span{0, 0};
         pad(to + done, seen.first);
         if (seen.count > 0) {
-            const auto x =
-                static_cast<size_t>(at(0) + static_cast<int32_t>(seen.first) * axes[0].step);
+            const int32_t x = at(0) + static_cast<int32_t>(seen.first) * axes[0].step;
             const uint8_t* corner = image_ + channels.first * channel_stride_ +
                                     x * source_.stride(0) + y * source_.stride(1) +
                                     z * source_.stride(2);
