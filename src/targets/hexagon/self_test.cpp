@@ -20,14 +20,14 @@ int pattern(uint64_t index, uint64_t seed, int range) {
     return static_cast<int>(((index + seed * 7919) * 2654435761U >> 13) % (2 * range + 1)) - range;
 }
 
-/// normal = rms_norm(input); two products of it, with Q8_0 and F32 weights; SiLU of the first.
+/// normal = rms_norm(input); two products of it, with Q4_0 and F32 weights; SiLU of the first.
 /// A row of the input has one magnitude, so it loses nothing when it is quantised.
 class Trial {
 public:
     Trial(Buffer& buffer, uint64_t tokens) : buffer_(buffer), tokens_(tokens) {
         graph_.buffer_bytes = {buffer.memory().size()};
         const View input = place(Type::F32, columns, tokens);
-        View blocks = place(Type::Q8_0, columns, rows);
+        View blocks = place(Type::Q4_0, columns, rows);
         const View floats = place(Type::F32, columns, rows);
         normal_ = place(Type::F32, columns, tokens);
         products_ = {place(Type::F32, rows, tokens), place(Type::F32, rows, tokens)};
@@ -36,9 +36,12 @@ public:
         std::vector<uint8_t> quantised;
         for (uint64_t i = 0; i < rows * columns; ++i) {
             if (i % 32 == 0) {
-                quantised.insert(quantised.end(), {0x00, 0x14}); // the F16 scale 2^-10
+                quantised.insert(quantised.end(), {0x00, 0x24}); // the F16 scale 2^-6
             }
-            quantised.push_back(static_cast<uint8_t>(pattern(i, tokens, 127)));
+            if (i % 32 < 16) {
+                quantised.push_back(static_cast<uint8_t>(pattern(i, tokens, 7) + 8 +
+                                                         16 * (pattern(i + 16, tokens, 7) + 8)));
+            }
             data(floats)[i] = static_cast<float>(weight(i));
         }
         buffer.write_tiled(offset(blocks), *Matrices::of(blocks), quantised.data());
@@ -78,7 +81,7 @@ public:
     }
 
 private:
-    [[nodiscard]] double weight(uint64_t i) const { return pattern(i, tokens_, 127) / 1024.0; }
+    [[nodiscard]] double weight(uint64_t i) const { return pattern(i, tokens_, 7) / 64.0; }
     [[nodiscard]] double input(uint64_t i) const {
         const uint64_t token = i / columns;
         return pattern(i, tokens_ + 1, 1) * 0.375 * static_cast<double>(token + 1);
@@ -148,7 +151,7 @@ private:
                 }
                 const uint64_t at = token * rows + row;
                 const double product = data(products_[0])[at];
-                expect("a Q8_0 matmul", data(products_[0])[at], sum, product_tolerance);
+                expect("a Q4_0 matmul", data(products_[0])[at], sum, product_tolerance);
                 expect("an F32 matmul", data(products_[1])[at], sum, product_tolerance);
                 expect("SiLU", data(activated_)[at], product / (1 + std::exp(-product)), 1e-4);
             }
