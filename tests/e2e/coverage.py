@@ -118,7 +118,7 @@ def documented(name: str) -> str:
 
 
 def document(name: str, text: str) -> None:
-    PAGE.write_text(section(name).sub(lambda _: text, PAGE.read_text()))
+    PAGE.write_text(section(name).sub(lambda _: text, PAGE.read_text(), count=1))
 
 
 if __name__ == "__main__":
