@@ -92,9 +92,7 @@ def test_a_seeded_sample_of_ggmls_op_tests_passes(emulator: Programs) -> None:
 
     options = ["-b", "HTP0", "--output", "csv", "-o", ",".join(sample)]
     counts = tally(emulator.run("test-backend-ops", *options, check=False).stdout)
-    print(
-        f"{counts.passed.total()} cases of {len(counts.passed)} ops passed; refused: {counts.refused}"
-    )
+    print(f"{counts.passed.total()} cases of {len(counts.passed)} ops passed")
     assert not counts.failed
     # A few cases that the listing accepts are refused when they are run.
     assert counts.passed.total() + counts.refused.total() >= len(sample)

@@ -23,7 +23,7 @@ PHONE = {
 SCALAR = "libhexloom_scalar_skel.so"
 
 
-def doctor(folder: Path = BUILD, **settings: str) -> subprocess.CompletedProcess[str]:
+def doctor(folder: Path = BUILD, /, **settings: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [folder / "hexloom", "doctor"],
         env=environment(plugin=False, **settings),
