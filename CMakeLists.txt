@@ -82,3 +82,13 @@ if(HEXLOOM_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+
+# What scripts/setup builds: all but the tests.
+get_directory_property(product BUILDSYSTEM_TARGETS)
+list(FILTER product INCLUDE REGEX "^link-libhexloom|^link-hexloom-emulated$")
+add_custom_target(hexloom-product)
+foreach(target ggml-hexloom hexloom hexloom-limits ${product})
+  if(TARGET ${target})
+    add_dependencies(hexloom-product ${target})
+  endif()
+endforeach()

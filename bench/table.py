@@ -7,7 +7,7 @@ from bench.results import Results, Samples
 
 
 def _table(rows: list[dict[str, str]]) -> str:
-    names = list(max(rows, key=len))
+    names = max((list(row) for row in rows), key=len)
     lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 

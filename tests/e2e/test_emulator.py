@@ -49,6 +49,7 @@ def test_a_model_larger_than_the_address_window_generates_text(
     assert int(nodes[1]) > 2 * 30 * 15  # two tokens, thirty layers
 
 
+@pytest.mark.long
 def test_kl_divergence_is_close_to_the_cpu_targets(
     stock: Programs, hexloom: Programs, emulator: Programs, tmp_path: Path
 ) -> None:

@@ -147,12 +147,14 @@ TEST_P(Attention, FindsLiveBlocksAfterDeadOnes) {
     expect_right(backend(), {.keys = 800, .heads = 2, .mask = islands});
 }
 
+// On vectors. The budget decides whether the matrix unit is used, which has its own test.
 TEST_P(Attention, GivesTheSameBitsForAnyWorkersAndBudget) {
     for (const int64_t tokens : {1, 70}) {
         const Problem problem{.tokens = tokens, .keys = tokens == 1 ? 600 : 120, .mask = causal};
-        const Values alone = run(problem, {{"NHVX", "1"}})[4];
+        const Values alone = run(problem, {{"NHVX", "1"}, {"NHMX", "0"}})[4];
         for (const auto& [workers, budget] : {std::pair{"2", "64K"}, {"5", "1M"}, {"9", "8M"}}) {
-            EXPECT_TRUE(run(problem, {{"NHVX", workers}, {"VTCM_SIZE", budget}})[4] == alone)
+            EXPECT_TRUE(
+                run(problem, {{"NHVX", workers}, {"VTCM_SIZE", budget}, {"NHMX", "0"}})[4] == alone)
                 << tokens << " tokens, " << workers << " workers";
         }
     }

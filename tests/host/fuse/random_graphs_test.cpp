@@ -69,6 +69,13 @@ std::string find_race(const Plan& plan) {
     return {};
 }
 
+/// The unit rounds otherwise than vectors do, and whether an op gets it depends on the budget.
+bool uses_matrix_unit(const Plan& plan) {
+    return std::ranges::any_of(plan.ops, [](const PlannedOp& planned) {
+        return std::string_view(planned.solution.kernel).find("matrix") != std::string_view::npos;
+    });
+}
+
 struct Tally {
     std::set<std::string> fired;
     uint64_t results = 0;
@@ -104,7 +111,9 @@ private:
             cuts.push_back(static_cast<int>(random.between(0, ggml_graph_n_nodes(fused.graph()))));
         }
         std::vector<Attempt> attempts;
+        bool exact = true;
         const auto note_attempts = [&] {
+            exact = exact && !uses_matrix_unit(fusing_.plan());
             std::ranges::copy(fusing_.plan().attempts, std::back_inserter(attempts));
         };
         Program unfused(plain_, build);
@@ -112,7 +121,7 @@ private:
             unfused.compute() != GGML_STATUS_SUCCESS) {
             return "it failed";
         }
-        bool exact = true;
+        exact = exact && !uses_matrix_unit(plain_.plan());
         for (const Attempt& attempt : attempts) {
             if (!allows(attempt.rule)) {
                 return text(attempt.rule, " was tried without its bit");
