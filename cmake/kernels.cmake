@@ -3,6 +3,10 @@
 
 set(x86 -mavx2 -mfma -mf16c)
 set(x86_512 ${x86} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC 12 warns about its own AVX-512 header (its bug 105593).
+  list(APPEND x86_512 -Wno-uninitialized -Wno-maybe-uninitialized)
+endif()
 set(isa_checked checked 128 -DHEXLOOM_SCRATCHPAD -DHEXLOOM_PLAIN_LOOPS -O1)
 set(isa_avx2 avx2 32 ${x86})
 set(isa_avxvnni avx2 32 ${x86} -mavxvnni -DHEXLOOM_VNNI)

@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+import pytest
+
 from tests.e2e.coverage import cases_of, documented, op_cases, op_table, share_run
 from tests.e2e.programs import Programs
 
@@ -36,6 +38,23 @@ def tally(report: str) -> Tally:
     return counts
 
 
+# No size above 999, and attention only over its shortest caches. The rest takes ggml's reference
+# many minutes.
+SMALL = r"^(?!.*[=,\[]\d{4,}[,\]])(?!hsk=.*kv=512)(?!type_a=(iq[123]|tq))"
+
+
+def test_the_small_cases_pass_and_are_counted(hexloom: Programs) -> None:
+    options = ["-b", hexloom.device, "--output", "csv", "-p", SMALL, "-j", "2"]
+    result = hexloom.run("test-backend-ops", *options, check=False)
+    counts = tally(result.stdout)
+    print(f"{counts.passed.total()} passed in {len(counts.passed)} ops")
+    assert not counts.failed
+    assert result.returncode == 0, result.stderr[-4000:]
+    assert counts.passed.total() >= 11500
+    assert len(counts.passed) >= 100
+
+
+@pytest.mark.long
 def test_no_case_fails_and_enough_of_them_run(hexloom: Programs) -> None:
     options = ["-b", hexloom.device, "--output", "csv", "-j", str(len(os.sched_getaffinity(0)))]
     result = hexloom.run("test-backend-ops", *options, check=False)

@@ -39,7 +39,7 @@ def test_without_an_npu_the_default_is_the_cpu_target() -> None:
     assert report.returncode == 0
     assert "FastRPC cannot be loaded" in report.stdout
     assert "self-test: passed\n\nHexloom will use the target cpu." in report.stdout
-    listing = Programs("LOOM0").run("llama-completion", "-v", "--list-devices")
+    listing = Programs("LOOM0").run("llama-bench", "--list-devices")
     assert "LOOM0:" in listing.stdout
     assert listing.stderr.count("hexloom: target cpu, by default, since FastRPC cannot") == 1
 

@@ -8,6 +8,8 @@ import pytest
 from bench.stock import BUILD, ROOT
 from tests.e2e.programs import HANG_SECONDS
 
+pytestmark = pytest.mark.long
+
 ARM_BUILD = BUILD / "aarch64"
 
 

@@ -1,9 +1,11 @@
 # Programs of their own: one replaces operator new, and libFuzzer brings its own main.
 
-add_executable(hexloom-out-of-memory out_of_memory.cpp)
-target_compile_options(hexloom-out-of-memory PRIVATE -O0)
-target_link_libraries(hexloom-out-of-memory PRIVATE hexloom_core hexloom_ggml GTest::gtest_main)
-add_test(NAME out-of-memory COMMAND hexloom-out-of-memory)
+if(NOT HEXLOOM_SANITIZE MATCHES thread) # whose run time has an operator new of its own
+  add_executable(hexloom-out-of-memory out_of_memory.cpp)
+  target_compile_options(hexloom-out-of-memory PRIVATE -O0)
+  target_link_libraries(hexloom-out-of-memory PRIVATE hexloom_core hexloom_ggml GTest::gtest_main)
+  add_test(NAME out-of-memory COMMAND hexloom-out-of-memory)
+endif()
 
 # scripts/fuzz builds and runs these.
 function(hexloom_add_fuzzer name)

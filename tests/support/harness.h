@@ -42,9 +42,11 @@ private:
 };
 
 /// Declares a suite whose TEST_Ps run once for each of `targets()`.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define ON_EVERY_TARGET(Suite)                                                                     \
     using Suite = ::hexloom::test::OnTarget;                                                       \
     INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(::hexloom::test::targets()),               \
                              testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 } // namespace hexloom::test

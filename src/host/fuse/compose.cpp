@@ -186,7 +186,7 @@ std::optional<Op> with_prologue(const Op& rows, const Op& matmul) {
     RowProgram& program = result.params.as<MatMulParams>().activations = program_of(*head);
     program.source.tensor = adopt(result, *head, program.source.tensor);
     program.source.index = adopt(result, *head, program.source.index);
-    program.steps = {};
+    program.steps.count = 0;
     append_steps(program.steps, result, *head);
     return result;
 }

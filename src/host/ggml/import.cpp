@@ -13,6 +13,13 @@ bool is_filtered(const ggml_tensor& node, const Options& options) {
     return options.op_filter && std::regex_match(ggml_op_desc(&node), *options.op_filter);
 }
 
+/// A program that places a graph itself may afterwards look at the indices that it chose, such as a
+/// mixture's experts, without flagging them. They are few, so they stay where the program put them.
+bool may_be_inspected(const ggml_tensor& node) {
+    return node.type == GGML_TYPE_I32 && node.buffer != nullptr &&
+           node.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
+}
+
 class GraphImporter {
 public:
     GraphImporter(const ggml_cgraph& graph, const SharedDevice& device, EarlierNode summed)
@@ -36,7 +43,7 @@ public:
             }
             bound_.graph.ops.push_back(std::move(*op));
             if (node->view_src == nullptr) {
-                bound_.graph.values[value(*node)].is_private = true;
+                bound_.graph.values[value(*node)].is_private = !may_be_inspected(*node);
             }
         }
         find_escapes();

@@ -30,10 +30,12 @@ public:
         if (gaps_.contains(start + bytes)) {
             bytes += remove(start + bytes);
         }
-        if (auto before = gaps_.lower_bound(start);
-            before != gaps_.begin() && (--before)->first + before->second == start) {
-            start = before->first;
-            bytes += remove(start);
+        if (const auto after = gaps_.lower_bound(start); after != gaps_.begin()) {
+            const auto [before, length] = *std::prev(after);
+            if (before + length == start) {
+                start = before;
+                bytes += remove(start);
+            }
         }
         add(start, bytes);
     }

@@ -156,9 +156,10 @@ Result<> Communicator::make_room(uint64_t bytes) {
 
 Result<> Communicator::all_reduce(std::vector<Share> shares) {
     const View tensor = shares[0].view;
-    AllReduceParams params{.fence = {.ranks = static_cast<uint32_t>(ranks_.size()),
-                                     .timeout_ms = first_.options.fence_timeout_ms(first_.device->target)},
-                           .may_shard = first_.options.shard_all_reduce};
+    AllReduceParams params{
+        .fence = {.ranks = static_cast<uint32_t>(ranks_.size()),
+                  .timeout_ms = first_.options.fence_timeout_ms(first_.device->target)},
+        .may_shard = first_.options.shard_all_reduce};
     for (size_t rank = 0; rank < shares.size(); ++rank) {
         if (!shares[rank].view.same_layout(tensor)) {
             return error("its tensors differ");

@@ -29,7 +29,10 @@ public:
         if (posix_memalign(&start, 4096, bytes) != 0) {
             return nullptr;
         }
-        return std::make_unique<HeapMemory>(std::span(static_cast<uint8_t*>(start), bytes));
+        std::unique_ptr<void, decltype(&std::free)> unowned(start, std::free);
+        auto memory = std::make_unique<HeapMemory>(std::span(static_cast<uint8_t*>(start), bytes));
+        static_cast<void>(unowned.release()); // NOLINT(bugprone-unused-return-value)
+        return memory;
     }
 };
 
