@@ -36,21 +36,21 @@ int main(int argc, char** argv) {
     app.add_option("--threads", threads)->check(CLI::Range(1U, max_workers));
     CLI11_PARSE(app, argc, argv);
 
-    const std::vector<InstructionSet> sets = instruction_sets();
-    const auto best =
-        std::find_if(sets.rbegin(), sets.rend(), [](auto& set) { return set.usable; });
-    constexpr size_t bytes = size_t{768} << 20; // far more than any cache
-    if (best == sets.rend()) {
-        return app.exit(CLI::RuntimeError("this processor has no usable instruction set", 1));
+    const Result<Options> options = read_options(std::getenv);
+    const Result<size_t> best = options ? best_instruction_set(*options) : options.error();
+    if (!best) {
+        return app.exit(CLI::RuntimeError(best.error().message, 1));
     }
-    Result<std::unique_ptr<Memory>> memory = make_cpu_device({}, *best)->allocate(bytes);
+    constexpr size_t bytes = size_t{768} << 20; // far more than any cache
+    Result<std::unique_ptr<Memory>> memory =
+        make_cpu_device({}, instruction_sets()[*best])->allocate(bytes);
     if (!memory) {
         return app.exit(CLI::RuntimeError(memory.error().message, 1));
     }
     uint8_t* data = (*memory)->data();
     std::memset(data, 1, bytes);
 
-    const Probes& probes = *probes_of_set[sets.rend() - best - 1];
+    const Probes& probes = *probes_of_set[*best];
     const size_t share = bytes / threads / 4096 * 4096;
     constexpr uint64_t multiply_adds = uint64_t{1} << 32;
     double bandwidth = 0;

@@ -16,11 +16,17 @@ inline constexpr uint32_t matrix_tile_bytes = matrix_side * matrix_side * 2;
 /// Both sides are scaled to at most 8, so a sum of this many products is a finite half.
 inline constexpr uint32_t max_matrix_depth = 768;
 
+/// F32 values keep 22 bits as two halves, high and low. A product of such is three, side by side
+/// along the depth: [high, low, high] by [high, high, low].
+inline constexpr uint32_t split_terms = 3;
+
 /// The solver's word on an op's use of the matrix unit.
 struct MatrixPlan {
     Region region;
-    uint32_t row_tiles = 0; ///< zero if the op runs on the vector units
-    uint32_t depth_tiles = 0;
+    uint32_t row_tiles = 0;   ///< zero if the op runs on the vector units
+    uint32_t depth_tiles = 0; ///< of all terms
+    /// 1, or `split_terms`.
+    uint32_t terms = 1;
 
     [[nodiscard]] constexpr bool used() const { return row_tiles != 0; }
 

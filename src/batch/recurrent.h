@@ -2,6 +2,7 @@
 
 // The ops of recurrent layers.
 
+#include "batch/matrix.h"
 #include "batch/rows.h"
 
 namespace hexloom {
@@ -48,6 +49,7 @@ struct RecurrenceParams {
     uint32_t chunked_tokens = 0;
     uint32_t task_rows = 0;
     Region decay, panels, keys, squares;
+    MatrixPlan by_queries, by_keys, by_scores, by_turned_keys; ///< named for their left sides
 };
 
 /// Solves triangle * output = right, by forward substitution, for `task_columns` columns at a time.

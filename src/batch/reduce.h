@@ -18,6 +18,7 @@ struct ReduceParams {
     RowProgram program;
     ReduceOp kind{};
     Operand output = no_operand;
+    bool short_rows = false; ///< the solver's: a vector holds the sums of many rows
 };
 
 /// Lists the columns of each row's best values, the best first; of equals, the leftmost. With

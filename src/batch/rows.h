@@ -111,10 +111,16 @@ struct RowProgram {
     [[nodiscard]] uint32_t pieces() const { return rows() * ceil_div(shape[0], chunk); }
 };
 
+/// A row of fewer columns costs more to set up than to compute, so such rows go many at a time.
+inline constexpr uint32_t short_row_columns = 32;
+
+/// How a row op goes through its rows. All but the first are in kernels/rows/short.cpp.
+enum class RowWalk : uint8_t { Pieces, ShortRows, SingleElements };
+
 struct RowsParams {
     RowProgram program;
     RowAccess sink;
-    bool single_elements = false; ///< the solver's: see kernels/rows/single.cpp
+    RowWalk walk{}; ///< the solver's
 };
 
 } // namespace hexloom

@@ -3,7 +3,7 @@
 // Ops that slide a window over images. Each stop of the window is a place, and each of its elements
 // a tap. Places and taps are numbered along x, then y, then z.
 
-#include "batch/format.h"
+#include "batch/matrix.h"
 
 namespace hexloom {
 
@@ -24,7 +24,7 @@ enum class WindowKind : uint8_t {
     Convolution ///< weights: [x, y, channels, filters]
 };
 
-/// The places of a convolution's task.
+/// A convolution's task has a multiple of this many places.
 inline constexpr uint32_t convolution_places = 32;
 
 struct WindowParams {
@@ -44,6 +44,7 @@ struct WindowParams {
     uint32_t channel_block = 0;
     uint32_t filter_block = 0;
     Region patches, results, filters;
+    MatrixPlan matrix; ///< a convolution's
 
     [[nodiscard]] uint32_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
     [[nodiscard]] uint32_t places() const {

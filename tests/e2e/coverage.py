@@ -31,7 +31,9 @@ class Architecture:
 
 
 def cases_of(report: str) -> list[dict[str, str]]:
-    return list(csv.DictReader(line for line in report.splitlines() if line.startswith('"')))
+    """A case that fails prints its error in front of its row."""
+    rows = (line[line.index('"') :] for line in report.splitlines() if '","' in line)
+    return list(csv.DictReader(rows))
 
 
 def general(reason: str) -> str:

@@ -25,7 +25,7 @@ HEXLOOM_INLINE constexpr uint32_t streamed_pitch(uint32_t bytes) {
 HEXLOOM_INLINE void prefetch(const uint8_t* base, size_t offset, size_t bytes = cache_line) {
     if constexpr (!has_scratchpad) {
         for (size_t at = 0; at < bytes; at += cache_line) {
-            // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave an object
+            // Through an integer, since pointer arithmetic may not leave an object.
             __builtin_prefetch(
                 reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + offset + at));
         }

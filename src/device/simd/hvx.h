@@ -51,28 +51,35 @@ struct HvxFloats : HvxExact {
 
 #else
 
-/// The scalar unit does each lane. As calls, these keep the program small and quick to compile.
+/// The scalar unit does each lane.
 struct HvxFloats : HvxExact {
     HEXLOOM_INLINE static Floats add(Floats a, Floats b) {
-        return {by_lane([](float x, float y) { return x + y; }, a.words, b.words)};
+        return by_lane([](float x, float y) HEXLOOM_LAMBDA { return x + y; }, a, b);
     }
     HEXLOOM_INLINE static Floats sub(Floats a, Floats b) { return add(a, {b.words ^ 0x80000000U}); }
     HEXLOOM_INLINE static Floats mul(Floats a, Floats b) {
-        return {by_lane([](float x, float y) { return x * y; }, a.words, b.words)};
+        return by_lane([](float x, float y) HEXLOOM_LAMBDA { return x * y; }, a, b);
     }
-    HEXLOOM_INLINE static Floats fma(Floats a, Floats b, Floats c) { return add(mul(a, b), c); }
+    HEXLOOM_INLINE static Floats fma(Floats a, Floats b, Floats c) {
+        return by_lane([](float x, float y, float z)
+                           HEXLOOM_LAMBDA { return __builtin_HEXAGON_F2_sffma(z, x, y); },
+                       a, b, c);
+    }
     HEXLOOM_INLINE static Floats if_less(Floats a, Floats b, Floats yes, Floats no) {
         return {less(a, b) != 0 ? yes.words : no.words};
     }
 
 private:
-    template <class Operation>
-    __attribute__((noinline)) static U32 by_lane(Operation operation, U32 a, U32 b) {
-        auto* left = reinterpret_cast<float*>(&a);
-        const auto* right = reinterpret_cast<const float*>(&b);
-        __asm__("" : "+r"(left), "+r"(right) : : "memory"); // lanes come quickest from memory
-        unrolled<lanes>([&](int i) HEXLOOM_LAMBDA { left[i] = operation(left[i], right[i]); });
-        return a;
+    /// qemu takes twice as long to store a vector as to do all of this. So lanes are extracted,
+    /// and there is no call, around which vectors would be stored.
+    template <class Operation, class... Operands>
+    HEXLOOM_INLINE static Floats by_lane(Operation operation, Operands... operands) {
+        alignas(vector_bytes) float results[lanes];
+#pragma nounroll
+        for (int lane = 0; lane < int{lanes}; ++lane) {
+            results[lane] = operation(bits_as<float>(Q6_R_vextract_VR(raw(operands), 4 * lane))...);
+        }
+        return aligned<Floats>(results);
     }
 };
 

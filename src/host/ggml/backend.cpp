@@ -44,6 +44,7 @@ Result<Status> compute_graph(Backend& backend, ggml_cgraph& graph) {
 ggml_status compute(ggml_backend_t handle, ggml_cgraph* graph) {
     return guarded(GGML_STATUS_ALLOC_FAILED, [&] {
         Backend& backend = backend_of(handle);
+        const Stopwatch::Lap lap(backend.computing);
         if (static_cast<size_t>(graph->n_nodes) > max_ops) {
             return report(backend.device, error("a graph may have at most ", max_ops, " nodes"));
         }
@@ -57,8 +58,12 @@ void free_backend(ggml_backend_t handle) {
     const std::unique_ptr<Backend> backend(&backend_of(handle));
     guarded(false, [&] {
         const StreamCounts& counts = backend->stream.counts();
+        const int64_t planning = counts.planning.microseconds();
+        const int64_t running = counts.running.microseconds();
         log(LogLevel::Debug, backend->device.name, " ran ", counts.nodes, " nodes in ",
-            counts.graphs, " graphs from ", counts.plans, " plans");
+            counts.graphs, " graphs from ", counts.plans, " plans; planning took ", planning,
+            " us, other host work ", backend->computing.microseconds() - planning - running,
+            " us and the device ", running, " us");
         return true;
     });
 }

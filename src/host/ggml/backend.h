@@ -15,6 +15,7 @@ struct Backend {
     Stream stream;
     Fallback fallback;
     LeftoverNotice notice;
+    Stopwatch computing;
     EarlierNode last;   ///< of the last graph
     EarlierNode summed; ///< by the last all-reduce
 };

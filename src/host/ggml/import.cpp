@@ -13,13 +13,6 @@ bool is_filtered(const ggml_tensor& node, const Options& options) {
     return options.op_filter && std::regex_match(ggml_op_desc(&node), *options.op_filter);
 }
 
-/// A program that places a graph itself may afterwards look at the indices that it chose, such as a
-/// mixture's experts, without flagging them. They are few, so they stay where the program put them.
-bool may_be_inspected(const ggml_tensor& node) {
-    return node.type == GGML_TYPE_I32 && node.buffer != nullptr &&
-           node.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
-}
-
 class GraphImporter {
 public:
     GraphImporter(const ggml_cgraph& graph, const SharedDevice& device, EarlierNode summed)
@@ -43,10 +36,11 @@ public:
             }
             bound_.graph.ops.push_back(std::move(*op));
             if (node->view_src == nullptr) {
-                bound_.graph.values[value(*node)].is_private = !may_be_inspected(*node);
+                bound_.graph.values[value(*node)].is_private = true;
             }
         }
         find_escapes();
+        find_homes();
         for (size_t id = 0; id < roots_.size(); ++id) {
             if (const Result<> bound = bind(*roots_[id], bound_.graph.values[id]); !bound) {
                 return bound.error();
@@ -109,13 +103,35 @@ private:
         }
     }
 
+    /// A program that places a graph itself gives each tensor bytes of its own, and may look at
+    /// them afterwards without having flagged them. Such a value gains nothing from the arena.
+    void find_homes() {
+        const auto start = [](const ggml_tensor* root) {
+            return reinterpret_cast<uintptr_t>(root->data);
+        };
+        std::vector<const ggml_tensor*> placed = roots_;
+        std::erase_if(placed, [&](const ggml_tensor* root) {
+            return state_of(root->buffer) == nullptr || root->data == nullptr ||
+                   root->buffer->usage == GGML_BACKEND_BUFFER_USAGE_COMPUTE;
+        });
+        std::ranges::sort(placed, {}, start);
+        uintptr_t reach = 0;
+        for (size_t i = 0; i < placed.size(); ++i) {
+            Value& value = bound_.graph.values[values_[placed[i]]];
+            const uintptr_t end = start(placed[i]) + value.bytes;
+            value.has_home = reach <= start(placed[i]) &&
+                             (i + 1 == placed.size() || end <= start(placed[i + 1]));
+            reach = std::max(reach, end);
+        }
+    }
+
     Result<> bind(const ggml_tensor& root, Value& value) {
         const BufferState* state = state_of(root.buffer);
         bound_.may_be_tiled.push_back(state != nullptr && !state->is_host &&
                                       root.op == GGML_OP_NONE &&
                                       (root.flags & GGML_TENSOR_FLAG_INPUT) == 0 &&
                                       root.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE);
-        if (value.is_private) {
+        if (value.in_arena()) {
             return Done{};
         }
         if (state == nullptr || &state->device != &device_ || root.data == nullptr) {

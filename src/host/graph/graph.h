@@ -21,9 +21,12 @@ using OpId = uint32_t;
 struct Value {
     std::string name;
     uint64_t bytes = 0;
-    bool is_private = false; ///< computed here, and read nowhere else
-    uint32_t buffer = 0;     ///< unless private: a position in Graph::buffer_bytes
+    bool is_private = false; ///< computed here and needed nowhere else, so fusion may drop it
+    bool has_home = false;   ///< no other value shares its bytes, so it keeps them even if private
+    uint32_t buffer = 0;     ///< unless in the arena: a position in Graph::buffer_bytes
     uint64_t offset = 0;     ///< and in that buffer
+
+    [[nodiscard]] bool in_arena() const { return is_private && !has_home; }
 };
 
 /// A kernel's parameter struct, whichever it is.

@@ -8,9 +8,6 @@ namespace {
 
 constexpr uint32_t most_npu_workers = 8;
 
-/// Halves hold the digits of every type but this one.
-bool keeps_digits(const View& view) { return view.type != Type::F32; }
-
 } // namespace
 
 Machine crowded(Machine machine) {
@@ -18,9 +15,11 @@ Machine crowded(Machine machine) {
     return machine;
 }
 
-MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth) {
+MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth,
+                              uint32_t terms) {
     MatrixPlan plan{.row_tiles = static_cast<uint32_t>(ceil_div(rows, matrix_side)),
-                    .depth_tiles = static_cast<uint32_t>(ceil_div(depth, matrix_side))};
+                    .depth_tiles = static_cast<uint32_t>(ceil_div(depth, matrix_side)) * terms,
+                    .terms = terms};
     plan.region = scratch.take("matrix tiles", uint64_t{plan.tiles()} * matrix_tile_bytes);
     return plan;
 }
@@ -29,7 +28,7 @@ bool suits_matrix_unit(const Op& op, const MatMulParams& params, const Machine& 
     const View& first = op.operands[params.parts[0].weight];
     const uint64_t tokens =
         op.operands[params.parts[0].output].rows() / (first.shape[2] * first.shape[3]);
-    return machine.matrix_unit && machine.matmul == Ceiling::Matrix && !params.float_activations &&
+    return offers_matrix_unit(machine, machine.matmul) && !params.float_activations &&
            tokens >= matrix_side &&
            std::ranges::all_of(std::span(params.parts, params.part_count), [&](const auto& part) {
                return keeps_digits(op.operands[part.weight]);
@@ -57,7 +56,7 @@ std::vector<uint32_t> matrix_key_blocks(const Op& op, const AttentionParams& par
     const View& key = op.operands[params.key];
     const View& value = op.operands[params.value];
     const uint64_t queries = query.shape[1] * (query.shape[2] / key.shape[2]);
-    if (!machine.matrix_unit || machine.attention != Ceiling::Matrix || queries < matrix_side ||
+    if (!offers_matrix_unit(machine, machine.attention) || queries < matrix_side ||
         std::max(key.shape[0], value.shape[0]) > max_matrix_depth || !keeps_digits(key) ||
         !keeps_digits(value)) {
         return {};

@@ -13,7 +13,16 @@ namespace hexloom {
 /// there. (With still more workers it may spill, which the software model does not mind.)
 Machine crowded(Machine machine);
 
-MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth);
+MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth,
+                              uint32_t terms = 1);
+
+/// Whether the machine has the unit, and an op family's ceiling allows it.
+inline bool offers_matrix_unit(const Machine& machine, Ceiling ceiling) {
+    return machine.matrix_unit && ceiling == Ceiling::Matrix;
+}
+
+/// Halves hold the digits of every type but this one.
+inline bool keeps_digits(const View& view) { return view.type != Type::F32; }
 
 bool suits_matrix_unit(const Op& op, const MatMulParams& params, const Machine& machine);
 

@@ -81,7 +81,7 @@ std::vector<Tenant> tenants_of(Plan& plan) {
         };
         for (const View& view : planned.op.operands) {
             Value& value = plan.graph.values[view.value];
-            if (view.use == Use::None || !value.is_private) {
+            if (view.use == Use::None || !value.in_arena()) {
                 continue;
             }
             if (tenant_of[view.value] == SIZE_MAX) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/plan/solve.h"
+#include "host/plan/matrix.h"
 
 namespace hexloom {
 namespace {
@@ -52,6 +52,29 @@ Result<> check_recurrence(const Op& op, const RecurrenceParams& params) {
                         true);
 }
 
+void lay_out_recurrence(uint64_t width, uint64_t task_rows, bool on_matrix_unit,
+                        Solution& solution) {
+    auto& params = solution.params.as<RecurrenceParams>();
+    const bool chunked = params.chunked_tokens > 0;
+    const uint64_t line = width * sizeof(float);
+    constexpr uint64_t block = recurrence_block;
+    ScratchLayout& scratch = solution.scratch = {};
+    params.task_rows = static_cast<uint32_t>(task_rows);
+    params.decay = scratch.take("decay", line);
+    params.panels = scratch.take("state", chunked ? task_rows * line : 0);
+    params.keys = scratch.take("keys", chunked ? block * line : 0);
+    params.squares = scratch.take("squares", chunked ? 5 * block * block * sizeof(float) : 0);
+    // A state lives through thousands of chunks, so nothing is rounded to a single half.
+    const auto product = [&](uint64_t rows, uint64_t depth) {
+        return on_matrix_unit ? take_matrix_region(scratch, rows, depth, split_terms)
+                              : MatrixPlan{};
+    };
+    params.by_queries = product(block, width);
+    params.by_keys = params.delta_rule ? product(block, width) : MatrixPlan{};
+    params.by_scores = product(block, block);
+    params.by_turned_keys = product(width, block);
+}
+
 } // namespace
 
 Result<Solution> solve_short_conv(const Op& op, const Machine& machine) {
@@ -85,7 +108,8 @@ Result<Solution> solve_short_conv(const Op& op, const Machine& machine) {
 Result<Solution> solve_recurrence(const Op& op, const Machine& machine) {
     Solution solution{.params = op.params};
     auto& params = solution.params.as<RecurrenceParams>();
-    if ((params.delta_rule ? machine.delta_net : machine.scan) == Ceiling::Refuse) {
+    const Ceiling ceiling = params.delta_rule ? machine.delta_net : machine.scan;
+    if (ceiling == Ceiling::Refuse) {
         return error(params.delta_rule ? "GDN_SELECT" : "SSM_SELECT", " is 0");
     }
     if (const Result<> fine = check_recurrence(op, params); !fine) {
@@ -99,20 +123,21 @@ Result<Solution> solve_recurrence(const Op& op, const Machine& machine) {
     const bool chunked = op.operands[params.gate].shape[0] == 1 && early >= least_chunked_tokens &&
                          rows >= least_chunked_rows;
     params.chunked_tokens = chunked ? static_cast<uint32_t>(early) : 0;
-    solution.kernel = chunked ? "chunked" : "recurrent";
 
-    const uint64_t line = width * sizeof(float);
     constexpr uint64_t block = recurrence_block;
+    bool on_matrix_unit = offers_matrix_unit(machine, ceiling) &&
+                          params.chunked_tokens >= matrix_side &&
+                          width * split_terms <= max_matrix_depth;
+    if (on_matrix_unit) {
+        lay_out_recurrence(width, block, true, solution);
+        on_matrix_unit = solution.scratch.fits(crowded(machine));
+    }
+    solution.kernel = on_matrix_unit ? "chunked-matrix" : chunked ? "chunked" : "recurrent";
     for (uint64_t task_rows = align_up(rows, block);; task_rows = align_up(task_rows / 2, block)) {
-        ScratchLayout& scratch = solution.scratch = {};
-        params.task_rows = static_cast<uint32_t>(task_rows);
-        params.decay = scratch.take("decay", line);
-        params.panels = scratch.take("state", chunked ? task_rows * line : 0);
-        params.keys = scratch.take("keys", chunked ? block * line : 0);
-        params.squares = scratch.take("squares", chunked ? 5 * block * block * sizeof(float) : 0);
+        lay_out_recurrence(width, task_rows, on_matrix_unit, solution);
         solution.phases = {ceil_div(rows, task_rows) * heads * sequences};
-        if (task_rows == block ||
-            (scratch.fits(machine) && solution.phases[0] >= uint64_t{2} * machine.workers)) {
+        if (task_rows == block || (solution.scratch.fits(machine) &&
+                                   solution.phases[0] >= uint64_t{2} * machine.workers)) {
             break;
         }
     }

@@ -37,6 +37,15 @@ Result<Solution> solve_reduce(const Op& op, const Machine& machine) {
             return fine.error();
         }
     }
+    const View& source = op.operands[params.program.source.tensor];
+    if (params.kind == ReduceOp::Sum && source.shape[0] < short_row_columns &&
+        source.shape[1] > 1 && source.type == Type::F32 &&
+        op.operands[params.output].contiguous()) {
+        params.short_rows = true;
+        solution.kernel = "short-rows";
+        solution.phases = {plan_short_rows(params.program, solution.scratch)};
+        return solution;
+    }
     const uint64_t tasks =
         plan_program(op, machine, piece_columns, params.program, solution.scratch);
     if (params.kind == ReduceOp::Total) {

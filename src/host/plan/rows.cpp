@@ -33,16 +33,25 @@ bool plan_single_elements(const Op& op, Solution& solution) {
         !is_float(op.operands[indexed.tensor].type)) {
         return false;
     }
-    params.single_elements = true;
-    program.chunk = 1;
-    program.pieces_per_task = 1024;
-    program.scratch.value =
-        solution.scratch.take("floats", program.pieces_per_task * sizeof(float));
-    program.scratch.operand =
-        solution.scratch.take("packed", program.pieces_per_task * sizeof(float));
+    params.walk = RowWalk::SingleElements;
     solution.kernel = "single-elements";
-    solution.phases = {ceil_div(program.rows(), program.pieces_per_task)};
+    solution.phases = {plan_short_rows(program, solution.scratch)};
     return true;
+}
+
+/// Whether each step works on elements alone, and each operand repeats whole, if at all.
+bool has_short_rows(const Op& op, const RowsParams& params) {
+    const RowProgram& program = params.program;
+    const auto is_simple = [&](const View& view) {
+        const auto fits = [&](size_t axis) {
+            return view.shape[axis] == 1 || view.shape[axis] == program.shape[axis];
+        };
+        return view.use == Use::None || (view.type == Type::F32 && fits(0) && fits(1));
+    };
+    return program.shape[0] < short_row_columns && program.shape[1] > 1 &&
+           program.source.index == no_operand && params.sink.index == no_operand &&
+           std::ranges::none_of(program.steps, needs_position, &Step::op) &&
+           std::ranges::all_of(op.operands, is_simple);
 }
 
 } // namespace
@@ -120,6 +129,15 @@ uint64_t plan_program(const Op& op, const Machine& machine, uint32_t widest, Row
     return ceil_div(uint64_t{program.pieces()}, program.pieces_per_task);
 }
 
+uint64_t plan_short_rows(RowProgram& program, ScratchLayout& scratch) {
+    program.chunk = program.shape[0];
+    program.pieces_per_task = std::min(1024U, 4096 / program.chunk);
+    const uint64_t bytes = uint64_t{program.pieces_per_task} * program.chunk * sizeof(float);
+    program.scratch.value = scratch.take("rows", bytes);
+    program.scratch.operand = scratch.take("operand", bytes);
+    return ceil_div(program.rows(), program.pieces_per_task);
+}
+
 Result<Solution> solve_rows(const Op& op, const Machine& machine) {
     const auto& asked = op.params.as<RowsParams>();
     const View& sink = op.operands[asked.sink.tensor];
@@ -136,6 +154,12 @@ Result<Solution> solve_rows(const Op& op, const Machine& machine) {
         return solution;
     }
     RowProgram& program = solution.params.as<RowsParams>().program;
+    if (has_short_rows(op, asked)) {
+        solution.params.as<RowsParams>().walk = RowWalk::ShortRows;
+        solution.kernel = "short-rows";
+        solution.phases = {plan_short_rows(program, solution.scratch)};
+        return solution;
+    }
     for (uint32_t widest = 2048;; widest /= 2) {
         solution.scratch = {};
         solution.phases = {plan_program(op, machine, widest, program, solution.scratch)};

@@ -19,4 +19,7 @@ Result<> check_program(const Op& op, const RowProgram& program);
 uint64_t plan_program(const Op& op, const Machine& machine, uint32_t widest, RowProgram& program,
                       ScratchLayout& scratch);
 
+/// The same for rows that go many at a time.
+uint64_t plan_short_rows(RowProgram& program, ScratchLayout& scratch);
+
 } // namespace hexloom

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/plan/solve.h"
+#include "host/plan/matrix.h"
 
 namespace hexloom {
 namespace {
@@ -67,6 +67,24 @@ void lay_out_window(const Op& op, uint64_t floats, Solution& solution) {
         "filters", depthwise ? uint64_t{params.taps()} * params.channel_block * sizeof(float) : 0);
 }
 
+/// A task takes up to `filters` filters through `channels` channels at a time.
+void lay_out_convolution(const View& weights, uint64_t channels, uint64_t filters,
+                         bool on_matrix_unit, Solution& solution) {
+    auto& params = solution.params.as<WindowParams>();
+    const uint64_t all = weights.shape[3];
+    // The matrix unit's filters are packed once for all of a task's places.
+    params.place_block = convolution_places * (on_matrix_unit ? 4 : 1);
+    params.channel_block = clamped(channels, params.channels);
+    params.filter_block = clamped(ceil_div(all, ceil_div(all, filters)), all);
+    const uint64_t depth = uint64_t{params.channel_block} * params.taps();
+    ScratchLayout& scratch = solution.scratch = {};
+    params.patches = scratch.take("panel", depth * convolution_places * sizeof(float));
+    params.results =
+        scratch.take("sums", uint64_t{params.filter_block} * params.place_block * sizeof(float));
+    params.matrix =
+        on_matrix_unit ? take_matrix_region(scratch, params.filter_block, depth) : MatrixPlan{};
+}
+
 } // namespace
 
 Result<Solution> solve_window(const Op& op, const Machine& machine) {
@@ -89,7 +107,7 @@ Result<Solution> solve_window(const Op& op, const Machine& machine) {
 }
 
 Result<Solution> solve_convolution(const Op& op, const Machine& machine) {
-    Solution solution{.params = op.params, .kernel = "implicit-matmul"};
+    Solution solution{.params = op.params};
     auto& params = solution.params.as<WindowParams>();
     if (const Result<> fine = check_window(op, params); !fine) {
         return fine.error();
@@ -101,16 +119,21 @@ Result<Solution> solve_convolution(const Op& op, const Machine& machine) {
         solution.workspace_bytes = weights.elements() * sizeof(float);
         solution.phases.push_back(filters);
     }
-    params.place_block = convolution_places;
+    // The matrix unit rounds each block of channels by itself, so there they depend on the op
+    // alone.
+    const uint64_t matrix_channels = 256 / params.taps();
+    bool on_matrix_unit = offers_matrix_unit(machine, machine.matmul) && keeps_digits(weights) &&
+                          std::min<uint64_t>(filters, params.places()) >= matrix_side &&
+                          params.taps() <= max_matrix_depth;
+    if (on_matrix_unit) {
+        lay_out_convolution(weights, matrix_channels, matrix_side, true, solution);
+        on_matrix_unit = solution.scratch.fits(crowded(machine));
+    }
+    solution.kernel = on_matrix_unit ? "implicit-matrix" : "implicit-matmul";
     for (uint64_t rows = 256;; rows /= 2) {
-        constexpr uint64_t line = convolution_places * sizeof(float);
-        params.channel_block = clamped(rows / params.taps(), params.channels);
-        params.filter_block = clamped(ceil_div(filters, ceil_div(filters, rows)), filters);
-        ScratchLayout& scratch = solution.scratch = {};
-        params.patches =
-            scratch.take("panel", uint64_t{params.channel_block} * params.taps() * line);
-        params.results = scratch.take("sums", params.filter_block * line);
-        if (scratch.fits(machine) || rows == 16) {
+        lay_out_convolution(weights, on_matrix_unit ? matrix_channels : rows / params.taps(), rows,
+                            on_matrix_unit, solution);
+        if (solution.scratch.fits(machine) || rows == (on_matrix_unit ? matrix_side : 16)) {
             break;
         }
     }

@@ -64,7 +64,9 @@ void Reduction::prepend_to(BoundGraph& bound) const {
         add_value(bound, share.name, share.buffer, share.view.offset, share.view.bytes());
     const ValueId exchange = add_value(bound, "mailbox", mailbox, 0, mailbox->memory().size());
     if (bound.consumed_sum) {
-        bound.graph.values[*bound.consumed_sum].is_private = true;
+        Value& sum = bound.graph.values[*bound.consumed_sum];
+        sum.is_private = true;
+        sum.has_home = false; // the partial lies there
     }
     bound.graph.ops.insert(bound.graph.ops.begin(),
                            op(partial, bound.consumed_sum.value_or(partial), exchange));

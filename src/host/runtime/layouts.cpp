@@ -27,7 +27,7 @@ void settle_layouts(BoundGraph& bound, bool tile_at_first_use) {
         for (Op& op : bound.graph.ops) {
             for (size_t i = 0; i < op.operands.size(); ++i) {
                 const Value& value = bound.graph.values[op.operands[i].value];
-                if (!value.is_private) {
+                if (!value.in_arena()) {
                     visit(op, i, *bound.buffers[value.buffer],
                           value.offset + op.operands[i].offset);
                 }

@@ -83,6 +83,7 @@ Stream::plan_for(Hash key, const std::function<Result<BoundGraph>()>& import,
         key.add(reduction->key());
     }
     if (!find(key)) {
+        const Stopwatch::Lap lap(counts_.planning);
         Result<BoundGraph> bound = import();
         if (!bound) {
             return bound.error();
@@ -138,6 +139,7 @@ Result<Status> Stream::run(const CachedPlan& cached) {
     if (!submissions) {
         return submissions.error();
     }
+    const Stopwatch::Lap lap(counts_.running);
     for (const Submission& submission : *submissions) {
         shared_.device->submit(submission);
     }

@@ -10,6 +10,7 @@
 #include "host/runtime/buffer.h"
 #include "host/runtime/profile.h"
 #include "host/runtime/shared_device.h"
+#include "host/support/stopwatch.h"
 
 namespace hexloom {
 
@@ -37,6 +38,8 @@ struct StreamCounts {
     uint64_t plans = 0;
     uint64_t graphs = 0;
     uint64_t nodes = 0;
+    Stopwatch planning;
+    Stopwatch running; ///< waiting for a device that has no queue
 };
 
 struct KeyHasher {

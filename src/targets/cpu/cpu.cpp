@@ -96,10 +96,7 @@ std::unique_ptr<Device> make_cpu_device(const Options& options, const Instructio
     return std::make_unique<CpuDevice>(options, set);
 }
 
-Result<std::unique_ptr<Device>> open_cpu(const Options& options) {
-    if (Cores(options.cores).count() == 0) {
-        return error("HEXLOOM_CPUS names no core that this process may use");
-    }
+Result<size_t> best_instruction_set(const Options& options) {
     std::vector<InstructionSet> sets = instruction_sets();
     if (!options.isa.empty()) {
         const auto cap = std::ranges::find(sets, options.isa, &InstructionSet::name);
@@ -115,7 +112,18 @@ Result<std::unique_ptr<Device>> open_cpu(const Options& options) {
             "this processor lacks the instructions that the kernels need: AVX2 with FMA and "
             "F16C, or Arm's dot product");
     }
-    return make_cpu_device(options, *best);
+    return static_cast<size_t>(sets.rend() - best - 1);
+}
+
+Result<std::unique_ptr<Device>> open_cpu(const Options& options) {
+    if (Cores(options.cores).count() == 0) {
+        return error("HEXLOOM_CPUS names no core that this process may use");
+    }
+    const Result<size_t> best = best_instruction_set(options);
+    if (!best) {
+        return best.error();
+    }
+    return make_cpu_device(options, instruction_sets()[*best]);
 }
 
 } // namespace hexloom

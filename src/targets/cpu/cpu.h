@@ -17,9 +17,11 @@ struct InstructionSet {
 /// All that were built, the slowest first.
 std::vector<InstructionSet> instruction_sets();
 
+/// The position there of the best that the processor has, and the option ISA allows.
+Result<size_t> best_instruction_set(const Options& options);
+
 std::unique_ptr<Device> make_cpu_device(const Options& options, const InstructionSet& set);
 
-/// With the best instruction set that the processor and the option ISA allow.
 Result<std::unique_ptr<Device>> open_cpu(const Options& options);
 
 } // namespace hexloom

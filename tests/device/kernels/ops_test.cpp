@@ -15,8 +15,9 @@ class Ops : public OnTarget {
 protected:
     /// Expects ggml's results, and the same bits from more workers with little scratch.
     Plan check_twice(const Build& build) {
-        const std::vector<Values> roomy = run(build);
-        Plan plan = check(build);
+        // The budget decides whether the matrix unit is used, which rounds in its own way.
+        const std::vector<Values> roomy = run(build, {{"NHMX", "0"}});
+        Plan plan = check(build, {{"NHMX", "0"}});
         EXPECT_EQ(run(build, {{"NHVX", "5"}, {"VTCM_SIZE", "64K"}}), roomy);
         return plan;
     }
@@ -77,6 +78,18 @@ TEST_P(Ops, ScatterAndGatherSingleElements) {
     EXPECT_EQ(count_kernel(plan, "single-elements"), 2U);
 }
 
+TEST_P(Ops, TakeShortRowsManyAtATime) {
+    for (const int64_t columns : {1, 4, 8, 31}) {
+        const Plan plan = check_twice([&](Builder& g) {
+            ggml_tensor* wide = g.state(f32, {40, 300, 2}, uniform(1, 2));
+            ggml_tensor* x = ggml_view_3d(g, wide, columns, 300, 2, wide->nb[1], wide->nb[2], 4);
+            ggml_tensor* shares = ggml_div(g, x, g.output(ggml_sum_rows(g, x)));
+            g.output(ggml_tanh(g, ggml_sub(g, shares, g.weight(f32, {columns, 1, 2}))));
+        });
+        EXPECT_EQ(count_kernel(plan, "short-rows"), 2U) << describe(plan);
+    }
+}
+
 TEST_P(Ops, ReduceAndSortRows) {
     for (const int64_t columns : {1, 33, 2500}) {
         check_twice([&](Builder& g) {
@@ -111,6 +124,22 @@ TEST_P(Ops, RunTheDeltaNetTokenByTokenAndInChunks) {
     });
     EXPECT_EQ(count_kernel(plan, "recurrent"), 2U);
     EXPECT_EQ(count_kernel(plan, "chunked"), 2U);
+}
+
+TEST_P(Ops, ConvolveAndRecurOnTheMatrixUnitWhereThereIsOne) {
+    const auto build = [](Builder& g) {
+        g.output(delta_net(g, g.state(f32, {38, 38}), 35));
+        g.output(ggml_conv_2d_direct(g, g.weight(f16, {3, 3, 30, 33}), g.input({7, 5, 30}), 1, 1, 1,
+                                     1, 1, 1));
+    };
+    const auto on_matrix_unit = [](const Plan& plan) {
+        return count_kernel(plan, "chunked-matrix") + count_kernel(plan, "implicit-matrix");
+    };
+    const Plan plan = check(build, {{"NHMX", "1"}});
+    EXPECT_EQ(on_matrix_unit(plan), plan.machine.matrix_unit ? 2U : 0U);
+    const std::vector<Values> two = run(build, {{"NHMX", "1"}});
+    EXPECT_EQ(run(build, {{"NHMX", "1"}, {"NHVX", "7"}}), two);
+    EXPECT_EQ(on_matrix_unit(check(build, {{"MM_SELECT", "1"}, {"GDN_SELECT", "1"}})), 0U);
 }
 
 TEST_P(Ops, ScanWithEitherKindOfDecay) {

@@ -208,6 +208,21 @@ TEST_P(LifeCycle, AnEvaluationCallbackSeesTheActivationsOfEachProduct) {
     EXPECT_EQ(backend().plans_made(), 2U);
 }
 
+TEST_P(LifeCycle, AGraphPlacedByHandKeepsWhatFusionDoesNotDrop) {
+    ggml_tensor* inner = nullptr;
+    const Program program(backend(), [&](Builder& g) {
+        ggml_tensor* x = ggml_new_tensor_1d(g, f32, 4);
+        inner = ggml_relu(g, ggml_neg(g, x));
+        g.expand(ggml_sum(g, inner));
+        ggml_backend_alloc_ctx_tensors(g, backend());
+        ggml_backend_tensor_set(x, Values{1, -2, 3, -4}.data(), 0, 16);
+    });
+    const ggml_backend_buffer_ptr buffer(inner->buffer);
+    ASSERT_EQ(ggml_backend_graph_compute(backend(), program.graph()), GGML_STATUS_SUCCESS);
+    EXPECT_EQ(backend().plan().ops.size(), 2U);
+    EXPECT_EQ(values_of(*inner), (Values{0, 2, 0, 4}));
+}
+
 TEST_P(LifeCycle, TheAbortCallbackEndsAGraphAndNotTheNext) {
     ggml_backend_reg_t registry = ggml_backend_dev_backend_reg(ggml_backend_get_device(backend()));
     const auto set_callback = reinterpret_cast<ggml_backend_set_abort_callback_t>(

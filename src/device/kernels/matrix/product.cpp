@@ -30,6 +30,20 @@ struct Scale {
     }
 };
 
+/// Writes the halves of a pair of vectors for each term; those of a term are `step` vectors after
+/// the last one's. The term `low` gets what the others' rounding has left over.
+HEXLOOM_INLINE void put_terms(FloatPair values, FloatPair factors, uint32_t terms, uint32_t low,
+                              U32* to, size_t step) {
+    const U32 high = to[0] = scaled_halves(values, factors);
+    if (terms == split_terms) {
+        const FloatPair kept = sum_of_halves(high, U32{});
+        to[(split_terms - low) * step] = high;
+        to[low * step] = scaled_halves(
+            {fma(values.even, factors.even, -kept.even), fma(values.odd, factors.odd, -kept.odd)},
+            {1.0F, 1.0F});
+    }
+}
+
 } // namespace
 
 void MatrixProduct::begin(uint32_t rows, uint32_t depth) {
@@ -40,7 +54,7 @@ void MatrixProduct::begin(uint32_t rows, uint32_t depth) {
     rows_ = rows;
     depth_ = depth;
     // The last tiles may have rows to spare, which nobody reads, but which the unit multiplies.
-    const size_t depth_tiles = ceil_div(depth, matrix_side);
+    const size_t depth_tiles = size_t{term_tiles()} * plan_.terms;
     if (rows % matrix_side != 0) {
         auto* last =
             reinterpret_cast<U32*>(tiles_ + MatrixPlan::left_at + rows / matrix_side * depth_tiles);
@@ -63,10 +77,12 @@ void MatrixProduct::set_pair(uint32_t row, const float* even, const float* odd) 
     scales[row + 1] = of_odd.up;
 
     HalfTile* run =
-        tiles_ + MatrixPlan::left_at + size_t{row / matrix_side} * ceil_div(depth_, matrix_side);
+        tiles_ + MatrixPlan::left_at + size_t{row / matrix_side} * term_tiles() * plan_.terms;
     for_vectors(depth_, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
-        reinterpret_cast<U32*>(run + at / matrix_side)[row / 2 % tile_pairs] = scaled_halves(
-            {load(even + at, count), load(odd + at, count)}, {of_even.down, of_odd.down});
+        put_terms({load(even + at, count), load(odd + at, count)}, {of_even.down, of_odd.down},
+                  plan_.terms, 1,
+                  reinterpret_cast<U32*>(run + at / matrix_side) + row / 2 % tile_pairs,
+                  term_tiles() * tile_pairs);
     });
 }
 
@@ -92,17 +108,17 @@ void MatrixProduct::set_columns(uint32_t rows, uint32_t depth, const float* from
 }
 
 void MatrixProduct::multiply(const float* panel, float* out, size_t stride, Into into) const {
-    const auto* terms = reinterpret_cast<const F32*>(panel);
+    const auto* lines = reinterpret_cast<const F32*>(panel);
     F32 largest = 0.0F;
     for (uint32_t k = 0; k < depth_; ++k) {
-        largest = larger_magnitude(largest, terms[k]);
+        largest = larger_magnitude(largest, lines[k]);
     }
     const Scale scale(largest);
     auto* right = reinterpret_cast<U32*>(tiles_ + plan_.right_at());
     for (uint32_t k = 0; k < align_up(depth_, matrix_side); k += 2) {
-        right[k / 2] =
-            scaled_halves({k < depth_ ? terms[k] : 0.0F, k + 1 < depth_ ? terms[k + 1] : 0.0F},
-                          {scale.down, scale.down});
+        put_terms({k < depth_ ? lines[k] : 0.0F, k + 1 < depth_ ? lines[k + 1] : 0.0F},
+                  {scale.down, scale.down}, plan_.terms, 2, right + k / 2,
+                  term_tiles() * tile_pairs);
     }
 
     const TileProduct product{.constants = reinterpret_cast<const TileConstants*>(tiles_),
@@ -110,7 +126,7 @@ void MatrixProduct::multiply(const float* panel, float* out, size_t stride, Into
                               .right = tiles_ + plan_.right_at(),
                               .sums = tiles_ + plan_.sums_at(),
                               .rows = ceil_div(rows_, matrix_side),
-                              .depth = ceil_div(depth_, matrix_side)};
+                              .depth = term_tiles() * plan_.terms};
     call_.platform().multiply_tiles(call_.worker(), product);
 
     const auto* rounded = reinterpret_cast<const U32*>(product.sums);

@@ -3,7 +3,7 @@
 // Float products on the matrix unit. A half has little range, so every row of the left side and
 // every column of the right is scaled by a power of two that brings its largest value to between 4
 // and 8, and the sums are scaled back in F32. What is left is the rounding of the inputs to 11
-// bits.
+// bits, or to 22 if the plan splits them.
 //
 // Only builds with a scratchpad have these functions.
 
@@ -41,6 +41,7 @@ public:
     void multiply(const float* panel, float* out, size_t stride, Into into) const;
 
 private:
+    [[nodiscard]] uint32_t term_tiles() const { return ceil_div(depth_, matrix_side); }
     void begin(uint32_t rows, uint32_t depth);
     void set_pair(uint32_t row, const float* even, const float* odd) const;
 

@@ -1,13 +1,15 @@
 // The recurrence for a prompt, with one decay for each token. Let S be the state before a chunk,
 // g[t] the product of the decays up to token t, and d[t][s] that of those after s, up to t. Then
 //
-//   update[t] = rate[t] * (value[t] - g[t] S key[t] - sum over s < t of d[t][s] (key[t].key[s])
-//   update[s]) output[t] = g[t] S query[t] + sum over s <= t of d[t][s] (query[t].key[s]) update[s]
+//   update[t] = rate[t] * (value[t] - g[t] S key[t]
+//                          - sum over s < t of d[t][s] (key[t].key[s]) update[s])
+//   output[t] = g[t] S query[t] + sum over s <= t of d[t][s] (query[t].key[s]) update[s]
 //   S         = g[last] S + sum over s of d[last][s] update[s] key[s]
 //
 // so all work on S is matrix products. A scan's update is just rate[t] * value[t]. The state stays
 // in the scratchpad, transposed, as panels.
 
+#include "device/kernels/move/tile.h"
 #include "device/kernels/panel.h"
 #include "device/kernels/recurrent/head.h"
 
@@ -27,7 +29,9 @@ public:
         : head_(head), keys_(call.scratch(head.params.keys)),
           decays_(call.scratch(head.params.squares)), key_key_(decays_ + chunk * chunk),
           query_key_(key_key_ + chunk * chunk), updates_(query_key_ + chunk * chunk),
-          outputs_(updates_ + chunk * chunk) {}
+          outputs_(updates_ + chunk * chunk), by_queries_(call, head.params.by_queries),
+          by_keys_(call, head.params.by_keys), by_scores_(call, head.params.by_scores),
+          by_turned_keys_(call, head.params.by_turned_keys) {}
 
     /// Works out what does not depend on the state.
     void begin(uint32_t first, uint32_t count) {
@@ -52,36 +56,34 @@ public:
                       });
             decays_[t * chunk + t] = 1;
         }
-        against_keys(head_.query, query_key_);
+        against_keys(head_.query, by_queries_, query_key_);
         if (head_.params.delta_rule) {
-            against_keys(head_.key, key_key_);
+            against_keys(head_.key, by_keys_, key_key_);
         }
+        by_scores_.set_left(query_key_, chunk, count, count);
+        by_turned_keys_.set_left(keys_, chunk, head_.width, count);
     }
 
     /// Takes one panel of the state, of `rows` rows from `top` on, through the chunk.
     void advance(float* state, uint32_t top, uint32_t rows) const {
         find_updates(state, top, rows);
-        multiply_into_panel(tokens_of(head_.query), state, count_, head_.width, 0, outputs_);
+        by_queries_.multiply(state, 0, outputs_);
         scale_rows(outputs_, kept_);
-        multiply_into_panel({query_key_, sizeof(float), panel_pitch}, updates_, count_, count_, 1,
-                            outputs_);
+        by_scores_.multiply(updates_, 1, outputs_);
         const F32 scale = head_.params.scale;
         for (uint32_t t = 0; t < count_; ++t) {
             transform(outputs_ + t * chunk, head_.output.at(first_ + t) + top, rows,
                       [&](F32 x) HEXLOOM_LAMBDA { return x * scale; });
         }
         scale_rows(updates_, decays_ + (count_ - 1) * chunk);
-        multiply_into_panel({keys_, sizeof(float), panel_pitch}, updates_, head_.width, count_,
-                            kept_[count_ - 1], state);
+        by_turned_keys_.multiply(updates_, kept_[count_ - 1], state);
     }
 
 private:
-    [[nodiscard]] Grid<const void*> tokens_of(const Head::Series& series) const {
-        return {series.at(first_), sizeof(float), series.stride};
-    }
-
-    void against_keys(const Head::Series& series, float* square) const {
-        multiply_into_panel(tokens_of(series), keys_, count_, head_.width, 0, square);
+    /// Makes the chunk's part of a series the left side of a product.
+    void against_keys(const Head::Series& series, PanelProduct& product, float* square) const {
+        product.set_left(series.at(first_), series.stride / sizeof(float), count_, head_.width);
+        product.multiply(keys_, 0, square);
         for (uint32_t at = 0; at < count_ * chunk; at += lanes) {
             store(square + at, load(square + at) * load(decays_ + at));
         }
@@ -97,7 +99,7 @@ private:
     void find_updates(const float* state, uint32_t top, uint32_t rows) const {
         const bool delta_rule = head_.params.delta_rule;
         if (delta_rule) {
-            multiply_into_panel(tokens_of(head_.key), state, count_, head_.width, 0, updates_);
+            by_keys_.multiply(state, 0, updates_);
         }
         for (uint32_t t = 0; t < count_; ++t) {
             const float* value = head_.value.at(first_ + t) + top;
@@ -126,6 +128,7 @@ private:
     float* updates_;
     float* outputs_;
 
+    PanelProduct by_queries_, by_keys_, by_scores_, by_turned_keys_;
     uint32_t first_ = 0;
     uint32_t count_ = 0;
     float rates_[chunk]{};

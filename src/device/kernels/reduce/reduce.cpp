@@ -1,6 +1,7 @@
 #include "batch/reduce.h"
 
 #include "device/kernels/kernels.h"
+#include "device/kernels/move/tile.h"
 #include "device/kernels/rows/program.h"
 #include "device/simd/math.h"
 #include "device/simd/shuffle.h"
@@ -90,11 +91,34 @@ private:
     uint32_t best_ = 0;
 };
 
+/// Turns the rows into columns, and adds those.
+void sum_short_rows(const Call& call, const ReduceParams& params, uint32_t task) {
+    const Tensor source = call.tensor(params.program.source.tensor);
+    const Tensor output = call.tensor(params.output);
+    auto* turned = call.scratch(params.program.scratch.value);
+    each_run_of_rows(params.program, task, [&](const Position& at, uint32_t rows) {
+        read_tile(source.type(), {at.row_in(source), source.stride(1), source.stride(0)}, turned,
+                  rows, rows, at.count);
+        auto* sums = reinterpret_cast<float*>(at.row_in(output));
+        for_vectors(rows, [&](uint32_t row, uint32_t count) HEXLOOM_LAMBDA {
+            F32 sum = load(turned + row, count);
+            for (size_t column = 1; column < at.count; ++column) {
+                sum = sum + load(turned + column * rows + row, count);
+            }
+            store(sums + row, sum, count);
+        });
+    });
+}
+
 } // namespace
 
 void reduce_kernel(Call& call) {
     const auto& params = call.params<ReduceParams>();
     for (uint32_t task = 0; call.next(task);) {
+        if (params.short_rows) {
+            sum_short_rows(call, params, task);
+            continue;
+        }
         Reducer reducer(call);
         run_program_task(call, params.program, task, reducer);
         if (params.kind == ReduceOp::Total) {

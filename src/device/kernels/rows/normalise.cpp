@@ -26,6 +26,13 @@ HEXLOOM_INLINE float row_sum(const float* in, uint32_t elements, const Term& ter
 } // namespace
 
 float sum_of(const float* values, uint32_t count) {
+    if (count < short_row_columns) { // in the order in which many such rows are summed at once
+        F32 sum = values[0];
+        for (uint32_t i = 1; i < count; ++i) {
+            sum = sum + values[i];
+        }
+        return first_lane(sum);
+    }
     return row_sum(values, count, [](F32 x) HEXLOOM_LAMBDA { return x; });
 }
 

@@ -154,7 +154,9 @@ void rows_kernel(Call& call) {
     const auto& params = call.params<RowsParams>();
     TensorSink sink(call, params.sink);
     for (uint32_t task = 0; call.next(task);) {
-        if (params.single_elements) {
+        if (params.walk == RowWalk::ShortRows) {
+            run_short_rows(call, params, task);
+        } else if (params.walk == RowWalk::SingleElements) {
             move_single_elements(call, params, task);
         } else {
             run_program_task(call, params.program, task, sink);

@@ -28,7 +28,21 @@ inline void run_program_task(const Call& call, const RowProgram& program, uint32
                 sink);
 }
 
-/// Runs one task of a program whose `single_elements` is set.
+/// Calls use(the first row, how many) for the runs along axis 1 among a task's rows.
+template <class Use>
+HEXLOOM_INLINE void each_run_of_rows(const RowProgram& program, uint32_t task, const Use& use) {
+    uint32_t row = task * program.pieces_per_task;
+    const uint32_t end = row + smaller(program.pieces_per_task, program.rows() - row);
+    while (row < end) {
+        const Position at = position_of(row, program.shape, 0, program.shape[0]);
+        const uint32_t count = smaller(end - row, program.shape[1] - at.index[1]);
+        use(at, count);
+        row += count;
+    }
+}
+
+/// Each runs one task of its RowWalk.
+void run_short_rows(const Call& call, const RowsParams& params, uint32_t task);
 void move_single_elements(const Call& call, const RowsParams& params, uint32_t task);
 
 /// Follows an access's index, if it has one. False, and the batch fails, if that is out of range.

@@ -2,6 +2,7 @@
 // panel of it, some channels deep, is gathered from the image and used at once.
 
 #include "device/kernels/kernels.h"
+#include "device/kernels/move/tile.h"
 #include "device/kernels/panel.h"
 #include "device/kernels/window/patches.h"
 
@@ -25,7 +26,7 @@ void expand_filter(const Call& call, uint32_t filter) {
     }
 }
 
-void convolve(const Call& call, uint32_t image, Span places, Span filters) {
+void convolve(const Call& call, PanelProduct& product, uint32_t image, Span places, Span filters) {
     const auto& params = call.params<WindowParams>();
     const uint32_t taps = params.taps();
     const size_t depth = size_t{taps} * params.channels;
@@ -33,18 +34,28 @@ void convolve(const Call& call, uint32_t image, Span places, Span filters) {
         params.expand_weights ? call.workspace() : call.tensor(params.weights).data);
     auto* panel = call.scratch(params.patches);
     auto* sums = call.scratch(params.results);
-    if (places.count < panel_width) {
-        fill(panel, params.channel_block * taps * panel_width, 0);
-    }
-    const Patches patches(call, image, places);
+    // Calls use(its places, its sums) for each panel of the task.
+    const auto each_panel = [&](const auto& use) {
+        for (uint32_t done = 0; done < places.count; done += panel_width) {
+            use(Span{places.first + done, smaller(panel_width, places.count - done)},
+                sums + size_t{done} * filters.count);
+        }
+    };
     for (uint32_t block = 0; block * params.channel_block < params.channels; ++block) {
         const Span channels = block_of(block, params.channel_block, params.channels);
-        patches.read_all(channels, panel, panel_width);
-        multiply_into_panel({weights + filters.first * depth + channels.first * taps, sizeof(float),
-                             depth * sizeof(float)},
-                            panel, filters.count, channels.count * taps, block == 0 ? 0 : 1, sums);
+        product.set_left(weights + filters.first * depth + channels.first * taps, depth,
+                         filters.count, channels.count * taps);
+        each_panel([&](Span some, float* own) {
+            if (some.count < panel_width) {
+                fill(panel, channels.count * taps * panel_width, 0);
+            }
+            Patches(call, image, some).read_all(channels, panel, panel_width);
+            product.multiply(panel, block == 0 ? 0 : 1, own);
+        });
     }
-    write_places(call.tensor(params.output), image, filters, places, sums, panel_width);
+    each_panel([&](Span some, const float* own) {
+        write_places(call.tensor(params.output), image, filters, some, own, panel_width);
+    });
 }
 
 } // namespace
@@ -54,18 +65,15 @@ void convolution_kernel(Call& call) {
     const uint32_t filters = call.tensor(params.weights).shape(3);
     const uint32_t filter_blocks = ceil_div(filters, params.filter_block);
     const uint32_t place_blocks = ceil_div(params.places(), params.place_block);
+    PanelProduct product(call, params.matrix);
     for (uint32_t task = 0; call.next(task);) {
         if (params.expand_weights && call.phase() == 0) {
             expand_filter(call, task);
             continue;
         }
-        const Span places =
-            block_of(task / filter_blocks % place_blocks, params.place_block, params.places());
-        for (uint32_t done = 0; done < places.count; done += panel_width) {
-            convolve(call, task / filter_blocks / place_blocks,
-                     {places.first + done, smaller(panel_width, places.count - done)},
-                     block_of(task % filter_blocks, params.filter_block, filters));
-        }
+        convolve(call, product, task / filter_blocks / place_blocks,
+                 block_of(task / filter_blocks % place_blocks, params.place_block, params.places()),
+                 block_of(task % filter_blocks, params.filter_block, filters));
     }
 }
 

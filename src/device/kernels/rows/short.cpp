@@ -1,6 +1,7 @@
-// Lookups and scatters of rows that are one element wide: a mixture's weights, a transposed cache.
-// Vectors run down axis 1, and only the indexed side goes element by element.
+// Row ops on rows so short that vectors must run across them: a mixture's weights, the gates of a
+// recurrence, a transposed cache.
 
+#include "device/kernels/move/tile.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/program.h"
 
@@ -30,6 +31,34 @@ bool follow_index(const Tensor& tensor, const Tensor& index, const Position& at,
 
 } // namespace
 
+void run_short_rows(const Call& call, const RowsParams& params, uint32_t task) {
+    const RowProgram& program = params.program;
+    const Tensor sink = call.tensor(params.sink.tensor);
+    const uint32_t width = program.shape[0];
+    auto* values = call.scratch(program.scratch.value);
+    auto* others = call.scratch(program.scratch.operand);
+    each_run_of_rows(program, task, [&](const Position& at, uint32_t rows) {
+        const auto read = [&](Operand operand, float* to) {
+            const Tensor from = call.tensor(operand);
+            const auto step = [&](int axis) {
+                return from.shape(axis) > 1 ? from.stride(axis) : 0;
+            };
+            read_tile(from.type(), {at.row_in(from), step(0), step(1)}, to, width, width, rows);
+        };
+        read(program.source.tensor, values);
+        for (Step step : program.steps) {
+            if (is_binary(step.op)) {
+                read(step.operand, others);
+                step.operand = partner_operand;
+            }
+            elementwise_step(call, step, {0, width * rows, {}}, values, values, nullptr, others);
+        }
+        copy_tile(sizeof(float), {values, sizeof(float), width * sizeof(float)},
+                  {at.row_in(sink), sink.stride(0), sink.stride(1)}, width, rows);
+    });
+}
+
+// Only the indexed side goes element by element.
 void move_single_elements(const Call& call, const RowsParams& params, uint32_t task) {
     const RowProgram& program = params.program;
     const Tensor source = call.tensor(program.source.tensor);
@@ -42,11 +71,7 @@ void move_single_elements(const Call& call, const RowsParams& params, uint32_t t
     auto* floats = call.scratch(program.scratch.value);
     auto* packed = call.scratch<uint8_t>(program.scratch.operand);
 
-    uint32_t row = task * program.pieces_per_task;
-    const uint32_t end = row + smaller(program.pieces_per_task, program.rows() - row);
-    while (row < end) {
-        const Position at = position_of(row, program.shape, 0, 1);
-        const uint32_t count = smaller(end - row, program.shape[1] - at.index[1]);
+    each_run_of_rows(program, task, [&](const Position& at, uint32_t count) {
         if (!gathers) {
             to_floats(source.type(), at.row_in(source), source.stride(1), count, floats);
             from_floats(sink.type(), floats, count, packed, bytes);
@@ -59,8 +84,7 @@ void move_single_elements(const Call& call, const RowsParams& params, uint32_t t
             to_floats(source.type(), packed, bytes, count, floats);
             from_floats(sink.type(), floats, count, at.row_in(sink), sink.stride(1));
         }
-        row += count;
-    }
+    });
 }
 
 } // namespace hexloom::HEXLOOM_ISA
