@@ -97,6 +97,8 @@ def _run(options: argparse.Namespace) -> None:
     if not rows:
         raise BenchError("no row of the chosen suites matches --rows and --work; try --suite all")
     field = [STOCK, HEXLOOM, CONTROL, *([UNFUSED] if options.fusion else [])]
+    if os.environ.get("HEXLOOM_ISA", "").strip().lower() == "avx2":
+        field = contenders.with_avx2_alone(field)
     if options.peer:
         field += contenders.peer_contenders(options.peer.absolute(), options.peer_flags)
     contenders.require_plugin()

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -34,6 +35,15 @@ STOCK = Contender("stock")
 CONTROL = Contender("control")
 HEXLOOM = Contender("hexloom", plugin=True)
 UNFUSED = Contender("unfused", plugin=True, settings={"HEXLOOM_OPFUSION": "0"})
+
+
+def with_avx2_alone(field: list[Contender]) -> list[Contender]:
+    """As on a processor that has no more. ggml picks among the variants beside its program."""
+    folder = STOCK_BIN.with_name("avx2")
+    folder.mkdir(exist_ok=True)
+    for name in ("llama-bench", "libggml-cpu-haswell.so"):
+        shutil.copy2(STOCK_BIN / name, folder)
+    return [replace(contender, program=folder / "llama-bench") for contender in field]
 
 
 def peer_contenders(program: Path, flags: str | None) -> list[Contender]:

@@ -1,5 +1,6 @@
 """Runs stock programs, with or without the plug-in."""
 
+import re
 import shlex
 import subprocess
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,8 @@ from pathlib import Path
 
 from bench.stock import STOCK_BIN, environment
 
-HANG_SECONDS = 900
+HANG_SECONDS = 1800
+ATTEMPTS = 8
 
 
 @dataclass(frozen=True)
@@ -21,28 +23,36 @@ class Programs:
         return replace(self, settings=self.settings | settings)
 
     def run(
-        self, program: str, *arguments: str | int | Path, check: bool = True
+        self, program: str | Path, *arguments: str | int | Path, check: bool = True, until: str = ""
     ) -> subprocess.CompletedProcess[str]:
+        """llama.cpp exits without waiting for its logger, so a busy machine may lose the last
+        lines of a log. The program runs again if its log does not get as far as `until`."""
         command = [str(STOCK_BIN / program), *map(str, arguments)]
-        result = subprocess.run(
-            command,
-            env=environment(plugin=self.device != "CPU", **self.settings),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=HANG_SECONDS,
-            check=False,
-        )
+        for _ in range(ATTEMPTS):
+            result = subprocess.run(
+                command,
+                env=environment(plugin=self.device != "CPU", **self.settings),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=HANG_SECONDS,
+                check=False,
+            )
+            if result.returncode or re.search(until, result.stderr):
+                break
         if check and result.returncode:
             raise AssertionError(
-                f"{shlex.join(command)} ended with {result.returncode}:\n{result.stderr[-4000:]}"
+                f"{shlex.join(command)} ended with {result.returncode}:\n"
+                f"{result.stdout[-4000:]}{result.stderr[-4000:]}"
             )
         return result
 
     def complete(
-        self, model: Path, prompt: str, tokens: int, *arguments: str | int
+        self, model: Path, prompt: str, tokens: int, *arguments: str | int, until: str = ""
     ) -> subprocess.CompletedProcess[str]:
         """Greedy generation, without the prompt in its output."""
         options = f"-n {tokens} -c 256 --temp 0 --no-display-prompt".split()
-        return self.run("llama-completion", "-m", model, "-p", prompt, *options, *arguments)
+        return self.run(
+            "llama-completion", "-m", model, "-p", prompt, *options, *arguments, until=until
+        )

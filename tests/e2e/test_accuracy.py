@@ -1,40 +1,20 @@
-"""Hexloom adds little more error to a quantised model than ggml's CPU backend does.
+"""Hexloom adds little more error to a quantised model than ggml's CPU backend does."""
 
-The reference is the same quantised file expanded to F32, so that the KL divergence shows the
-backend's own error and not that of the weights.
-"""
-
-import re
 from pathlib import Path
 
 import pytest
 
 from bench.stock import model_file
+from tests.e2e.divergence import ALLOWED_RATIO, Trial
 from tests.e2e.programs import Programs
-
-TEXT = Path("/usr/share/common-licenses/GPL-3")  # on every Debian system
-WINDOWS = ["-c", "128", "-b", "128", "--chunks", "8"]  # the second half of each is scored
-ALLOWED_RATIO = 1.25
-
-
-def mean_divergence(programs: Programs, model: Path, reference: Path) -> float:
-    options = ["--kl-divergence", "--kl-divergence-base", str(reference), "-fa", "on"]
-    result = programs.run("llama-perplexity", "-m", model, *WINDOWS, *options)
-    mean = re.search(r"Mean\s+KLD:\s*(\S+)", result.stdout + result.stderr)
-    assert mean, result.stdout + result.stderr
-    return float(mean[1])
 
 
 def divergences(
     stock: Programs, hexloom: Programs, model: Path, folder: Path
 ) -> tuple[float, float]:
     """Hexloom's mean KL divergence from the reference, and stock's."""
-    expanded, reference = folder / "expanded.gguf", folder / "logits"
-    stock.run("llama-quantize", "--allow-requantize", model, expanded, "F32")
-    options = ["--kl-divergence-base", str(reference), "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
-    stock.run("llama-perplexity", "-m", expanded, "-f", TEXT, *WINDOWS, *options)
-    ours = mean_divergence(hexloom, model, reference)
-    theirs = mean_divergence(stock, model, reference)
+    trial = Trial.of(stock, model, folder, 128, 8)
+    ours, theirs = trial.run(hexloom, working=1)[0], trial.run(stock)[0]
     print(f"{model.name}: mean KL divergence {ours}, against stock's {theirs}")
     assert theirs > 0
     return ours, theirs

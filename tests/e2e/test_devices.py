@@ -1,9 +1,8 @@
 """One model on several devices, on a group of cores, and on RPC servers.
 
-The emulator is slow: it runs a tiny model, and every split of it only with HEXLOOM_TEST_LONG=1.
+The emulator is slow, so it gets a tiny model, and the real one only among the long tests.
 """
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,56 +14,8 @@ import pytest
 from bench.random_model import Shape, describe, tensors
 from bench.servers import NO_COMM, serve
 from bench.stock import model_file
+from tests.e2e.divergence import ALLOWED_RATIO, Trial, working_devices
 from tests.e2e.programs import Programs
-from tests.e2e.test_accuracy import ALLOWED_RATIO, TEXT
-
-# The third column of the running table; a short run prints no summary.
-KL_COLUMN = re.compile(r"\S+ ±\s+\S+\s+\S+ ±\s+\S+\s+(\S+) ±\s+\S+\s+\S+ ±\s+\S+ %")
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A quantised model, and the logits of the same weights in F32."""
-
-    model: Path
-    logits: Path
-    windows: list[str]
-
-    @staticmethod
-    def of(stock: Programs, model: Path, folder: Path, tokens: int, chunks: int) -> "Trial":
-        trial = Trial(
-            model, folder / "logits", f"-c {tokens} -b {tokens} --chunks {chunks}".split()
-        )
-        expanded = folder / "expanded.gguf"
-        stock.run("llama-quantize", "--allow-requantize", model, expanded, "F32")
-        options = [
-            "--kl-divergence-base",
-            str(trial.logits),
-            "-fa",
-            "off",
-            "-ctk",
-            "f32",
-            "-ctv",
-            "f32",
-        ]
-        stock.run("llama-perplexity", "-m", expanded, "-f", TEXT, *trial.windows, *options)
-        expanded.unlink()
-        return trial
-
-    def log(self, programs: Programs, *more: str) -> str:
-        options = ["--kl-divergence", "--kl-divergence-base", str(self.logits), "-fa", "on"]
-        options += ["-v", "-fit", "off", "--no-warmup", *self.windows, *more]
-        result = programs.run("llama-perplexity", "-m", self.model, *options)
-        return result.stdout + result.stderr
-
-    def run(self, programs: Programs, *more: str, working: int = 0) -> tuple[float, str]:
-        """The mean KL divergence, and a log that shows at least so many devices at work."""
-        # llama.cpp exits without waiting for its logger, so a busy machine may lose the last lines.
-        for _ in range(8):
-            log = self.log(programs, *more)
-            if "~llama_context" in log and len(working_devices(log)) >= working:
-                return float(KL_COLUMN.findall(log)[-1]), log
-        raise AssertionError(log[-4000:])
 
 
 def write_tiny_model(path: Path) -> Path:
@@ -104,6 +55,12 @@ def real(stock: Programs, tmp_path_factory: pytest.TempPathFactory) -> Trial:
     return Trial.of(stock, model, tmp_path_factory.mktemp("real"), 128, 3)
 
 
+@pytest.fixture(scope="module")
+def brief(stock: Programs, tmp_path_factory: pytest.TempPathFactory) -> Trial:
+    model = model_file("smollm2-135m", "Q8_0")
+    return Trial.of(stock, model, tmp_path_factory.mktemp("brief"), 64, 1)
+
+
 @dataclass(frozen=True)
 class Setup:
     programs: Programs
@@ -111,7 +68,10 @@ class Setup:
     alone: float  # the divergence on one device
 
 
-@pytest.fixture(scope="module", params=["cpu-real", "emulator-tiny"])
+@pytest.fixture(
+    scope="module",
+    params=["cpu-real", "emulator-tiny", pytest.param("emulator-brief", marks=pytest.mark.long)],
+)
 def setup(request: pytest.FixtureRequest, hexloom: Programs) -> Setup:
     target, model = request.param.split("-")
     programs = hexloom.with_settings(HEXLOOM_TARGET=target, HEXLOOM_NHVX="1")
@@ -119,10 +79,6 @@ def setup(request: pytest.FixtureRequest, hexloom: Programs) -> Setup:
     alone, _ = trial.run(programs, working=1)
     assert alone > 0
     return Setup(programs, trial, alone)
-
-
-def working_devices(log: str) -> set[str]:
-    return set(re.findall(r"hexloom: (\S+) ran [1-9]", log))
 
 
 # Both models have fewer than four KV heads, so four devices have empty shares of attention anyway.
@@ -143,9 +99,6 @@ def working_devices(log: str) -> set[str]:
 def test_a_split_model_is_as_accurate_as_on_one_device(
     setup: Setup, devices: str, options: str, working: int
 ) -> None:
-    emulated = setup.programs.settings["HEXLOOM_TARGET"] == "emulator"
-    if emulated and devices not in {"3", "HTP0[0-1:0]"} and "HEXLOOM_TEST_LONG" not in os.environ:
-        pytest.skip("HEXLOOM_TEST_LONG is not set")
     programs = setup.programs.with_settings(HEXLOOM_DEVICES=devices)
     divergence, log = setup.trial.run(programs, *options.split(), working=working)
     print(f"{devices} {options}: mean KL divergence {divergence}, against {setup.alone}")
@@ -212,7 +165,7 @@ def test_profile_lines_have_the_fields_that_the_in_tree_scripts_read(
     hexloom: Programs, tiny: Trial
 ) -> None:
     """They split a line at bars into seven fields, and search the first and the last."""
-    log = tiny.log(
+    _, log = tiny.run(
         hexloom.with_settings(GGML_HEXAGON_PROFILE="2", HEXLOOM_NDEV="2"), "-sm", "tensor"
     )
     assert log.count("reads no hardware counters") == 1

@@ -1,6 +1,5 @@
 """Stock programs on HTP0, with every op running as Hexagon code under qemu."""
 
-import csv
 import math
 import random
 import re
@@ -14,11 +13,11 @@ from pathlib import Path
 import pytest
 
 from bench.stock import STOCK_BIN, environment, model_file
+from tests.e2e.coverage import cases_of
+from tests.e2e.divergence import ALLOWED_RATIO, Trial
 from tests.e2e.programs import Programs
-from tests.e2e.test_accuracy import ALLOWED_RATIO, TEXT
 from tests.e2e.test_backend_ops import tally
 
-WINDOW = ["-c", "16", "-b", "16", "--chunks", "1", "--no-warmup"]
 SEED = 1
 CASES_FOR_EACH_OP = 2
 LARGEST = 100_000  # by rough_size; every float operation is emulated
@@ -41,7 +40,7 @@ def test_a_model_larger_than_the_address_window_generates_text(
         HEXLOOM_VMEM="64M", HEXLOOM_MBUF="8M,8M", HEXLOOM_VTCM_SIZE="256K"
     )
     options = ["-no-cnv", "--no-warmup", "-ub", "8", "-v"]
-    result = cramped.complete(model, "The capital of France is", 2, *options)
+    result = cramped.complete(model, "The capital of France is", 2, *options, until="ran [1-9]")
     assert result.stdout.strip()
     assert result.stdout == hexloom.complete(model, "The capital of France is", 2, *options).stdout
     nodes = re.search(r"HTP0 ran ([1-9]\d*) nodes", result.stderr)
@@ -49,26 +48,14 @@ def test_a_model_larger_than_the_address_window_generates_text(
     assert int(nodes[1]) > 2 * 30 * 15  # two tokens, thirty layers
 
 
-@pytest.mark.long
 def test_kl_divergence_is_close_to_the_cpu_targets(
     stock: Programs, hexloom: Programs, emulator: Programs, tmp_path: Path
 ) -> None:
-    model = model_file("smollm2-135m", "Q4_0")
-    expanded, base = tmp_path / "expanded.gguf", ["--kl-divergence-base", str(tmp_path / "logits")]
-    stock.run("llama-quantize", "--allow-requantize", model, expanded, "F32")
-    exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
-    stock.run("llama-perplexity", "-m", expanded, "-f", TEXT, *WINDOW, *base, *exact)
-
-    def divergence(programs: Programs) -> float:
-        result = programs.run("llama-perplexity", "-m", model, *WINDOW, *base, "--kl-divergence")
-        # So short a text gets no summary, only its row: perplexity, ratio, then the divergence.
-        mean = re.search(r"^ +1(?: +\S+ ± +\S+){2} +(\S+) ±", result.stdout, re.MULTILINE)
-        assert mean, result.stdout + result.stderr
-        return float(mean[1])
-
-    cpu = divergence(hexloom)
-    checked = divergence(hexloom.with_settings(HEXLOOM_TARGET="checked"))
-    emulated = divergence(emulator)
+    trial = Trial.of(stock, model_file("smollm2-135m", "Q4_0"), tmp_path, 128, 1)
+    cpu, checked, emulated = (
+        trial.run(programs, working=1)[0]
+        for programs in (hexloom, hexloom.with_settings(HEXLOOM_TARGET="checked"), emulator)
+    )
     print(f"mean KL divergence: cpu {cpu}, checked {checked}, emulator {emulated}")
     assert 0 < checked <= ALLOWED_RATIO * cpu
     assert 0 < emulated <= ALLOWED_RATIO * cpu
@@ -82,7 +69,7 @@ def test_a_seeded_sample_of_ggmls_op_tests_passes(emulator: Programs) -> None:
     """Of each op, a few cases from the small ones that HTP0 accepts."""
     listing = emulator.run("test-backend-ops", "support", "-b", "HTP0", "--output", "csv").stdout
     accepted = defaultdict(set)
-    for case in csv.DictReader(line for line in listing.splitlines() if line.startswith('"')):
+    for case in cases_of(listing):
         if case["supported"] == "1" and rough_size(case["op_params"]) <= LARGEST:
             accepted[case["op_name"]].add(case["op_params"])
     sample = []

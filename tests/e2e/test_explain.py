@@ -8,9 +8,10 @@ from typing import Any
 
 import pytest
 
+from bench.hollow_model import TINY, hollow_model
 from bench.random_model import SHAPES
 from bench.stock import ROOT
-from tests.e2e.tool import LLAMA_BENCH, TINY, hollow_model, run_tool
+from tests.e2e.tool import LLAMA_BENCH, run_tool
 
 BENCHMARK_TYPES = {
     "smol-135m": ("Q4_0", "Q8_0"),

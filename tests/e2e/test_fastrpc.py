@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from bench.stock import PLUGIN, STOCK_BIN, environment
-from tests.e2e.programs import HANG_SECONDS, Programs
+from bench.stock import PLUGIN, STOCK_BIN
+from tests.e2e.programs import Programs
 from tests.e2e.test_backend_ops import tally
+from tests.e2e.tool import run_copy
 
 BUILD = PLUGIN.resolve().parent
 PHONE = {
@@ -24,14 +25,7 @@ SCALAR = "libhexloom_scalar_skel.so"
 
 
 def doctor(folder: Path = BUILD, /, **settings: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [folder / "hexloom", "doctor"],
-        env=environment(plugin=False, **settings),
-        capture_output=True,
-        text=True,
-        timeout=HANG_SECONDS,
-        check=False,
-    )
+    return run_copy(folder / "hexloom", "doctor", **settings)
 
 
 def test_without_an_npu_the_default_is_the_cpu_target() -> None:

@@ -10,10 +10,11 @@ import gguf
 import numpy as np
 import pytest
 
+from bench.hollow_model import TINY, hollow_model
 from bench.random_model import SHAPES
 from bench.stock import ROOT, environment, model_file
 from tests.e2e.programs import Programs
-from tests.e2e.tool import LLAMA_BENCH, TINY, hollow_model
+from tests.e2e.tool import LLAMA_BENCH
 
 
 def write_adapter(path: Path) -> Path:
@@ -104,6 +105,8 @@ def test_work_left_to_the_cpu_gets_one_line(hexloom: Programs) -> None:
 def test_a_real_model_passes_verify(hexloom: Programs) -> None:
     model = model_file("smollm2-135m", "Q4_0")
     verifying = hexloom.with_settings(HEXLOOM_VERIFY="1")
-    result = verifying.complete(model, "1, 2, 3, 4, 5,", 3, "-no-cnv", "-v", "-ctk", "q8_0")
+    result = verifying.complete(
+        model, "1, 2, 3, 4, 5,", 3, "-no-cnv", "-v", "-ctk", "q8_0", until="VERIFY: "
+    )
     assert result.stdout.startswith(" 6,")
     assert re.search(r"VERIFY: [1-9]\d+ fused ops agree", result.stderr)

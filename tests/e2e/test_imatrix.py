@@ -7,8 +7,8 @@ from gguf.gguf_reader import GGUFReader
 from numpy.typing import NDArray
 
 from bench.stock import model_file
+from tests.e2e.divergence import TEXT
 from tests.e2e.programs import Programs
-from tests.e2e.test_accuracy import TEXT
 
 # Stock rounds activations to F16 in each of 210 matmuls; a square doubles their relative error.
 TOLERANCE = 2 * 2**-11 * 210**0.5

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from bench.hollow_model import TINY, hollow_model
 from bench.stock import PLUGIN, STOCK_BIN, model_file
-from tests.e2e.tool import LLAMA_BENCH, TINY, TOOL, hollow_model, run_copy, run_tool
+from tests.e2e.tool import LLAMA_BENCH, TOOL, run_copy, run_tool
 
 BUILD = TOOL.resolve().parent
 

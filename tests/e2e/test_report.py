@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from bench.hollow_model import TINY, hollow_model
 from bench.stock import ROOT
 from tests.e2e.programs import Programs
-from tests.e2e.tool import TINY, hollow_model, run_tool
+from tests.e2e.tool import run_tool
 
 SMALL_TRACE = ROOT / "tests" / "robustness" / "small_trace.json"
 TEXT = SMALL_TRACE.read_text()

@@ -40,6 +40,9 @@ void set_tensor(ggml_backend_buffer_t handle, ggml_tensor* tensor, const void* d
     const bool is_weight =
         handle->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS && !state(handle).is_host;
     with_bytes(handle, tensor, [&](Buffer& buffer, uint64_t start) {
+        if (is_weight) {
+            buffer.memory().expect_filling();
+        }
         const std::optional<Matrices> matrices = Matrices::of(view_of(*tensor, 0));
         if (is_weight && matrices && size == matrices->bytes()) {
             buffer.write_tiled(start, *matrices, bytes);

@@ -23,6 +23,9 @@ public:
     [[nodiscard]] uint8_t* data() const { return bytes_.data(); }
     [[nodiscard]] size_t size() const { return bytes_.size(); }
 
+    /// A hint that all of it is about to be written, from the start on.
+    virtual void expect_filling() {}
+
 private:
     std::span<uint8_t> bytes_;
 };

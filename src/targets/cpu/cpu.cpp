@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <system_error>
+#include <thread>
+#include <utility>
 
 #include "targets/cpu/host_device.h"
 
@@ -46,8 +49,32 @@ public:
     MappedMemory(std::span<uint8_t> bytes, Mapping mapping)
         : Memory(bytes), mapping_(std::move(mapping)) {}
 
+    ~MappedMemory() override {
+        if (paging_in_.joinable()) {
+            paging_in_.join();
+        }
+    }
+
+    /// Clearing new pages takes longer than filling them with weights. So another thread has the
+    /// system do it meanwhile, from the far end.
+    void expect_filling() override {
+        if (size() < 4 * huge_page || std::exchange(filling_, true)) {
+            return;
+        }
+        try {
+            paging_in_ = std::thread([this] {
+                for (size_t page = size() / huge_page; page-- > 0;) {
+                    madvise(data() + page * huge_page, huge_page, MADV_POPULATE_WRITE);
+                }
+            });
+        } catch (const std::system_error&) { // NOLINT(bugprone-empty-catch): the writer does it
+        }
+    }
+
 private:
     Mapping mapping_;
+    bool filling_ = false;
+    std::thread paging_in_;
 };
 
 class CpuDevice final : public HostDevice {
