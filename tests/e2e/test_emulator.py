@@ -52,13 +52,17 @@ def test_kl_divergence_is_close_to_the_cpu_targets(
     stock: Programs, hexloom: Programs, emulator: Programs, tmp_path: Path
 ) -> None:
     trial = Trial.of(stock, model_file("smollm2-135m", "Q4_0"), tmp_path, 128, 1)
-    cpu, checked, emulated = (
-        trial.run(programs, working=1)[0]
-        for programs in (hexloom, hexloom.with_settings(HEXLOOM_TARGET="checked"), emulator)
-    )
-    print(f"mean KL divergence: cpu {cpu}, checked {checked}, emulator {emulated}")
-    assert 0 < checked <= ALLOWED_RATIO * cpu
-    assert 0 < emulated <= ALLOWED_RATIO * cpu
+    checked = hexloom.with_settings(HEXLOOM_TARGET="checked")
+    others = {
+        "checked on vectors": checked.with_settings(HEXLOOM_NHMX="0"),
+        "checked on the matrix unit": checked,
+        "emulator": emulator,
+    }
+    cpu, _ = trial.run(hexloom, working=1)
+    for name, programs in others.items():
+        divergence, _ = trial.run(programs, working=1)
+        print(f"{name}: mean KL divergence {divergence}, against {cpu} on cpu")
+        assert 0 < divergence <= ALLOWED_RATIO * cpu
 
 
 def rough_size(parameters: str) -> int:

@@ -8,6 +8,14 @@ namespace {
 /// Elements in a task: enough to hide the cost of claiming it.
 constexpr uint64_t task_elements = 8192;
 
+/// Whether a step evaluates a polynomial, which takes several times as long as moving an element.
+bool is_costly(const Step& step) {
+    using enum StepOp;
+    constexpr std::array costly{SwigluOai, SwigluClamp, Silu, Gelu, GeluQuick, GeluErf, Sigmoid,
+                                Exp,       Softplus,    Tanh, Log,  Sin,       Cos,     Softmax};
+    return std::ranges::count(costly, step.op) > 0;
+}
+
 Result<> check_index(const Op& op, const RowAccess& access) {
     if (access.index == no_operand) {
         return Done{};
@@ -123,7 +131,8 @@ uint64_t plan_program(const Op& op, const Machine& machine, uint32_t widest, Row
 
     // A short row costs about as much as one of 32. Rope's angles are worked out once for each
     // token in a task.
-    uint64_t pieces = ceil_div(task_elements, std::max(program.chunk, 32U));
+    uint64_t pieces =
+        ceil_div(task_elements / (any_step(is_costly) ? 4 : 1), std::max(program.chunk, 32U));
     pieces = rope ? align_up(pieces, program.shape[1]) : pieces;
     program.pieces_per_task = static_cast<uint32_t>(std::min<uint64_t>(pieces, program.pieces()));
     return ceil_div(uint64_t{program.pieces()}, program.pieces_per_task);
