@@ -3,6 +3,8 @@
 
 #include <fstream>
 
+#include <cmath>
+
 #include "support/harness.h"
 
 namespace hexloom::test {
