@@ -113,6 +113,11 @@ bool parse_cores(const std::string& value, Options& options) {
 }
 
 bool parse_filter(const std::string& value, Options& options) {
+    // libstdc++ overflows on a long count or back-reference, and no op's name has such a number.
+    const auto is_digit = [](char c, int) { return c >= '0' && c <= '9'; };
+    if (std::search_n(value.begin(), value.end(), 7, 0, is_digit) != value.end()) {
+        return false;
+    }
     try {
         options.op_filter.emplace(value, std::regex::icase | std::regex::nosubs);
         return !value.empty();
@@ -214,7 +219,7 @@ constexpr OptionRow rows[] = {
     {"PROFILE", "0 to 9", parse_profile},
     {"VERIFY", "0 or 1", parse_number<&Options::verify, 0, 1>},
     {"TRACE", "the name of a file", parse_trace},
-    {"OPFILTER", "a regular expression", parse_filter},
+    {"OPFILTER", "a regular expression, with no number of over six digits", parse_filter},
     {"OPFUSION", "0, 1 or a sum of fusion bits", parse_number<&Options::fusions, 0, UINT32_MAX>},
     {"OPBATCH", "1 to 65536", parse_number<&Options::batch_ops, 1, 65536>},
     {"OPQUEUE", "1 to 1024", parse_number<&Options::queue_depth, 1, 1024>},

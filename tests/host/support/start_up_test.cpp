@@ -58,6 +58,8 @@ TEST(Options, RefuseValuesJustOutOfRange) {
                                       {"OPFILTER", ""},
                                       {"OPFILTER", "(ADD"},
                                       {"OPFILTER", "*"},
+                                      {"OPFILTER", "a{18446744073709551617}"},
+                                      {"OPFILTER", "\\49999999999999999999"},
                                       {"OPFILTER", "((a{999}){999}){999}"}}) {
         expect_refused(text("HEXLOOM_", name), value);
     }
