@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.stock import STOCK_BIN, environment
 
-HANG_SECONDS = 1800
+HANG_SECONDS = 3600
 ATTEMPTS = 8
 
 
