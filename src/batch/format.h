@@ -5,8 +5,8 @@
 //
 //   [BatchHeader][TensorDesc x tensors][Command x commands][payload]
 //
-// The payload holds each command's operand list and its kernel's parameters. Buffers are named by
-// slot; the transport says where each one is mapped.
+// The payload holds each command's operand list and its kernel's parameters; equal parameters are
+// there once. Buffers are named by slot; the transport says where each one is mapped.
 
 #include "batch/types.h"
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <span>
+#include <string_view>
 #include <unordered_map>
 
 #include "base/hash.h"
@@ -76,8 +77,7 @@ public:
         Command command{.code = planned.op.code,
                         .operand_count = static_cast<uint8_t>(operands.size()),
                         .operands_at = static_cast<uint32_t>(append<uint32_t>(payload_, operands)),
-                        .params_at = static_cast<uint32_t>(
-                            append<std::byte>(payload_, solution.params.bytes())),
+                        .params_at = share(solution.params.bytes()),
                         .params_bytes = static_cast<uint32_t>(solution.params.bytes().size()),
                         .scratch_bytes = static_cast<uint32_t>(solution.scratch.bytes()),
                         .workspace = in_arena(planned.workspace_at, solution.workspace_bytes,
@@ -128,6 +128,16 @@ public:
     }
 
 private:
+    /// Layers repeat their parameters, and a batch is copied and summed each time that it runs.
+    uint32_t share(std::span<const std::byte> params) {
+        const std::string_view content(reinterpret_cast<const char*>(params.data()), params.size());
+        const auto [known, is_new] = params_.try_emplace(content, payload_.size());
+        if (is_new) {
+            append(payload_, params);
+        }
+        return known->second;
+    }
+
     uint32_t describe(const View& view, uint32_t buffer, uint64_t offset) {
         const auto slot = std::ranges::find(batch_.buffers, buffer) - batch_.buffers.begin();
         if (slot == std::ssize(batch_.buffers)) {
@@ -159,6 +169,7 @@ private:
     std::unordered_map<TensorDesc, uint32_t, ByContent, ByContent> numbers_;
     std::vector<Command> commands_;
     std::vector<uint8_t> payload_;
+    std::unordered_map<std::string_view, uint32_t> params_; ///< of the plan's ops, in the payload
     uint32_t ops_ = 0;
     uint32_t stage_ = 0;
     uint32_t counters_ = 0;

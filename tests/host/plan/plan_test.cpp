@@ -1,6 +1,7 @@
 // Properties of the solver over random shapes and machines, and of the plans that it leads to.
 
 #include <algorithm>
+#include <set>
 
 #include "batch/attention.h"
 #include "batch/matmul.h"
@@ -265,6 +266,21 @@ TEST_P(Plans, OfADenseDecoderLayerHaveAtMostSixBarriersForOneToken) {
         const Plan plan = check([&](Builder& g) { decoder_layers(g, layers); });
         EXPECT_LE(plan.stages, 6U * layers) << describe(plan);
     }
+}
+
+TEST_P(Plans, OfRepeatedLayersHoldTheirParametersOnce) {
+    const auto distinct_params = [&](int layers) {
+        const Plan plan = check([&](Builder& g) { decoder_layers(g, layers); });
+        const uint8_t* batch = plan.batches.at(0).bytes.data();
+        const auto header = read_as<BatchHeader>(batch);
+        const uint8_t* commands = batch + sizeof header + header.tensors * sizeof(TensorDesc);
+        std::set<uint32_t> places;
+        for (size_t i = 0; i < header.commands; ++i) {
+            places.insert(read_as<Command>(commands + i * sizeof(Command)).params_at);
+        }
+        return places.size();
+    };
+    EXPECT_EQ(distinct_params(3), distinct_params(2));
 }
 
 } // namespace
