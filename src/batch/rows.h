@@ -12,6 +12,7 @@ namespace hexloom {
 enum class StepOp : uint8_t {
     // Of the value and an operand, which repeats along any dimension in which it is smaller.
     Add, Sub, Mul, Div,
+    Swiglu,      ///< Silu and Mul in one pass
     SwigluOai,   ///< a: alpha, b: limit
     SwigluClamp, ///< b: limit
     // Of the value alone.

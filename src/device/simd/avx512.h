@@ -38,7 +38,11 @@ struct Isa : X86Dots<Bytes512> {
         return _mm512_cvtph_ps(read_as<__m256i>(from));
     }
     HEXLOOM_INLINE static void store_half(void* to, Floats a) {
-        write_as(to, _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+        __m256i halves = _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT);
+#ifndef HEXLOOM_EMULATED_X86
+        __asm__("" : "+v"(halves)); // converting straight into memory costs Zen 4 30% more
+#endif
+        write_as(to, halves);
     }
 
     HEXLOOM_INLINE static __mmask16 first_lanes(uint32_t count) {

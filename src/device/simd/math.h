@@ -26,13 +26,15 @@ HEXLOOM_INLINE F32 with_sign_of(F32 magnitude, F32 sign) {
     return from_bits(bits(magnitude) | (bits(sign) & 0x80000000U));
 }
 
-/// 2^x for x up to 127; exactly zero from -127 down. A minimax fit, within 2e-7.
-HEXLOOM_INLINE F32 exp2(F32 x) {
-    x = max(-127.0F, x);
+/// 2^x for x from -127, where it is exactly zero, to 127. A minimax fit, within 2e-7.
+HEXLOOM_INLINE F32 exp2_in_range(F32 x) {
     const I32 n = round(x);
     return power_of_two(n) * polynomial(x - to_float(n), 1.0F, 0.693146978F, 0.240222421F,
                                         0.0555073374F, 0.00967151265F, 0.00132647272F);
 }
+
+/// For x up to 127.
+HEXLOOM_INLINE F32 exp2(F32 x) { return exp2_in_range(max(-127.0F, x)); }
 
 HEXLOOM_INLINE F32 exp(F32 x) {
     const F32 bounded = min(88.7228F, max(-104.0F, x));
@@ -61,8 +63,8 @@ HEXLOOM_INLINE F32 log(F32 x) {
 
 /// x * sigmoid(gate)
 HEXLOOM_INLINE F32 gated(F32 x, F32 gate) {
-    const F32 exponent = min(200.0F, max(-200.0F, gate)) * -log2_e;
-    return select(F32(125.0F) < exponent, 0.0F, x / (exp2(min(125.0F, exponent)) + 1.0F));
+    const F32 exponent = min(88.0F, max(-86.6F, gate)) * -log2_e;
+    return select(gate < -86.6F, 0.0F, x / (exp2_in_range(exponent) + 1.0F));
 }
 
 HEXLOOM_INLINE F32 tanh(F32 x) {

@@ -55,7 +55,7 @@ Result<> gated(Node& node) {
     using enum StepOp;
     constexpr std::pair<ggml_glu_op, StepOp> table[] = {{GGML_GLU_OP_REGLU, Relu},
                                                         {GGML_GLU_OP_GEGLU, Gelu},
-                                                        {GGML_GLU_OP_SWIGLU, Silu},
+                                                        {GGML_GLU_OP_SWIGLU, Swiglu},
                                                         {GGML_GLU_OP_GEGLU_ERF, GeluErf},
                                                         {GGML_GLU_OP_GEGLU_QUICK, GeluQuick},
                                                         {GGML_GLU_OP_SWIGLU_OAI, SwigluOai},

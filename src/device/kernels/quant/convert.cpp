@@ -24,12 +24,14 @@ HEXLOOM_INLINE void gather(const uint8_t* from, size_t stride, uint32_t elements
 template <class Element, class Convert>
 HEXLOOM_INLINE void scatter(const float* from, uint32_t elements, uint8_t* to, size_t stride,
                             const Convert& convert) {
-    uint32_t at = 0;
-    for (; stride == sizeof(Element) && at + lanes <= elements; at += lanes) {
+    size_t at = 0;
+    const size_t dense = stride == sizeof(Element) ? elements / lanes * lanes : 0;
+#pragma GCC unroll 4
+    for (; at < dense; at += lanes) {
         convert(to + at * sizeof(Element), load(from + at));
     }
     for (; at < elements; at += lanes) {
-        const uint32_t count = smaller(lanes, elements - at);
+        const uint32_t count = smaller<uint32_t>(lanes, elements - at);
         Element lane[lanes];
         convert(lane, load(from + at, count));
         for (uint32_t i = 0; i < count; ++i) {

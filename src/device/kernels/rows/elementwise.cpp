@@ -17,6 +17,9 @@ template <class Use> HEXLOOM_INLINE void with_binary(const Step& step, const Use
         use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return careful_product(x, y); });
         break;
     case StepOp::Div: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return x / y; }); break;
+    case StepOp::Swiglu:
+        use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return careful_product(gated(x, x), y); });
+        break;
     case StepOp::SwigluOai:
         use([=](F32 x, F32 y) HEXLOOM_LAMBDA {
             x = min(limit, x);

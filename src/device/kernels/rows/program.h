@@ -59,7 +59,9 @@ HEXLOOM_INLINE bool look_up(const Call& call, const RowAccess& access, const Ten
         call.fail(Status::BadIndex);
         return false;
     }
-    at.index[access.dimension] = static_cast<uint32_t>(found);
+    for (uint8_t axis = 1; axis < 4; ++axis) { // constant subscripts keep `at` in registers
+        at.index[axis] = axis == access.dimension ? static_cast<uint32_t>(found) : at.index[axis];
+    }
     return true;
 }
 
