@@ -1,6 +1,7 @@
 #include "host/trace/describe.h"
 
 #include <algorithm>
+#include <span>
 
 #include "batch/attention.h"
 #include "batch/matmul.h"
@@ -18,6 +19,22 @@ std::string describe(const View& view) {
         words += (i == 0 ? '[' : ',') + std::to_string(view.shape[i]);
     }
     return words + ']';
+}
+
+/// At the least, since two tokens may choose the same expert.
+uint64_t bytes_of_idle_experts(const Op& op) {
+    const auto& params = op.params.as<MatMulParams>();
+    if (params.experts == no_operand) {
+        return 0;
+    }
+    uint64_t bytes = 0;
+    for (const MatMulPart& part : std::span(params.parts, params.part_count)) {
+        const View& weight = op.operands[part.weight];
+        const uint64_t experts = weight.shape[2];
+        const uint64_t chosen = std::min(experts, op.operands[params.experts].elements());
+        bytes += weight.bytes() / experts * (experts - chosen);
+    }
+    return bytes;
 }
 
 } // namespace
@@ -51,6 +68,9 @@ std::string describe_tiling(const PlannedOp& planned) {
 
 uint64_t bytes_touched(const PlannedOp& planned) {
     uint64_t bytes = planned.solution.bytes_moved;
+    if (planned.op.code == OpCode::MatMul) {
+        return bytes - std::min(bytes, bytes_of_idle_experts(planned.op));
+    }
     if (planned.op.code != OpCode::Rows) {
         return bytes;
     }
