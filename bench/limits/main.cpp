@@ -56,7 +56,7 @@ int main(int argc, char** argv) {
     double bandwidth = 0;
     double arithmetic = 0;
     for (int run = 0; run < 2; ++run) {
-        for (const size_t streams : {2, 4}) {
+        for (const size_t streams : {1, 2, 4}) {
             const auto read = [&](size_t i) { probes.read(data + i * share, share, streams); };
             bandwidth =
                 std::max(bandwidth, static_cast<double>(share * threads) / seconds(threads, read));

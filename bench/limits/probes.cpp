@@ -13,7 +13,7 @@ void read(const uint8_t* data, size_t bytes, size_t streams) {
     const size_t length = bytes / streams;
     for (size_t at = 0; at < length; at += cache_line) {
         for (size_t stream = 0; stream < streams; ++stream) {
-            prefetch(data, stream * length + at + 768);
+            prefetch(data, stream * length + at + bytes_in_flight / streams);
             sum += read_as<I32>(data + stream * length + at);
         }
     }

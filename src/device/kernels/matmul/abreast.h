@@ -1,8 +1,8 @@
 #pragma once
 
 // A few tokens on a core with caches, where the time goes in reading the weights. Such a core reads
-// four streams at once 10 to 25% faster than one (hexloom-limits does the same), so up to four
-// strips go abreast: each in turn does 32 columns. A scratchpad has its DMA engine instead.
+// two streams at once faster than one or four, so strips go abreast: each in turn does 32 columns.
+// A scratchpad has its DMA engine instead.
 
 #include "device/kernels/matmul/span.h"
 #include "device/kernels/matmul/strip.h"

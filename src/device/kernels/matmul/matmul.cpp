@@ -30,7 +30,8 @@ public:
         if (params_.groups == 1 && !ids_) {
             const auto [part, left] = columns_of(task);
             const Tensor weight = call_.tensor(part->weight);
-            for (uint32_t row = 0; row < params_.task_columns; row += tile_rows) {
+            const uint32_t rows = smaller(params_.task_columns, max_abreast * tile_rows);
+            for (uint32_t row = 0; row < rows; row += tile_rows) {
                 prefetch(weight.data, (left + row) * weight.stride(1),
                          bytes_in_flight / max_abreast);
             }

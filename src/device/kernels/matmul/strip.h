@@ -6,11 +6,9 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-inline constexpr uint32_t max_abreast = has_scratchpad ? 1 : 4;
+inline constexpr uint32_t max_abreast = has_scratchpad ? 1 : 2;
 /// Up to this many tokens, unpacking the tiles for each costs less than a panel.
 inline constexpr uint32_t vector_tokens = has_scratchpad ? 1 : 3;
-/// Each stream is prefetched this far ahead: the streams together, about what memory has in flight.
-inline constexpr size_t bytes_in_flight = 4608;
 
 /// Up to 32 rows of weights against some tokens, over all columns.
 struct Strip {
