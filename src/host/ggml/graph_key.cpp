@@ -9,6 +9,8 @@ namespace hexloom::ggml {
 namespace {
 
 constexpr size_t described_bytes = offsetof(ggml_tensor, name);
+/// In nodes: how early a node's sources are prefetched. The node itself comes as early again.
+constexpr size_t ahead = 12;
 
 /// The NH hash of Black and others: the sum of (a + key) * (b + key) over pairs of words.
 class Digest {
@@ -60,7 +62,7 @@ Digest placement(const ggml_tensor& tensor) {
 
 void prefetch(const ggml_tensor* tensor) {
     for (size_t at = 0; tensor != nullptr && at < described_bytes + 48; at += 64) {
-        __builtin_prefetch(reinterpret_cast<const char*>(tensor) + at);
+        __builtin_prefetch(reinterpret_cast<const char*>(tensor) + at, 0, 2);
     }
 }
 
@@ -71,11 +73,11 @@ Hash graph_key(const ggml_cgraph& graph) {
     Hash key;
     key.add(is_callback_slice(graph) ? 1 : 0);
     for (size_t i = 0; i < nodes.size(); ++i) {
-        if (i + 8 < nodes.size()) {
-            prefetch(nodes[i + 8]);
-            prefetch_use_count(graph, nodes[i + 8]);
-            for (const ggml_tensor* source : std::span(nodes[i + 4]->src, 2)) {
-                prefetch(source == nodes[i + 3] ? nullptr : source);
+        if (i + 2 * ahead < nodes.size()) {
+            prefetch(nodes[i + 2 * ahead]);
+            prefetch_use_count(graph, nodes[i + 2 * ahead]);
+            for (const ggml_tensor* source : std::span(nodes[i + ahead]->src, 2)) {
+                prefetch(source == nodes[i + ahead - 1] ? nullptr : source);
             }
         }
         const ggml_tensor& node = *nodes[i];

@@ -26,8 +26,8 @@ inline int32_t use_count(const ggml_cgraph& graph, const ggml_tensor* node) {
 inline void prefetch_use_count(const ggml_cgraph& graph, const ggml_tensor* node) {
     if (graph.use_counts != nullptr && graph.visited_hash_set.size > 0) {
         const size_t slot = ggml_hash(node) % graph.visited_hash_set.size;
-        __builtin_prefetch(graph.visited_hash_set.keys + slot);
-        __builtin_prefetch(graph.use_counts + slot);
+        __builtin_prefetch(graph.visited_hash_set.keys + slot, 0, 2);
+        __builtin_prefetch(graph.use_counts + slot, 0, 2);
     }
 }
 
