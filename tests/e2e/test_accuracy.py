@@ -31,6 +31,7 @@ def test_kl_divergence_is_close_to_stocks(
     assert ours <= ALLOWED_RATIO * theirs
 
 
+@pytest.mark.long
 def test_k_quant_layers_are_close_to_stocks_without_the_heads_error(
     stock: Programs, hexloom: Programs, tmp_path: Path
 ) -> None:

@@ -48,20 +48,22 @@ def test_a_model_larger_than_the_address_window_generates_text(
     assert int(nodes[1]) > 2 * 30 * 15  # two tokens, thirty layers
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        [{"HEXLOOM_TARGET": "checked", "HEXLOOM_NHMX": "0"}, {"HEXLOOM_TARGET": "checked"}],
+        pytest.param([{"HEXLOOM_TARGET": "emulator"}], marks=pytest.mark.long),
+    ],
+    ids=["checked", "emulator"],
+)
 def test_kl_divergence_is_close_to_the_cpu_targets(
-    stock: Programs, hexloom: Programs, emulator: Programs, tmp_path: Path
+    stock: Programs, hexloom: Programs, others: list[dict[str, str]], tmp_path: Path
 ) -> None:
     trial = Trial.of(stock, model_file("smollm2-135m", "Q4_0"), tmp_path, 128, 1)
-    checked = hexloom.with_settings(HEXLOOM_TARGET="checked")
-    others = {
-        "checked on vectors": checked.with_settings(HEXLOOM_NHMX="0"),
-        "checked on the matrix unit": checked,
-        "emulator": emulator,
-    }
     cpu, _ = trial.run(hexloom, working=1)
-    for name, programs in others.items():
-        divergence, _ = trial.run(programs, working=1)
-        print(f"{name}: mean KL divergence {divergence}, against {cpu} on cpu")
+    for settings in others:
+        divergence, _ = trial.run(hexloom.with_settings(**settings), working=1)
+        print(f"{settings}: mean KL divergence {divergence}, against {cpu} on cpu")
         assert 0 < divergence <= ALLOWED_RATIO * cpu
 
 
