@@ -6,13 +6,14 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
+template <auto Pattern, int... Lane>
+HEXLOOM_INLINE U32 shuffle_bits(U32 a, U32 b, UpTo<0, Lane...> /*lanes*/) {
+    return __builtin_shufflevector(a, b, Pattern(Lane)...);
+}
+
 /// Lane i is element Pattern(i) of `a` followed by `b`.
-template <auto Pattern, uint32_t... Lane> HEXLOOM_INLINE F32 shuffle(F32 a, F32 b) {
-    if constexpr (sizeof...(Lane) == lanes) {
-        return from_bits(__builtin_shufflevector(bits(a), bits(b), Pattern(Lane)...));
-    } else {
-        return shuffle<Pattern, Lane..., sizeof...(Lane)>(a, b);
-    }
+template <auto Pattern> HEXLOOM_INLINE F32 shuffle(F32 a, F32 b) {
+    return from_bits(shuffle_bits<Pattern>(bits(a), bits(b), UpTo<lanes>{}));
 }
 
 namespace pattern {
