@@ -10,7 +10,7 @@ namespace hexloom::ggml {
 namespace {
 
 bool is_filtered(const ggml_tensor& node, const Options& options) {
-    return options.op_filter && std::regex_match(ggml_op_desc(&node), *options.op_filter);
+    return options.op_filter && options.op_filter(ggml_op_desc(&node));
 }
 
 class GraphImporter {

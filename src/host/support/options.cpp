@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <regex>
 
 #include "host/support/log.h"
 
@@ -119,7 +120,8 @@ bool parse_filter(const std::string& value, Options& options) {
         return false;
     }
     try {
-        options.op_filter.emplace(value, std::regex::icase | std::regex::nosubs);
+        const std::regex pattern(value, std::regex::icase | std::regex::nosubs);
+        options.op_filter = [pattern](const char* name) { return std::regex_match(name, pattern); };
         return !value.empty();
     } catch (const std::regex_error&) {
         return false;

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <optional>
-#include <regex>
 #include <span>
 #include <vector>
 
@@ -22,7 +21,8 @@ struct Options {
     bool profile = false;
     bool verify = false;
     std::string trace; ///< a file; empty for none
-    std::optional<std::regex> op_filter;
+    /// Whether an op of this name is to be refused; empty if none is.
+    std::function<bool(const char* name)> op_filter;
     uint32_t fusions = 1;
     uint32_t batch_ops = 2048;
     uint32_t workers = 0;        ///< 0: the device's own, or the host program's thread count
