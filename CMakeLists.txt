@@ -83,11 +83,11 @@ if(HEXLOOM_TESTS)
   add_subdirectory(bench)
 endif()
 
-# What scripts/setup builds: all but the tests.
+# What scripts/setup builds: the product, and what the other scripts run it with.
 get_directory_property(product BUILDSYSTEM_TARGETS)
 list(FILTER product INCLUDE REGEX "^link-libhexloom|^link-hexloom-emulated$")
 add_custom_target(hexloom-product)
-foreach(target ggml-hexloom hexloom hexloom-limits ${product})
+foreach(target ggml-hexloom hexloom hexloom-limits ${product} drain-log)
   if(TARGET ${target})
     add_dependencies(hexloom-product ${target})
   endif()

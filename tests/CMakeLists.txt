@@ -28,6 +28,8 @@ if(HEXLOOM_DEVICE_FILES)
   include(stand_in/stand_in.cmake)
 endif()
 
+add_library(drain-log MODULE e2e/drain_log.cpp)
+
 foreach(shard RANGE 3)
   add_test(NAME shard-${shard} COMMAND hexloom-tests --gtest_brief=1)
   set_tests_properties(shard-${shard} PROPERTIES

@@ -38,11 +38,10 @@ class Trial:
         return trial
 
     def run(self, programs: Programs, *more: str, working: int = 0) -> tuple[float, str]:
-        """The mean KL divergence, and a log that has waited for so many devices' counts."""
+        """The mean KL divergence, and the log. At least so many devices must have worked."""
         options = ["--kl-divergence", "--kl-divergence-base", str(self.logits), "-fa", "on"]
         options += ["-v", "-fit", "off", "--no-warmup", *self.windows, *more]
-        end = rf"(?s)~llama_context(.*? ran [1-9]){{{working}}}"
-        result = programs.run("llama-perplexity", "-m", self.model, *options, until=end)
+        result = programs.run("llama-perplexity", "-m", self.model, *options)
         log = result.stdout + result.stderr
         assert len(working_devices(log)) >= working, log[-4000:]
         return float(KL_COLUMN.findall(log)[-1]), log

@@ -40,7 +40,7 @@ def test_a_model_larger_than_the_address_window_generates_text(
         HEXLOOM_VMEM="64M", HEXLOOM_MBUF="8M,8M", HEXLOOM_VTCM_SIZE="256K"
     )
     options = ["-no-cnv", "--no-warmup", "-ub", "8", "-v"]
-    result = cramped.complete(model, "The capital of France is", 2, *options, until="ran [1-9]")
+    result = cramped.complete(model, "The capital of France is", 2, *options)
     assert result.stdout.strip()
     assert result.stdout == hexloom.complete(model, "The capital of France is", 2, *options).stdout
     nodes = re.search(r"HTP0 ran ([1-9]\d*) nodes", result.stderr)

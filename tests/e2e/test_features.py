@@ -105,8 +105,6 @@ def test_work_left_to_the_cpu_gets_one_line(hexloom: Programs) -> None:
 def test_a_real_model_passes_verify(hexloom: Programs) -> None:
     model = model_file("smollm2-135m", "Q4_0")
     verifying = hexloom.with_settings(HEXLOOM_VERIFY="1")
-    result = verifying.complete(
-        model, "1, 2, 3, 4, 5,", 3, "-no-cnv", "-v", "-ctk", "q8_0", until="VERIFY: "
-    )
+    result = verifying.complete(model, "1, 2, 3, 4, 5,", 3, "-no-cnv", "-v", "-ctk", "q8_0")
     assert result.stdout.startswith(" 6,")
     assert re.search(r"VERIFY: [1-9]\d+ fused ops agree", result.stderr)
