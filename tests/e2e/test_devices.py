@@ -51,14 +51,9 @@ def tiny(stock: Programs, tmp_path_factory: pytest.TempPathFactory) -> Trial:
 
 @pytest.fixture(scope="module")
 def real(stock: Programs, tmp_path_factory: pytest.TempPathFactory) -> Trial:
+    """It scores 189 tokens. Over 31, the order of a sum alone moves the divergence threefold."""
     model = model_file("smollm2-135m", "Q8_0")
     return Trial.of(stock, model, tmp_path_factory.mktemp("real"), 128, 3)
-
-
-@pytest.fixture(scope="module")
-def brief(stock: Programs, tmp_path_factory: pytest.TempPathFactory) -> Trial:
-    model = model_file("smollm2-135m", "Q8_0")
-    return Trial.of(stock, model, tmp_path_factory.mktemp("brief"), 64, 1)
 
 
 @dataclass(frozen=True)
@@ -70,7 +65,7 @@ class Setup:
 
 @pytest.fixture(
     scope="module",
-    params=["cpu-real", "emulator-tiny", pytest.param("emulator-brief", marks=pytest.mark.long)],
+    params=["cpu-real", "emulator-tiny", pytest.param("emulator-real", marks=pytest.mark.long)],
 )
 def setup(request: pytest.FixtureRequest, hexloom: Programs) -> Setup:
     target, model = request.param.split("-")
