@@ -1,5 +1,5 @@
 if(HEXLOOM_DEVICE_FILES)
-  include(npu/counter.cmake)
+  include(npu/programs.cmake)
 endif()
 
 # bench/neon/count.py builds this for Arm. Here it is only for the linter.

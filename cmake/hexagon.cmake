@@ -69,6 +69,7 @@ if(CMAKE_COMPILE_WARNING_AS_ERROR)
   list(APPEND hexagon_flags -Werror)
 endif()
 set(hexagon_kernel_flags -mhvx -mhvx-length=128b -mno-hvx-ieee-fp -fno-vectorize -fno-slp-vectorize
+  -mllvm -hvc-va=false # this pass can replace a load with an undefined value; see docs/hexagon.md
   -mllvm -hexagon-insert=false # this pass takes minutes on long blocks
   -DHEXLOOM_SCRATCHPAD -DHEXLOOM_ISA=hvx -DHEXLOOM_VECTOR_BYTES=128 [[-DHEXLOOM_ISA_HEADER="device/simd/hvx.h"]])
 
@@ -173,5 +174,5 @@ foreach(version ${hexagon_versions})
 endforeach()
 
 # These sources are not in compile_commands.json.
-file(GLOB hexagon_only ${here}/device/*.cpp ${here}/emulator/*.cpp ${PROJECT_SOURCE_DIR}/tests/stand_in/device/*.cpp)
+file(GLOB hexagon_only ${here}/device/*.cpp ${here}/emulator/*.cpp)
 add_custom_target(hexagon-tidy VERBATIM COMMAND clang-tidy-19 --quiet ${hexagon_only} -- ${hexagon_flags} -mv68)

@@ -26,6 +26,7 @@ if(HEXLOOM_DEVICE_FILES)
   set_property(SOURCE targets/hexagon/npu_test.cpp targets/hexagon/chip_test.cpp support/backend.cpp APPEND PROPERTY
     COMPILE_DEFINITIONS HEXLOOM_HAS_EMULATOR)
   include(stand_in/stand_in.cmake)
+  add_dependencies(hexloom-tests cdsprpc)
 endif()
 
 add_library(drain-log MODULE e2e/drain_log.cpp)

@@ -1,11 +1,12 @@
 // A stand-in for libcdsprpc.so. Its rules and codes are those of qualcomm/fastrpc, and its numbers
-// are written out again, so that a wrong one in the plug-in shows. A process on its NPU is
-// device/loader.cpp under qemu, which loads the very file that a phone would.
+// are written out again, so that a wrong one in the plug-in shows. A process on its NPU is the
+// executor, which runs the very file that a phone would load.
 //
-// STAND_IN_VERSION is what the chip reports, in hex. With STAND_IN_CHIP=modelled, the library that
-// runs has scalar floats and models of DMA and HMX, in place of instructions that qemu lacks.
+// STAND_IN_VERSION is the chip's version: as FastRPC reports it, such as 8c73, or as v73.
 // STAND_IN_FAULT lists what is wrong: "no-device", "signed-only", "no-poll", "vendor-path" (the
-// service cannot be reached if LD_LIBRARY_PATH has our folder), and those in device/.
+// service cannot be reached if LD_LIBRARY_PATH has our folder), and those of the
+// executor.
+// STAND_IN_LIBRARIES is a folder whose device libraries run in place of the plug-in's own.
 // STAND_IN_CODE, in hex, is what opening a library fails with.
 
 #include <iostream>
@@ -16,7 +17,7 @@
 #pragma GCC visibility push(default)
 #include "targets/hexagon/host/cdsprpc.h"
 #pragma GCC visibility pop
-#include "targets/hexagon/host/qemu.h"
+#include "targets/hexagon/host/device_process.h"
 
 namespace hexloom::npu {
 
@@ -30,7 +31,7 @@ constexpr int sessions = 4;
 struct Domain {
     bool reserved = false;
     bool may_be_unsigned = false;
-    std::shared_ptr<QemuProcess> process;
+    std::shared_ptr<DeviceProcess> process;
     std::set<int> mapped;
 };
 
@@ -52,13 +53,18 @@ bool has_fault(const std::string& fault) {
     return ("," + setting("STAND_IN_FAULT") + ",").find("," + fault + ",") != std::string::npos;
 }
 
-std::string version_in_hex() { return setting("STAND_IN_VERSION", "8c73"); }
+/// Its two digits.
+std::string version() {
+    const std::string given = setting("STAND_IN_VERSION", "73");
+    const size_t last = given.find_last_of("0123456789");
+    return last != std::string::npos && last > 0 ? given.substr(last - 1, 2) : "00";
+}
 
 bool is_npu(int domain) {
     return domain >= 0 && domain < domains * sessions && domain % domains == 3;
 }
 
-std::shared_ptr<QemuProcess> process_of(uint64_t domain) {
+std::shared_ptr<DeviceProcess> process_of(uint64_t domain) {
     const std::scoped_lock lock(state.mutex);
     return state.domains[static_cast<int>(domain)].process;
 }
@@ -71,7 +77,8 @@ std::string part(const std::string& text, const std::string& before, const char*
 }
 
 std::string find_library(const std::string& name) {
-    std::istringstream list(setting("DSP_LIBRARY_PATH", setting("ADSP_LIBRARY_PATH").c_str()));
+    const std::string usual = setting("DSP_LIBRARY_PATH", setting("ADSP_LIBRARY_PATH").c_str());
+    std::istringstream list(setting("STAND_IN_LIBRARIES", usual.c_str()));
     std::vector<std::filesystem::path> folders;
     for (std::string folder; std::getline(list, folder, ';');) {
         folders.emplace_back(folder);
@@ -102,7 +109,7 @@ int remote_handle_control(uint32_t number, void* request, uint32_t bytes) {
     if (number != 2 || bytes != 12 || words[0] != 3 || words[1] != 6) {
         return number != 2 ? RemoteUnsupported : RemoteBadParameter;
     }
-    words[2] = std::stoul(version_in_hex(), nullptr, 16);
+    words[2] = 0x8C00 | std::strtoul(version().c_str(), nullptr, 16);
     if (has_fault("vendor-path") &&
         setting("LD_LIBRARY_PATH").find("stand-in") != std::string::npos) {
         return 0x72;
@@ -148,13 +155,9 @@ int remote_handle64_open(const char* uri, uint64_t* handle) {
         return from_device(RemoteUnableToLoad);
     }
     if (!domain.process) {
-        domain.process = std::make_shared<QemuProcess>();
-        const bool modelled = setting("STAND_IN_CHIP") == "modelled";
-        const std::string folder = STAND_IN_FOLDER;
-        if (!domain.process->start({folder + "/hexloom-stand-in",
-                                    modelled ? folder + "/hexloom-modelled.so" : library,
-                                    part(uri, "?", "&"), setting("STAND_IN_FAULT"),
-                                    version_in_hex().substr(version_in_hex().size() - 2)})) {
+        domain.process = std::make_shared<DeviceProcess>();
+        if (!domain.process->start(
+                {STAND_IN_EXECUTOR, "serve", version(), library, part(uri, "?", "&")})) {
             return RemoteNoDevice;
         }
     }
@@ -189,12 +192,12 @@ int remote_handle64_control(uint64_t handle, uint32_t number, void* request, uin
 }
 
 int remote_handle64_invoke(uint64_t handle, uint32_t scalars, RemoteArgument* arguments) {
-    const std::shared_ptr<QemuProcess> process = process_of(handle);
+    const std::shared_ptr<DeviceProcess> process = process_of(handle);
     return process ? process->invoke({scalars}, arguments) : RemoteBadHandle;
 }
 
 int remote_handle64_close(uint64_t handle) {
-    const std::shared_ptr<QemuProcess> process = process_of(handle);
+    const std::shared_ptr<DeviceProcess> process = process_of(handle);
     if (!process) {
         return RemoteBadHandle;
     }

@@ -7,6 +7,7 @@
 #include "adapter/backend.h"
 #include "adapter/registry.h"
 #include "diagnostics/log.h"
+#include "support/npu.h"
 #include "targets/cpu/cpu.h"
 #include "targets/targets.h"
 
@@ -33,7 +34,12 @@ Options options_from(const Settings& settings) {
 }
 
 const std::vector<Target>& targets() {
-    static const std::vector<Target> all = [] {
+    static const std::vector<Target> all = []() -> std::vector<Target> {
+#ifdef HEXLOOM_HAS_EMULATOR
+        if (const char* library = std::getenv("TEST_ON_NPU")) {
+            return {shipped_library(library)};
+        }
+#endif
         std::vector<Target> list{{"checked", {{"TARGET", "checked"}}}};
         for (const InstructionSet& set : instruction_sets()) {
             if (set.usable) {
@@ -56,7 +62,7 @@ Backend::Backend(const Target& target, Settings settings) {
     settings.emplace("NHVX", "2");
     const Options options = options_from(settings);
     std::vector<std::unique_ptr<Device>> devices;
-    if (target.open != nullptr) {
+    if (target.open != nullptr && !settings.contains("DEVICES") && !settings.contains("NDEV")) {
         devices.push_back(target.open(options));
     } else {
         devices = open_devices(options);

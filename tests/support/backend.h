@@ -31,8 +31,8 @@ struct Target {
     Settings settings;
 
     /// Such a target is slow, and long tests do less on it.
-    [[nodiscard]] bool emulated() const { return name.find("emulat") != std::string::npos; }
-    /// Makes a device that the settings cannot name.
+    [[nodiscard]] bool emulated() const { return name == "npu" || name.find("emulat") != std::string::npos; }
+    /// Makes one device in a way that the settings cannot name.
     std::unique_ptr<Device> (*open)(const Options& options) = nullptr;
 };
 
@@ -40,7 +40,8 @@ inline std::ostream& operator<<(std::ostream& out, const Target& target) {
     return out << target.name;
 }
 
-/// Every target and instruction set that can run here. `checked` is the first.
+/// Every target and instruction set that can run here. The first has the NPU's units: it is
+/// `checked`, or with TEST_ON_NPU the device library that this names, and then the only one.
 const std::vector<Target>& targets();
 
 /// What a static initialiser puts here is among them.

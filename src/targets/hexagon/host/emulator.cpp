@@ -2,16 +2,23 @@
 #include <thread>
 
 #include "os/failure.h"
+#include "targets/hexagon/host/device_process.h"
 #include "targets/hexagon/host/hexagon.h"
 #include "targets/hexagon/host/npu_device.h"
 #include "targets/hexagon/host/paths.h"
-#include "targets/hexagon/host/qemu.h"
 
 namespace hexloom {
 namespace npu {
 namespace {
 
 constexpr const char* program_name = "hexloom-emulated";
+
+std::string find_qemu() {
+    const std::filesystem::path here = device_folders().front();
+    const std::filesystem::path folders[] = {here / "stock/bin", here / "../stock/bin"};
+    const std::filesystem::path found = find_file(folders, "qemu-hexagon");
+    return found.empty() ? "qemu-hexagon" : found;
+}
 
 class Emulator final : public Transport {
 public:
@@ -30,8 +37,9 @@ public:
             return error("{} is not in '{}'; it is built where CMake finds clang and lld",
                          program_name, folders.front().string());
         }
-        if (const Result<> started = process_.start({program}); !started) {
-            return started;
+        if (const Result<> started = process_.start({find_qemu(), program}); !started) {
+            return error("cannot start qemu-hexagon, which scripts/setup installs: {}",
+                         started.error().message);
         }
         char uri[] = "";
         uint32_t length = sizeof uri;
@@ -75,7 +83,7 @@ private:
         return Done{};
     }
 
-    QemuProcess process_;
+    DeviceProcess process_;
     std::string end_;
 };
 
