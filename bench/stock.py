@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 STOCK_BIN = BUILD / "stock" / "bin"
+STAND_IN = BUILD / "stand-in"
 PLUGIN = BUILD / "libggml-hexloom.so"
 
 

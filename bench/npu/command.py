@@ -1,4 +1,4 @@
-"""Counts what the silicon library executes under emulation, and models its time. Times nothing."""
+"""Counts what a shipped device library executes, and models its time. Times nothing."""
 
 import argparse
 import subprocess

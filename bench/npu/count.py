@@ -1,36 +1,21 @@
-"""Runs a program on the plug-in with the counting program as its NPU, and reads the counts."""
+"""Runs a program on the executor, and reads what the device library executed."""
 
-import hashlib
 import os
-import pickle
 import re
-import shutil
-import struct
 import subprocess
 import tempfile
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from bench.contenders import BenchError
-from bench.npu import translate
-from bench.stock import BUILD, PLUGIN, ROOT, environment
+from bench.stock import BUILD, PLUGIN, ROOT, STAND_IN, environment
 
 _Result = TypeVar("_Result")
-_translating = threading.Lock()
 VERSIONS = (68, 69, 73, 75, 79, 81)
-
-# As in device/image.h. The first three describe the chip; the others add up.
-_CHIP = ["ticks_per_microsecond", "dma_megabytes_per_second", "workers"]
-_TOTALS = """ticks calls commands barriers system_calls descriptors bypassing_descriptors
-    outward_descriptors dma_bytes bypassing_bytes outward_bytes dma_ticks missed_bytes
-    prefetched_bytes half_products byte_products wide_products drains matrix_locks
-    matrix_operands_outside_vtcm matrix_ticks issue_ticks""".split()
 
 
 @dataclass(frozen=True)
@@ -39,10 +24,6 @@ class Chip:
     vtcm_scalar_cycles: int = 0  # 0 for the table's
     build: Path = BUILD
     settings: tuple[tuple[str, str], ...] = ()  # environment variables
-
-    def library(self) -> Path:
-        """qemu stops at v73, so later chips run v73's code with their own costs."""
-        return self.build / f"libhexloom_v{min(self.version, 73)}_skel.so"
 
 
 @dataclass
@@ -95,82 +76,38 @@ def _short(name: str) -> str:
     return re.sub(r"^(void|auto|bool|float|unsigned int) ", "", name)
 
 
-@cache
-def _translated(library: Path, mix: bool) -> tuple[Path, list[translate.Site]]:
-    """Translating takes seconds, so the last image of each library is kept."""
-    counter = BUILD / "hexloom-counter"
-    for file in (counter, library):
-        if not file.is_file():
-            raise BenchError(f"{file} is missing; it is built where CMake finds clang and lld")
-    inputs = [counter, library, Path(translate.__file__), ROOT / "bench" / "hexagon_code.py"]
-    digest = hashlib.sha256(b"".join(file.read_bytes() for file in inputs)).hexdigest()[:16]
-    folder = BUILD / "counter-images"
-    stem = f"{library.stem}-{'mixed' if mix else 'plain'}"
-    image, sites = folder / f"{stem}-{digest}.image", folder / f"{stem}-{digest}.sites"
-    if not sites.exists():
-        folder.mkdir(exist_ok=True)
-        for stale in folder.glob(f"{stem}-*"):
-            if digest not in stale.name:
-                stale.unlink(missing_ok=True)
-        code, its_sites = translate.translate(library, counter, mix)
-        for file, content in ((image, code), (sites, pickle.dumps(its_sites))):
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
-                partial.write(content)
-            Path(partial.name).replace(file)
-    return image, pickle.loads(sites.read_bytes())
+def _read(text: str) -> Counts:
+    """The format is that of tests/executor/counts.h."""
+    chip: dict[str, int] = {}
+    values: Counter[str] = Counter()
+    for line in text.splitlines():
+        key, number = line.split("\t")
+        group, _, member = key.partition("/")
+        if group == "chip":
+            chip[member] = int(number)
+        else:
+            values[f"{group}/{_short(member)}" if member else key] += int(number)
+    return Counts(chip, dict(values))
 
 
-def _read(data: bytes, sites: list[translate.Site]) -> Counts:
-    header = struct.Struct(f"<{len(_CHIP) + len(_TOTALS)}Q")
-    numbers = header.unpack_from(data)
-    values = Counter(dict(zip(_TOTALS, numbers[len(_CHIP) :], strict=True)))
-    names: dict[str, str] = {}
-    records = translate.SITE.iter_unpack(data[header.size :])
-    for site, (ticks, visits, loads, *_) in zip(sites, records, strict=True):
-        if visits:
-            name = names.get(site.function) or names.setdefault(
-                site.function, _short(site.function)
-            )
-            values[f"packets/{name}"] += visits * len(site.kinds)
-            values[f"loads/{name}"] += loads
-            values[f"ticks/{name}"] += ticks
-            for kind in site.kinds:
-                values[f"kind/{kind}"] += visits
-    return Counts(dict(zip(_CHIP, numbers, strict=False)), dict(values))
-
-
-def count(
-    command: Sequence[str | Path], chip: Chip, skipped_calls: int = 0, mix: bool = False
-) -> Counts:
-    """All that the command runs on HTP0, after its first `skipped_calls` batches.
-
-    With `mix`, floats are scrambled, so that a router spreads tokens over its experts.
-    """
-    with _translating:
-        image, sites = _translated(chip.library(), mix)
-    with tempfile.TemporaryDirectory() as name:
-        # The emulator target starts the program of this name beside the plug-in.
-        folder = Path(name)
-        program = folder / "hexloom-emulated"
-        shutil.copy(BUILD / "hexloom-counter", program)
-        for module in chip.build.glob("libggml-hexloom*.so"):
-            shutil.copy(module, folder)
-        (folder / "stock").symlink_to(BUILD / "stock")
-        program.with_suffix(".image").symlink_to(image)
-        settings = struct.pack("<3I", chip.version, chip.vtcm_scalar_cycles, skipped_calls)
-        program.with_suffix(".settings").write_bytes(settings)
-        defaults = {"HEXLOOM_NHVX": "8", "HEXLOOM_NHMX": str(int(chip.version >= 73))}
-        variables = defaults | environment(
-            plugin=False,
-            GGML_BACKEND_PATH=str(folder / PLUGIN.name),
-            HEXLOOM_TARGET="emulator",
-            HEXLOOM_ARCH=f"v{chip.version}",
-            HEXLOOM_OPQUEUE="1",
-            HEXLOOM_TIMEOUT="3600",
-            **dict(chip.settings),
-        )
+def count(command: Sequence[str | Path], chip: Chip) -> Counts:
+    """What a program of counted_run.h runs on HTP0. It fails unless its result is right."""
+    with tempfile.TemporaryDirectory() as folder:
+        counts = Path(folder) / "counts"
+        settings = {
+            "GGML_BACKEND_PATH": str(chip.build / PLUGIN.name),
+            "HEXLOOM_TARGET": "hexagon,cpu",
+            "HEXLOOM_FASTRPC_DIR": str(STAND_IN),
+            "HEXLOOM_NHMX": str(int(chip.version >= 73)),
+            "HEXLOOM_OPQUEUE": "1",
+            "HEXLOOM_TIMEOUT": "3600",
+            "STAND_IN_VERSION": f"v{chip.version}",
+            "STAND_IN_VTCM_CYCLES": str(chip.vtcm_scalar_cycles or ""),
+            "STAND_IN_COUNTS": str(counts),
+        }
+        variables = environment(plugin=False, **settings | dict(chip.settings))
         ran = subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True)
-        counts = program.with_suffix(".counts")
-        if ran.returncode != 0 or not counts.exists():
+        faulty = re.search("fails the self-test|stand-in complains", ran.stderr)
+        if ran.returncode != 0 or faulty or not counts.exists():
             raise BenchError(f"the run that was to be counted failed:\n{ran.stderr[-3000:]}")
-        return _read(counts.read_bytes(), sites)
+        return _read(counts.read_text())

@@ -1,5 +1,5 @@
-// Runs one op on HTP0 of the plug-in that GGML_BACKEND_PATH names. workloads.py gives the
-// arguments:
+// Runs one op on HTP0 of the plug-in that GGML_BACKEND_PATH names, and checks its result.
+// workloads.py gives the arguments:
 //
 //   matmul TYPE ROWS COLUMNS TOKENS
 //   gated TYPE ROWS COLUMNS TOKENS      a norm, two matmuls and SwiGLU, which fuse
@@ -21,7 +21,7 @@
 #include <ggml-alloc.h>
 #include <ggml-backend.h>
 
-#include "../one_op.h"
+#include "counted_run.h"
 
 namespace {
 
@@ -104,10 +104,9 @@ public:
             filled(ggml_new_tensor_2d(others_, GGML_TYPE_F16, keys, tokens), mask), 0.125F, 0, 0);
     }
 
-    void run(ggml_tensor* result) {
-        ggml_backend_load(std::getenv("GGML_BACKEND_PATH"));
-        ggml_backend_t backend = ggml_backend_init_by_name("HTP0", nullptr);
-        require(backend != nullptr, "there is no HTP0");
+    std::vector<float> run(const char* device, ggml_tensor* result) {
+        ggml_backend_t backend = ggml_backend_init_by_name(device, nullptr);
+        require(backend != nullptr, "a device is missing");
         require(ggml_backend_supports_op(backend, result), "HTP0 refuses the op");
         if (ggml_get_first_tensor(weights_) != nullptr) {
             ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(weights_, backend);
@@ -126,11 +125,27 @@ public:
         ggml_cgraph* graph = ggml_new_graph(others_);
         ggml_build_forward_expand(graph, result);
         require(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS, "the op failed");
+        std::vector<float> values = values_of(*result);
         ggml_backend_free(backend);
+        return values;
     }
 
 private:
     static constexpr size_t period = 997;
+
+    static std::vector<float> values_of(const ggml_tensor& tensor) {
+        std::vector<int32_t> words(ggml_nbytes(&tensor) / 4 + 1);
+        std::vector<float> values(ggml_nelements(&tensor));
+        ggml_backend_tensor_get(&tensor, words.data(), 0, ggml_nbytes(&tensor));
+        if (tensor.type == GGML_TYPE_F32) {
+            std::memcpy(values.data(), words.data(), ggml_nbytes(&tensor));
+        } else if (tensor.type == GGML_TYPE_I32) {
+            std::copy_n(words.begin(), values.size(), values.begin());
+        } else {
+            ggml_get_type_traits(tensor.type)->to_float(words.data(), values.data(), std::ssize(values));
+        }
+        return values;
+    }
 
     template <class T> ggml_tensor* filled(ggml_tensor* tensor, const std::vector<T>& pattern) {
         const auto* bytes = reinterpret_cast<const uint8_t*>(pattern.data());
@@ -160,28 +175,36 @@ private:
     std::mt19937 random_{0}; // NOLINT(cert-msc32-c, cert-msc51-cpp): counts must repeat
 };
 
-} // namespace
-
-int main(int count, char** arguments) {
-    require(count >= 6 && std::getenv("GGML_BACKEND_PATH") != nullptr,
-            "this program is for scripts/bench --npu");
+std::vector<float> run_on(const char* device, int count, char** arguments) {
     const ggml_type type = type_named(arguments[2]);
     const auto size = [&](int i) {
         return std::strtoll(i + 3 < count ? arguments[i + 3] : "1", nullptr, 10);
     };
     Graph graph;
     const std::string_view name = arguments[1];
-    if (name == "matmul") {
-        graph.run(graph.matmul(type, size(0), size(1), size(2)));
-    } else if (name == "normed" || name == "gated") {
-        graph.run(graph.normed(type, size(0), size(1), size(2), name == "gated"));
-    } else if (name == "residual") {
-        graph.run(graph.residual(type, size(0), size(1), size(2)));
-    } else if (name == "experts") {
-        graph.run(graph.experts(type, size(0), size(1), size(2), size(3), size(4)));
-    } else if (name == "attention") {
-        graph.run(graph.attention(type, size(0), size(1), size(2), size(3), size(4)));
-    } else {
-        graph.run(graph.on_rows(name, type, size(0), size(1), size(2)));
+    const bool gated = name == "gated";
+    return graph.run(
+        device,
+        name == "matmul"            ? graph.matmul(type, size(0), size(1), size(2))
+        : name == "normed" || gated ? graph.normed(type, size(0), size(1), size(2), gated)
+        : name == "residual"        ? graph.residual(type, size(0), size(1), size(2))
+        : name == "experts"   ? graph.experts(type, size(0), size(1), size(2), size(3), size(4))
+        : name == "attention" ? graph.attention(type, size(0), size(1), size(2), size(3), size(4))
+                              : graph.on_rows(name, type, size(0), size(1), size(2)));
+}
+
+} // namespace
+
+int main(int count, char** arguments) {
+    require(count >= 6 && std::getenv("GGML_BACKEND_PATH") != nullptr,
+            "this program is for scripts/bench --npu");
+    ggml_backend_load(std::getenv("GGML_BACKEND_PATH"));
+    if (counts_file() == nullptr) {
+        run_on("HTP0", count, arguments);
+        return 0;
     }
+    constexpr double as_in_ggmls_tests = 5e-4;
+    start_counting();
+    const std::vector<float> npu = run_on("HTP0", count, arguments);
+    require_agreement(npu, run_on("LOOM0", count, arguments), as_in_ggmls_tests);
 }

@@ -7,7 +7,6 @@ from bench.npu.workloads import Model, Op
 def describe(work: Op | Model, chip: Chip, counts: Counts, functions: int = 16) -> str:
     tiles, ticks = work.tiles(), counts["ticks"]
     packets, loads = counts.packets, counts.vtcm_scalar_loads
-    integers = counts["byte_products"] + counts["wide_products"]
     kinds = ", ".join(f"{n / tiles:.1f} {kind}" for kind, n in counts.group("kind").items())
     lines = [
         f"{work} on v{chip.version}, {counts.chip['workers']} vector units: {tiles:,.0f} tiles",
@@ -19,9 +18,9 @@ def describe(work: Op | Model, chip: Chip, counts: Counts, functions: int = 16) 
         f"{counts['dma_bytes'] / 1e6:.2f} MB; with source bypass "
         f"{counts['bypassing_descriptors']:,.0f}, {counts['bypassing_bytes'] / 1e6:.2f} MB; "
         f"out of VTCM {counts['outward_descriptors']:,.0f}, {counts['outward_bytes'] / 1e6:.2f} MB",
-        f"  HMX             {counts['half_products']:,.0f} F16 and {integers:,.0f} "
-        f"int8 products, {counts['drains']:,.0f} drains, {counts['matrix_locks']:,.0f} locks, "
-        f"{counts['matrix_operands_outside_vtcm']:,.0f} operands outside VTCM",
+        f"  HMX             {counts['half_products']:,.0f} F16 and "
+        f"{counts['byte_products']:,.0f} int8 products, {counts['drains']:,.0f} drains, "
+        f"{counts['matrix_locks']:,.0f} locks",
         f"  control         {counts['calls']:,.0f} calls, {counts['commands']:,.0f} commands, "
         f"{counts['barriers']:,.0f} barriers, {counts['system_calls']:,.0f} system calls",
         "",

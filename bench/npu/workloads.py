@@ -1,5 +1,6 @@
 """What can be counted: one op, or a whole token or prompt batch of a model."""
 
+import subprocess
 import tempfile
 from dataclasses import dataclass, replace
 from functools import cache
@@ -7,13 +8,14 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.hollow_model import write_hollow
 from bench.npu.count import Chip, Counts, count
 from bench.random_model import SHAPES, Shape, tensors
-from bench.stock import BUILD, STOCK_BIN
+from bench.stock import BUILD
 
-_BATCH = 512
+_ONE_BATCH = BUILD / "hexloom-one-batch"
 _HEAD_ROWS = 3072  # that are counted with the layers
 MATMULS = ("matmul", "normed", "gated", "residual", "experts")
 ROW_OPS = ("copy", "add", "silu", "norm", "softmax", "rope", "normed-rope", "sum", "sort")
@@ -24,6 +26,26 @@ _BLOCKS = {kind.name: sizes for kind, sizes in gguf.GGML_QUANT_SIZES.items()} | 
 def _bytes(kind: str, elements: float) -> float:
     block, size = _BLOCKS[kind]
     return elements / block * size
+
+
+@cache
+def _random_blocks(kind: str) -> NDArray[np.uint8]:
+    """Runs of 32 weights or more, in rows."""
+    block, size = _BLOCKS[kind]
+    content = subprocess.check_output([_ONE_BATCH, "blocks", kind])
+    return np.frombuffer(content, np.uint8).reshape(-1, size * max(1, 32 // block))
+
+
+def _write_random(path: Path, shape: Shape, types: dict[str, str]) -> Path:
+    random = np.random.default_rng(0)
+    for tensor in gguf.GGUFReader(write_hollow(path, shape, types), "r+").tensors:
+        if "norm" in tensor.name:
+            tensor.data[...] = 1
+        else:
+            blocks = _random_blocks(tensor.tensor_type.name)
+            rows = tensor.data.view(np.uint8).reshape(-1, blocks.shape[1])
+            rows[...] = blocks[random.integers(len(blocks), size=len(rows))]
+    return path
 
 
 @dataclass(frozen=True)
@@ -131,32 +153,15 @@ class Model:
     def write(self, path: Path) -> Path:
         return write_hollow(path, self.shape, self._types(self.shape, self._wider_layers()))
 
-    def options(self) -> list[str]:
-        """For llama-bench."""
-        batch = str(max(self.tokens, _BATCH) if self.depth else self.tokens)
-        return ["-d", str(self.depth), "-b", batch, "-ub", batch, "-fa", "1"]
-
     def _count(self, chip: Chip, wider: list[bool]) -> Counts:
         shape = replace(self.shape, layers=len(wider), vocab=_HEAD_ROWS)
-        routed = shape.experts > 0 and self.tokens > 1
+        thin = replace(shape, width=256, hidden=256, heads=shape.kv_heads)
         with tempfile.TemporaryDirectory() as folder:
-            file = write_hollow(Path(folder) / "model.gguf", shape, self._types(shape, wider))
-            random = np.random.default_rng(0)
-            for tensor in gguf.GGUFReader(file, "r+").tensors:
-                if routed or tensor.name.startswith("token_embd") or "norm" in tensor.name:
-                    content = tensor.data.view(np.uint8)  # any half or float of these is finite
-                    content[:] = random.integers(0x20, 0x3C, content.shape, np.uint8)
-            command = [
-                str(STOCK_BIN / "llama-bench"),
-                "-m",
-                str(file),
-                "-p",
-                str(self.tokens),
-                "-n",
-                "0",
-            ]
-            command += ["-r", "1", "--no-warmup", "-dev", "HTP0", "-t", "1", *self.options()]
-            return count(command, chip, -(-self.depth // max(self.tokens, _BATCH)), routed)
+            model, filler = (
+                _write_random(Path(folder) / name, each, self._types(each, wider))
+                for name, each in (("model", shape), ("filler", thin))
+            )
+            return count([_ONE_BATCH, "run", model, str(self.tokens), filler, str(self.depth)], chip)
 
     def count(self, chip: Chip) -> Counts:
         """A layer of each kind and a part of the head are counted, and multiplied.

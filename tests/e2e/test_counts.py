@@ -1,4 +1,4 @@
-"""What the v73 library executes. After a change to a kernel, run `scripts/bench --npu refresh`."""
+"""What the v79 library executes. After a change to a kernel, run `scripts/bench --npu refresh`."""
 
 import json
 from functools import cache
@@ -39,7 +39,6 @@ def test_nothing_is_above_a_roof(text: str) -> None:
     assert counts["dma_bytes"] >= Op.parse(text).streamed_bytes()
     assert counts.seconds > counts.roof_seconds(counts["dma_bytes"] + counts["missed_bytes"])
     assert max(counts["issue_ticks"], counts["matrix_ticks"]) < counts["ticks"]
-    assert counts["matrix_operands_outside_vtcm"] == 0
 
 
 def test_the_counts_agree_with_arithmetic() -> None:

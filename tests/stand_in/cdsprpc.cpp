@@ -60,8 +60,12 @@ std::string version() {
     return last != std::string::npos && last > 0 ? given.substr(last - 1, 2) : "00";
 }
 
+/// The chip has two cores. Gives 0 for any other name.
+int domain_named(std::string_view name) { return name == "cdsp" ? 3 : name == "cdsp1" ? 4 : 0; }
+
 bool is_npu(int domain) {
-    return domain >= 0 && domain < domains * sessions && domain % domains == 3;
+    return domain >= 0 && domain < domains * sessions &&
+           (domain % domains == 3 || domain % domains == 4);
 }
 
 std::shared_ptr<DeviceProcess> process_of(uint64_t domain) {
@@ -87,14 +91,14 @@ std::string find_library(const std::string& name) {
 }
 
 int reserve_session(SessionRequest& request) {
-    if (request.domain_name_length == 0 || request.session_name_length == 0 ||
-        std::string_view(request.domain_name) != "cdsp") {
+    const int core = request.domain_name_length == 0 ? 0 : domain_named(request.domain_name);
+    if (core == 0 || request.session_name_length == 0) {
         return RemoteBadParameter;
     }
     for (int session = 1; session < sessions; ++session) {
-        if (Domain& domain = state.domains[3 + session * domains]; !domain.reserved) {
+        if (Domain& domain = state.domains[core + session * domains]; !domain.reserved) {
             domain.reserved = true;
-            request.domain = 3 + session * domains;
+            request.domain = core + session * domains;
             request.session = session;
             return 0;
         }
@@ -106,7 +110,7 @@ int reserve_session(SessionRequest& request) {
 
 int remote_handle_control(uint32_t number, void* request, uint32_t bytes) {
     auto* words = static_cast<uint32_t*>(request);
-    if (number != 2 || bytes != 12 || words[0] != 3 || words[1] != 6) {
+    if (number != 2 || bytes != 12 || !is_npu(static_cast<int>(words[0])) || words[1] != 6) {
         return number != 2 ? RemoteUnsupported : RemoteBadParameter;
     }
     words[2] = 0x8C00 | std::strtoul(version().c_str(), nullptr, 16);
@@ -141,8 +145,9 @@ int remote_session_control(uint32_t number, void* request, uint32_t bytes) {
 }
 
 int remote_handle64_open(const char* uri, uint64_t* handle) {
-    const int number = 3 + domains * std::stoi("0" + part(uri, "&_session=", "&"));
-    if (part(uri, "&_dom=", "&") != "cdsp" || part(uri, "&_modver=", "&") != "1.0") {
+    const int core = domain_named(part(uri, "&_dom=", "&"));
+    const int number = core + domains * std::stoi("0" + part(uri, "&_session=", "&"));
+    if (core == 0 || part(uri, "&_modver=", "&") != "1.0") {
         return RemoteBadParameter;
     }
     if (const std::string code = setting("STAND_IN_CODE"); !code.empty()) {
@@ -151,7 +156,7 @@ int remote_handle64_open(const char* uri, uint64_t* handle) {
     const std::string library = find_library(part(uri, "file:///", "?"));
     std::unique_lock lock(state.mutex);
     Domain& domain = state.domains[number];
-    if (library.empty() || !domain.may_be_unsigned || (number != 3 && !domain.reserved)) {
+    if (library.empty() || !domain.may_be_unsigned || (number != core && !domain.reserved)) {
         return from_device(RemoteUnableToLoad);
     }
     if (!domain.process) {

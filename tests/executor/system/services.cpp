@@ -49,6 +49,7 @@ uint32_t find_service(std::string_view name, bool may_be_missing) {
 }
 
 void run_service(uint32_t address) {
+    self->last_packet = nullptr; // its time is no function's
     const uint32_t result = all_services().at((address - first_service) / 4).run();
     if (std::exchange(retries, false)) {
         return;

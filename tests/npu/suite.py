@@ -1,0 +1,96 @@
+"""The checks that a device library must pass: its self-test, and the C++ tests of the kernels."""
+
+import re
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from bench.stock import BUILD, STOCK_BIN, environment
+from tests.e2e.phone import ALL_PATHS, PHONE, paths_of
+
+LIBRARIES = ("scalar", "v68", "v69", "v73", "v75", "v79", "v81")
+SELF_TEST = "the self-test"
+_TESTS = BUILD / "hexloom-tests"
+# Beside the tests for every target, the suites for the NPU's own kernels.
+_MATRIX_SUITES = ("Gemm", "MatrixUnit", "TiledAttention", "Int8Attention", "Qfloat")
+_FILTER = ":".join(["*/npu", "Heads.*", *(f"{suite}.*" for suite in _MATRIX_SUITES)])
+_NEEDS_INT8 = re.compile(r"Int8|Bytes")
+
+
+def file_name(library: str) -> str:
+    return f"libhexloom_{library}_skel.so"
+
+
+def version_of(library: str) -> int:
+    return 68 if library == "scalar" else int(library[1:])
+
+
+@cache
+def _all_tests() -> list[str]:
+    command = [str(_TESTS), "--gtest_list_tests", f"--gtest_filter={_FILTER}"]
+    variables = environment(plugin=False, TEST_ON_NPU="v73")
+    names, suite = [], ""
+    for line in subprocess.check_output(command, env=variables, text=True).splitlines():
+        if line.startswith(" "):
+            names.append(suite + line.split()[0])
+        else:
+            suite = line.split()[0]
+    return names
+
+
+def checks_of(library: str) -> list[str]:
+    """Those for which the library has the units."""
+    return [SELF_TEST] + [
+        name
+        for name in _all_tests()
+        if not (library == "scalar" and name.split(".")[0] in _MATRIX_SUITES)
+        and not (version_of(library) < 73 and _NEEDS_INT8.search(name))
+    ]
+
+
+def expected_paths(library: str) -> set[str]:
+    lacking = {"HMX int8"} if version_of(library) < 73 else set()
+    return ALL_PATHS - lacking - ({"qfloat", "HMX"} if library == "scalar" else set())
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One library of a folder."""
+
+    library: str
+    folder: Path = BUILD
+
+    @property
+    def file(self) -> Path:
+        return self.folder / file_name(self.library)
+
+    def failure(self, check: str, seconds: float = 3600, **settings: str) -> str | None:
+        """What the check printed, if it failed."""
+        settings |= {"STAND_IN_LIBRARIES": str(self.folder), "OMP_WAIT_POLICY": "passive"}
+        if check == SELF_TEST:
+            command = [str(STOCK_BIN / "llama-bench"), "--list-devices"]
+            settings |= PHONE | {"STAND_IN_VERSION": f"v{version_of(self.library)}"}
+            settings |= {"HEXLOOM_QFLOAT": str(int(self.library != "scalar"))}
+        else:
+            command = [str(_TESTS), f"--gtest_filter={check}"]
+            settings |= {"TEST_ON_NPU": self.library}
+        try:
+            ran = subprocess.run(
+                command,
+                env=environment(plugin=check == SELF_TEST, **settings),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                timeout=seconds,
+            )
+        except subprocess.TimeoutExpired:
+            return f"it does not end within {seconds:.0f} seconds"
+        log = ran.stdout
+        if ran.returncode != 0 or re.search("stand-in complains|fails the self-test", log):
+            return log
+        if check == SELF_TEST:
+            whole = "HTP0:" in log and paths_of(log) == expected_paths(self.library)
+        else:
+            whole = re.search(r"\[ +(OK|SKIPPED) +\]", log) is not None
+        return None if whole else log
