@@ -1,6 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
 if(SKBUILD AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
-  find_program(clang clang++-19) # which the kernels are tuned with
+  # The kernels are tuned with clang 19. Not every system puts the version in its name.
+  function(hexloom_is_clang_19_or_later fits compiler)
+    execute_process(COMMAND ${compiler} -dumpversion OUTPUT_VARIABLE version ERROR_QUIET)
+    if(NOT version VERSION_GREATER_EQUAL 19)
+      set(${fits} FALSE PARENT_SCOPE)
+    endif()
+  endfunction()
+  find_program(clang NAMES clang++-19 clang++ VALIDATOR hexloom_is_clang_19_or_later)
   if(clang)
     set(CMAKE_CXX_COMPILER ${clang})
   endif()

@@ -1,13 +1,17 @@
 """What a stranger is handed: the command, the installed files and the packages."""
 
+import os
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from bench.hollow_model import TINY, hollow_model
 from bench.stock import PLUGIN, ROOT, STOCK_BIN, model_file
+from tests.e2e.peers import from_pypi
 from tests.e2e.tool import LLAMA_BENCH, TOOL, run_copy, run_tool
 
 BUILD = TOOL.resolve().parent
@@ -41,6 +45,29 @@ def test_exec_stops_rather_than_run_without_a_device() -> None:
     result = run_tool("exec", "--", LLAMA_BENCH, "--list-devices", HEXLOOM_NHVX="many")
     assert (result.returncode, result.stdout) == (1, "")
     assert "HEXLOOM_NHVX='many'" in result.stderr
+
+
+@pytest.mark.parametrize(("chosen", "compiler"), [(None, "Clang 19"), ("g++", "GNU")])
+def test_pip_builds_with_clang_unless_told_otherwise(
+    chosen: str | None, compiler: str, tmp_path: Path
+) -> None:
+    """The project ends where it has found its compiler."""
+    head = re.match(r".*?^project\(.*?\n", (ROOT / "CMakeLists.txt").read_text(), re.S | re.M)
+    assert head
+    (tmp_path / "CMakeLists.txt").write_text(f"{head[0]}message(FATAL_ERROR enough)\n")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    env = {name: value for name, value in os.environ.items() if name != "CXX"}
+    env["PYTHONPATH"] = str(from_pypi("scikit-build-core==1.2.1"))
+    result = subprocess.run(
+        [sys.executable, "-c", "from scikit_build_core import build; build.build_wheel('.')"],
+        cwd=tmp_path,
+        env=env | ({"CXX": chosen} if chosen else {}),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert f"compiler identification is {compiler}" in result.stdout, result.stderr
 
 
 def install(how: str, into: Path) -> Path:
