@@ -71,6 +71,10 @@ ExitCode exec(std::vector<std::string> command) {
         !cores.empty() && inherited("HEXLOOM_CPUS").empty()) {
         settings["HEXLOOM_CPUS"] = cores;
     }
+    // Without it, the client of a tensor split has an RPC server listen on every interface.
+    if (std::getenv("GGML_RPC_NO_COMM") == nullptr) {
+        settings["GGML_RPC_NO_COMM"] = "1";
+    }
     command[0] = *program;
     const Error failure = become(std::move(command), settings);
     os::Mailbox::send(settings["HEXLOOM_NOTIFY"], "-");

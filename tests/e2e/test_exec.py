@@ -98,3 +98,12 @@ def test_it_stops_and_names_a_limit_on_processes() -> None:
     )
     assert (result.returncode, result.stdout) == (1, "")
     assert "ulimit -u" in result.stderr
+
+
+def test_it_keeps_rpc_servers_from_opening_a_port_unless_the_user_has_chosen(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    monkeypatch.delenv("GGML_RPC_NO_COMM", raising=False)
+    command = ["exec", "--", "printenv", "GGML_RPC_NO_COMM"]
+    assert run_tool(*command).stdout == "1\n"
+    assert run_tool(*command, GGML_RPC_NO_COMM="mine").stdout == "mine\n"
