@@ -16,10 +16,21 @@
 
 namespace hexloom::os {
 
+#ifdef __x86_64__
+namespace {
+
+// Linux's Documentation/arch/x86/xstate.rst has the requests, and the number of the tiles' state.
+constexpr long get_supported_states = 0x1021;
+constexpr long request_permission = 0x1023;
+constexpr long tile_data = 18;
+
+} // namespace
+#endif
+
 Features processor_features() {
     Features has;
 #ifdef __x86_64__
-    // For the two features that some compilers' __builtin_cpu_supports does not know.
+    // For the features that some compilers' __builtin_cpu_supports does not know.
     const auto leaf = [](unsigned number, unsigned part) {
         std::array<unsigned, 4> words{};
         __get_cpuid_count(number, part, words.data(), &words[1], &words[2], &words[3]);
@@ -31,6 +42,11 @@ Features processor_features() {
     has.avx512 = has.avx2 && __builtin_cpu_supports("avx512bw") &&
                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     has.avx512vnni = has.avx512 && __builtin_cpu_supports("avx512vnni");
+    constexpr unsigned tiles_and_bytes = 3U << 24;
+    uint64_t states = 0;
+    has.amx = has.avx512vnni && (leaf(7, 0)[3] & tiles_and_bytes) == tiles_and_bytes &&
+              syscall(SYS_arch_prctl, get_supported_states, &states) == 0 &&
+              (states >> tile_data & 1) != 0;
 #elif defined(__aarch64__)
     has.dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
     has.i8mm = has.dotprod && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
@@ -40,15 +56,7 @@ Features processor_features() {
 
 bool enable_amx() {
 #ifdef __x86_64__
-    // Linux's Documentation/arch/x86/xstate.rst has the request, and the number of the tiles'
-    // state.
-    constexpr long request_permission = 0x1023;
-    constexpr long tile_data = 18;
-    constexpr unsigned tiles_and_bytes = 3U << 24;
-    std::array<unsigned, 4> words{};
-    __get_cpuid_count(7, 0, words.data(), &words[1], &words[2], &words[3]);
-    return (words[3] & tiles_and_bytes) == tiles_and_bytes &&
-           syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+    return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 #else
     return false;
 #endif

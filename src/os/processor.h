@@ -17,14 +17,15 @@ struct Features {
     bool avxvnni = false;
     bool avx512 = false;
     bool avx512vnni = false;
+    bool amx = false; ///< for bytes; a process must still ask for it
     bool dotprod = false;
     bool i8mm = false;
 };
 
 Features processor_features();
 
-/// Whether the processor has AMX for bytes, and the system lets this process use it. The first call
-/// asks for that, as ggml's CPU backend does; from then on a signal's stack needs 8 KiB more.
+/// Asks the system to let this process use AMX. That cannot be undone, and from then on a signal's
+/// stack needs 8 KiB more. The system refuses if a thread has one that is too small.
 bool enable_amx();
 
 /// The smallest L2 cache among the supported processors. It is not read from the processor, so

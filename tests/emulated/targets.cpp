@@ -20,8 +20,9 @@ namespace {
 template <WorkFunction* Work, uint32_t VectorBytes, bool HasAmx = false>
 void add_emulated(const char* name) {
     const auto open = [](const Options& options) {
-        return make_cpu_device(options,
-                               {"emulated", VectorBytes, Work, true, [] { return HasAmx; }});
+        bool (*const enable_amx)() = [] { return true; };
+        return make_cpu_device(
+            options, {"emulated", VectorBytes, Work, true, HasAmx ? enable_amx : nullptr});
     };
     test::extra_targets().push_back({.name = name, .open = open});
 }

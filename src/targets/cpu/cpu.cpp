@@ -1,21 +1,31 @@
 #include "targets/cpu/cpu.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <utility>
 
+#include "diagnostics/log.h"
 #include "os/processor.h"
+#include "targets/cpu/amx_batches.h"
 #include "targets/cpu/host_device.h"
 #include "targets/cpu/host_memory.h"
+#include "targets/hexagon/host/self_test.h"
 
 namespace hexloom {
 namespace {
 
-class CpuDevice final : public HostDevice {
+enum class HostUnit : uint8_t { Vectors, Amx };
+
+/// Whether a set gives the known answers on a unit. The first call finds out, and warns if not.
+bool is_sound(const InstructionSet& set, HostUnit unit);
+
+class CpuDevice : public HostDevice {
 public:
     CpuDevice(const Options& options, const InstructionSet& set)
         : HostDevice(options, set.work), set_(set),
-          has_amx_(options.matrix_unit.value_or(true) && set.enable_amx != nullptr &&
-                   set.enable_amx()) {}
+          has_amx_(set.enable_amx != nullptr && options.matrix_unit.value_or(true) &&
+                   options.matmul >= Ceiling::Matrix) {}
 
     [[nodiscard]] std::string description() const override {
         return text("Hexloom on the host's vector units ({}){}", set_.name,
@@ -37,6 +47,19 @@ public:
         return HostMemory::allocate(bytes);
     }
 
+    void submit(const Submission& submission) override {
+        const bool asks = has_amx_ && !is_amx_ready_ && uses_amx(submission.batch);
+        if (asks && !is_sound(set_, HostUnit::Amx)) {
+            const std::vector<uint8_t> batch = without_amx(submission.batch);
+            Submission instead = submission;
+            instead.batch = batch;
+            HostDevice::submit(instead);
+            return;
+        }
+        is_amx_ready_ = is_amx_ready_ || asks;
+        HostDevice::submit(submission);
+    }
+
 private:
     void equip(std::span<Worker> workers, const Machine& machine) override {
         // In a huge page, a scratch is spread evenly over the sets of the cache.
@@ -55,23 +78,65 @@ private:
 
     InstructionSet set_;
     bool has_amx_;
+    bool is_amx_ready_ = false;
     std::unique_ptr<Memory> scratch_;
 };
 
-} // namespace
+/// The device on which a set is checked.
+class CandidateDevice final : public CpuDevice {
+public:
+    using CpuDevice::CpuDevice;
 
-std::unique_ptr<Device> make_cpu_device(const Options& options, const InstructionSet& set) {
-    return HostDevice::open([options, set] { return std::make_unique<CpuDevice>(options, set); });
+    /// It throws, since a lack of memory is no verdict on the set.
+    Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
+        Result<std::unique_ptr<Memory>> memory = CpuDevice::allocate(bytes);
+        if (!memory) {
+            throw std::bad_alloc();
+        }
+        return memory;
+    }
+
+    // NOLINTNEXTLINE(bugprone-parent-virtual-call): that one would ask for this very check
+    void submit(const Submission& submission) override { HostDevice::submit(submission); }
+};
+
+Result<> check_set(const InstructionSet& set, HostUnit unit) {
+    if (unit == HostUnit::Amx && !set.enable_amx()) {
+        return error("the system refuses it, as it does if a thread has a small signal stack");
+    }
+    CandidateDevice device({.workers = 1, .matrix_unit = unit == HostUnit::Amx}, set);
+    const Result<> passed = npu::check_host_answers(device);
+    return passed ? passed : error("it fails its self-test: {}", passed.error().message);
 }
 
-Result<size_t> best_instruction_set(const Options& options) {
-    std::vector<InstructionSet> sets = instruction_sets();
+bool is_sound(const InstructionSet& set, HostUnit unit) {
+    struct Verdicts {
+        std::mutex mutex;
+        std::map<std::pair<std::string, HostUnit>, bool> by_name;
+    };
+    // Never destroyed: a program may run graphs from its own static destructors.
+    static auto& verdicts = *new Verdicts;
+    const std::scoped_lock lock(verdicts.mutex);
+    if (const auto known = verdicts.by_name.find({set.name, unit});
+        known != verdicts.by_name.end()) {
+        return known->second;
+    }
+    const Result<> passed = check_set(set, unit);
+    if (!passed) {
+        log(LogLevel::Warning, "{} is dropped, since {}",
+            unit == HostUnit::Amx ? "AMX" : text("the instruction set {}", set.name),
+            passed.error().message);
+    }
+    return verdicts.by_name[{set.name, unit}] = static_cast<bool>(passed);
+}
+
+Result<size_t> best_among(std::span<const InstructionSet> sets, const Options& options) {
     if (!options.isa.empty()) {
         const auto cap = std::ranges::find(sets, options.isa, &InstructionSet::name);
         if (cap == sets.end()) {
             return error("this build has no kernels for HEXLOOM_ISA={}", options.isa);
         }
-        sets.erase(cap + 1, sets.end());
+        sets = {sets.begin(), cap + 1};
     }
     const auto best =
         std::find_if(sets.rbegin(), sets.rend(), [](const auto& set) { return set.usable; });
@@ -82,15 +147,31 @@ Result<size_t> best_instruction_set(const Options& options) {
     return static_cast<size_t>(sets.rend() - best - 1);
 }
 
-Result<std::unique_ptr<Device>> open_cpu(const Options& options) {
+} // namespace
+
+std::unique_ptr<Device> make_cpu_device(const Options& options, const InstructionSet& set) {
+    return HostDevice::open([options, set] { return std::make_unique<CpuDevice>(options, set); });
+}
+
+Result<size_t> best_instruction_set(const Options& options) {
+    return best_among(instruction_sets(), options);
+}
+
+Result<std::unique_ptr<Device>> open_cpu(const Options& options, std::vector<InstructionSet> sets) {
     if (Cores(options.cores).count() == 0) {
         return error("HEXLOOM_CPUS names no core that this process may use");
     }
-    const Result<size_t> best = best_instruction_set(options);
+    Result<size_t> best = best_among(sets, options);
     if (!best) {
         return best.error();
     }
-    return make_cpu_device(options, instruction_sets()[*best]);
+    for (; best; best = best_among(sets, options)) {
+        if (is_sound(sets[*best], HostUnit::Vectors)) {
+            return make_cpu_device(options, sets[*best]);
+        }
+        sets[*best].usable = false;
+    }
+    return error("no instruction set passes its self-test");
 }
 
 } // namespace hexloom

@@ -36,7 +36,8 @@ std::vector<InstructionSet> instruction_sets() {
     sets.push_back({"avx512", 64, avx512::work, has.avx512});
 #endif
 #ifdef HEXLOOM_HAS_avx512vnni
-    sets.push_back({"avx512vnni", 64, avx512vnni::work, has.avx512vnni, os::enable_amx});
+    sets.push_back(
+        {"avx512vnni", 64, avx512vnni::work, has.avx512vnni, has.amx ? os::enable_amx : nullptr});
 #endif
 #ifdef HEXLOOM_HAS_dotprod
     sets.push_back({"dotprod", 16, dotprod::work, has.dotprod});

@@ -15,7 +15,7 @@ namespace {
 using Numbers = std::vector<double>;
 using Random = std::minstd_rand;
 
-enum class Unit : uint8_t { Vector, Halves, ExactHalves, Bytes };
+enum class Unit : uint8_t { Vector, Halves, ExactHalves, Bytes, Amx };
 
 struct SelfTestCase {
     const char* name;
@@ -25,6 +25,9 @@ struct SelfTestCase {
     uint64_t size;    ///< rows of weights, or keys
     double tolerance; ///< of results, whose size is about 1
     Type cache = Type::F16;
+    /// A layer has Q8_0, Q4_K and F16 weights and a softmax too, and each product once more for its
+    /// first token alone.
+    bool is_broad = false;
 };
 
 /// Whole multiples of `step`, from -range to range.
@@ -60,6 +63,41 @@ Quantised q4_0_weights(Random& random, uint64_t rows) {
         write_as(bytes, half);
         for (size_t i = 0; i < 32; ++i) {
             weights.values[block * 32 + i] = ((bytes[2 + i % 16] >> i / 16 * 4 & 15) - 8) * scale;
+        }
+    }
+    return weights;
+}
+
+/// [F16 scale][32 signed bytes]
+Quantised q8_0_weights(Random& random, uint64_t rows) {
+    Quantised weights = random_blocks(random, Type::Q8_0, rows);
+    for (size_t block = 0; block < weights.values.size() / 32; ++block) {
+        uint8_t* bytes = &weights.bytes[block * 34];
+        write_as(bytes, static_cast<uint16_t>(block % 3 == 0 ? 0x9400 : 0x1400));
+        for (size_t i = 0; i < 32; ++i) {
+            weights.values[block * 32 + i] =
+                static_cast<int8_t>(bytes[2 + i]) * (block % 3 == 0 ? -0x1p-10 : 0x1p-10);
+        }
+    }
+    return weights;
+}
+
+/// [F16 scale of scales][F16 scale of minimums][12 bytes: a 6-bit scale and minimum for each 32
+/// values][128 bytes: each 32 hold 32 values in their low halves, and the next in their high]
+Quantised q4_k_weights(Random& random, uint64_t rows) {
+    Quantised weights = random_blocks(random, Type::Q4_K, rows);
+    for (size_t block = 0; block < weights.values.size() / 256; ++block) {
+        uint8_t* bytes = &weights.bytes[block * 144];
+        write_as(bytes, uint16_t{0x0C00});
+        write_as(bytes + 2, uint16_t{0x1800});
+        for (size_t i = 0; i < 256; ++i) {
+            const uint8_t* packed = bytes + 4 + i / 32 % 4;
+            const auto six_bits = [&](size_t which) {
+                const int own = packed[4 * which];
+                return i < 128 ? own & 63 : (own >> 6) * 16 + (packed[8] >> 4 * which & 15);
+            };
+            const int quant = bytes[16 + i / 64 * 32 + i % 32] >> i / 32 % 2 * 4 & 15;
+            weights.values[block * 256 + i] = quant * six_bits(0) * 0x1p-12 - six_bits(1) * 0x1p-9;
         }
     }
     return weights;
@@ -125,16 +163,24 @@ void build_layer(Trial& trial, const SelfTestCase& its, Random& random) {
         Numbers sums(its.tokens * rows);
         for (size_t i = 0; i < sums.size(); ++i) {
             const double* row = &values[i % rows * depth];
-            sums[i] = std::inner_product(row, row + depth, &normal[i / rows * depth], 0.0);
+            sums[i] = std::transform_reduce(row, row + depth, &normal[i / rows * depth], 0.0);
         }
-        const View output =
-            trial.result(name, {rows, its.tokens, 1, 1}, std::move(sums), its.tolerance);
-        Op& op = trial.add(MatMulOp{.exact_sums = its.unit == Unit::ExactHalves});
-        auto& matmul = op.as<MatMulOp>();
-        matmul.exact_sums = its.unit == Unit::ExactHalves;
-        matmul.parts[0].weight = op.add(weights, Use::Read);
-        read_rows(op, matmul.activations, normed);
-        matmul.parts[0].output = op.add(output, Use::Write);
+        const auto multiply = [&](uint64_t tokens) {
+            const View output =
+                trial.result(name, {rows, tokens, 1, 1},
+                             Numbers(sums.data(), sums.data() + tokens * rows), its.tolerance);
+            View first_rows = normed;
+            first_rows.shape[1] = tokens;
+            Op& op = trial.add(MatMulOp{.exact_sums = its.unit == Unit::ExactHalves});
+            auto& matmul = op.as<MatMulOp>();
+            matmul.parts[0].weight = op.add(weights, Use::Read);
+            read_rows(op, matmul.activations, first_rows);
+            matmul.parts[0].output = op.add(output, Use::Write);
+        };
+        multiply(its.tokens);
+        if (its.is_broad) {
+            multiply(1);
+        }
     };
     const Quantised four = q4_0_weights(random, its.size);
     add_product("a Q4_0 matmul", trial.tiled(Type::Q4_0, {depth, its.size, 1, 1}, four.bytes),
@@ -151,6 +197,23 @@ void build_layer(Trial& trial, const SelfTestCase& its, Random& random) {
     Numbers activated = normal;
     std::ranges::for_each(activated, [](double& x) { x /= 1 + std::exp(-x); });
     add_step(trial, {.op = StepOp::Silu}, normed, trial.result("SiLU", shape, activated, 1e-4));
+    if (!its.is_broad) {
+        return;
+    }
+    const Quantised eight = q8_0_weights(random, strip[1]);
+    add_product("a Q8_0 matmul", trial.tiled(Type::Q8_0, strip, eight.bytes), eight.values);
+    const Quantised minimums = q4_k_weights(random, strip[1]);
+    add_product("a Q4_K matmul", trial.tiled(Type::Q4_K, strip, minimums.bytes), minimums.values);
+    add_product("an F16 matmul", trial.input(Type::F16, strip, floats), floats);
+
+    Numbers shares = normal;
+    for (auto row = shares.begin(); row != shares.end(); row += depth) {
+        std::for_each(row, row + depth, [](double& x) { x = std::exp(x); });
+        const double total = std::accumulate(row, row + depth, 0.0);
+        std::for_each(row, row + depth, [&](double& x) { x /= total; });
+    }
+    add_step(trial, {.op = StepOp::Softmax, .a = 1}, normed,
+             trial.result("a softmax", shape, std::move(shares), 1e-6));
 }
 
 /// Two heads on one KV head. The mask hides keys whose values are far larger than the others.
@@ -218,11 +281,22 @@ constexpr SelfTestCase self_test_cases[] = {
     {"a prompt in int8", build_attention, Unit::Bytes, 16, 64, 5e-2, Type::Q8_0},
 };
 
+// Every program on a host waits for these at its start, so they are small.
+constexpr SelfTestCase host_vector_cases[] = {
+    {"a layer", build_layer, Unit::Vector, 11, 32, 1e-4, Type::F16, true},
+    {"one token", build_attention, Unit::Vector, 1, 80, 1e-4},
+    {"a prompt with a Q8_0 cache", build_attention, Unit::Vector, 16, 64, 1e-4, Type::Q8_0},
+};
+
+// AMX makes exact sums. The vector units take the token that is left over.
+constexpr SelfTestCase amx_cases[] = {
+    {"a prompt", build_layer, Unit::Amx, 2 * amx_tokens + 1, 32, 1e-4, Type::F16, true},
+};
+
 constexpr size_t trial_bytes = 512 << 10;
 
-} // namespace
-
-Result<> check_known_answers(Device& device, const std::function<void(const Plan&)>& observe) {
+Result<> run_cases(Device& device, std::span<const SelfTestCase> cases,
+                   const std::function<void(const Plan&)>& observe) {
     Result<std::unique_ptr<Memory>> memory = device.allocate(trial_bytes);
     if (!memory) {
         return memory.error();
@@ -230,10 +304,10 @@ Result<> check_known_answers(Device& device, const std::function<void(const Plan
     // All cases use the same addresses, so a cache that keeps an earlier one's bytes shows.
     Buffer buffer(std::move(*memory));
     Random random(1); // NOLINT(cert-msc51-cpp)
-    for (const SelfTestCase& its : self_test_cases) {
+    for (const SelfTestCase& its : cases) {
         Machine machine = device.machine(0);
-        if (its.unit != Unit::Vector &&
-            machine.matrix_unit_for(its.unit == Unit::Bytes ? Type::I8 : Type::F16) == nullptr) {
+        const Type input = its.unit == Unit::Bytes || its.unit == Unit::Amx ? Type::I8 : Type::F16;
+        if (its.unit != Unit::Vector && machine.matrix_unit_for(input) == nullptr) {
             continue;
         }
         machine.matmul = machine.attention = its.unit == Unit::Vector  ? Ceiling::Vector
@@ -251,6 +325,17 @@ Result<> check_known_answers(Device& device, const std::function<void(const Plan
         }
     }
     return Done{};
+}
+
+} // namespace
+
+Result<> check_known_answers(Device& device, const std::function<void(const Plan&)>& observe) {
+    return run_cases(device, self_test_cases, observe);
+}
+
+Result<> check_host_answers(Device& device) {
+    return device.machine(0).matrix_unit ? run_cases(device, amx_cases, {})
+                                         : run_cases(device, host_vector_cases, {});
 }
 
 } // namespace hexloom::npu
