@@ -17,6 +17,10 @@ namespace {
 /// ggml aborts if a scheduler is given more, with the CPU backend.
 constexpr ptrdiff_t max_scheduled_devices = 15;
 
+/// Ollama takes its devices' totals for video memory, and from 23 GiB on multiplies its default
+/// context by 8 or 64. It places a model by the free memory, so a larger one still fits.
+constexpr uint64_t ollamas_total_memory = uint64_t{22} << 30;
+
 DeviceEntry& entry(ggml_backend_dev_t handle) {
     return *static_cast<DeviceEntry*>(handle->context);
 }
@@ -44,6 +48,9 @@ void get_memory(ggml_backend_dev_t handle, size_t* free, size_t* total) {
     const bool is_stated = device.device->is_npu() && device.options.total_buffer_bytes != 0;
     *free = report.free / (is_stated ? 1 : device.sharers());
     *total = report.total / (is_stated ? 1 : device.sharers());
+    if (dialect().is_ollama) {
+        *total = std::min<uint64_t>(*total, ollamas_total_memory / device.sharers());
+    }
 }
 
 void get_props(ggml_backend_dev_t handle, ggml_backend_dev_props* props) {

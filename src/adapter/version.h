@@ -56,7 +56,9 @@ template <class Properties> void complete(Properties& properties) {
     }
     if constexpr (requires { properties.library; }) { // Ollama's
         properties.id = properties.name;
-        properties.library = "Hexloom";
+        // Ollama allows flash attention, and with it a quantised cache, by a list of libraries'
+        // names. This is the one there that brings no other rule with it.
+        properties.library = "cpu";
         properties.integrated = 1;
     }
 }

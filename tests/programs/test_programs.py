@@ -170,3 +170,28 @@ def test_ollama(own_engine: str, model: Path, tmp_path: Path) -> None:
     check_that_hexloom_ran((tmp_path / "ours").read_text(errors="replace"))
     assert "Venus, Earth" in answers[0]
     assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize("own_engine", ["0", "1"])
+def test_ollama_keeps_its_context_and_cache(own_engine: str, model: Path, tmp_path: Path) -> None:
+    """It chooses its context by its devices' memory, and flash attention by their libraries."""
+    ollama = from_conda_forge("ollama=0.24.0=cpu*") / "bin" / "ollama"
+    settings = {"HOME": str(tmp_path), "OLLAMA_MODELS": str(tmp_path / "models")}
+    settings |= {"OLLAMA_NEW_ENGINE": own_engine, "HEXLOOM_VERBOSE": "1"}
+    settings |= {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0"}
+    modelfile = tmp_path / "Modelfile"
+    modelfile.write_text(f"FROM {model}\n")
+    options = {"temperature": 0, "num_predict": 8, "num_thread": 2}
+    request = {"model": "small", "prompt": PROMPT, "raw": True, "stream": False, "options": options}
+    choices = []
+    for name, command in (("ours", [*EXEC, ollama]), ("theirs", [ollama])):
+        with ollama_server([*command], tmp_path / name, settings) as address:
+            if name == "ours":
+                run(ollama, "create", "small", "-f", modelfile, OLLAMA_HOST=address, **settings)
+            assert "Venus, Earth" in post(address, "/api/generate", request)["response"]
+        log = (tmp_path / name).read_text(errors="replace")
+        choices.append(set(re.findall(r"FlashAttention:\w+ KvSize:\d+ KvCacheType:\w*", log)))
+    assert choices == [{"FlashAttention:Enabled KvSize:4096 KvCacheType:q8_0"}] * 2
+    log = (tmp_path / "ours").read_text(errors="replace")
+    check_that_hexloom_ran(log, "FLASH_ATTN_EXT")
+    assert "another meaning" not in log
