@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "adapter/codebooks.h"
+#include "adapter/meanings.h"
 
 namespace hexloom::ggml {
 namespace {
@@ -45,7 +46,8 @@ Result<> import_checked(Node& node) {
             return Error{"an operand is empty"};
         }
     }
-    return importer->import(node);
+    const Result<> imported = importer->import(node);
+    return imported ? check_meaning(tensor) : imported;
 }
 
 } // namespace

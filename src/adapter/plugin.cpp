@@ -1,6 +1,7 @@
 // What the loader sees of this adapter. The build gives each one its name.
 
 #include "adapter/layout.h"
+#include "adapter/meanings.h"
 #include "adapter/registry.h"
 #include "diagnostics/log.h"
 #include "loader/adapter.h"
@@ -13,6 +14,8 @@ loader::Opened open_registry() {
     const Result<Options> options = read_options();
     if (!options) {
         log(LogLevel::Error, "{}", options.error().message);
+    } else {
+        start_checking_meanings(*options);
     }
     // Never destroyed: a host program may free its buffers from its own static destructors.
     auto* registry =

@@ -10,6 +10,7 @@
 
 #include "adapter/backend.h"
 #include "adapter/layout.h"
+#include "adapter/meanings.h"
 #include "adapter/node.h"
 #include "adapter/registry.h"
 #include "adapter/slice.h"
@@ -163,6 +164,7 @@ Result<ggml_backend_reg_t> open(const char* model, const char* machine) {
     log_sink = [](LogLevel level, const char* line) {
         planner.last_error = level == LogLevel::Error ? line : planner.last_error;
     };
+    ggml::start_checking_meanings(*options);
     std::vector<std::unique_ptr<Device>> devices;
     devices.push_back(std::move(*device));
     auto* registry = new ggml::Registry(std::move(devices), *options);

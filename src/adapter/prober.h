@@ -1,0 +1,41 @@
+#pragma once
+
+#include "adapter/probes.h"
+#include "adapter/registry.h"
+#include "ggml-cpp.h"
+
+namespace hexloom::ggml {
+
+/// Computes probes on a CPU backend and on a host device of its own. What an op means is the same
+/// on every target, so it serves an NPU too.
+class Prober {
+public:
+    /// Sets the CPU backend to one thread. Of the options, only ISA counts.
+    Prober(ggml_backend_t cpu, const Options& options);
+    Prober(const Prober&) = delete;
+    Prober& operator=(const Prober&) = delete;
+    ~Prober();
+
+    enum class Finding : uint8_t {
+        Same,
+        Different,
+        Refused, ///< by one of the two, so that there is no choice between them
+    };
+
+    struct Outcome {
+        Finding finding;
+        std::string detail;
+    };
+
+    /// The probe takes its op's number, its mode and its type from `like`. Throws if Hexloom fails,
+    /// which it does only for lack of memory.
+    Outcome compare(const Probe& probe, const ggml_tensor& like);
+
+private:
+    ggml_backend_t cpu_;
+    Registry registry_;
+    ggml_backend_t ours_ = nullptr;
+    ggml_backend_buffer_ptr buffer_;
+};
+
+} // namespace hexloom::ggml
