@@ -20,7 +20,7 @@ install(PROGRAMS ${device_files} DESTINATION ${modules})
 install(DIRECTORY python DESTINATION ${modules} PATTERN __pycache__ EXCLUDE)
 if(TARGET hexloom)
   install(TARGETS hexloom hexloom-planner RUNTIME LIBRARY DESTINATION ${modules})
-  install(TARGETS hexloom-llama-hook hexloom-logits LIBRARY DESTINATION ${modules}/preload)
+  install(TARGETS hexloom-llama-hook hexloom-logits hexloom-no-weights LIBRARY DESTINATION ${modules}/preload)
   install(DIRECTORY src DESTINATION ${modules}/kit FILES_MATCHING
     PATTERN *.h REGEX "/src/(adapter|loader)/.*\\.(cpp|def)$")
   install(DIRECTORY ${HEXLOOM_FMT_INCLUDE_DIR}/fmt DESTINATION ${modules}/kit)

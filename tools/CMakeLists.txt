@@ -44,3 +44,9 @@ set_target_properties(hexloom-logits PROPERTIES
 target_compile_options(hexloom-logits PRIVATE -fno-exceptions)
 target_link_options(hexloom-logits PRIVATE LINKER:--as-needed)
 add_dependencies(hexloom hexloom-logits)
+
+add_library(hexloom-no-weights MODULE preload/no_weights.cpp)
+set_target_properties(hexloom-no-weights PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/preload)
+target_compile_options(hexloom-no-weights PRIVATE -fno-exceptions)
+target_link_options(hexloom-no-weights PRIVATE LINKER:--as-needed)
+add_dependencies(hexloom hexloom-no-weights)

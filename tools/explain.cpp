@@ -59,6 +59,10 @@ Result<Json> ask_planner(const ExplainRequest& request) {
     std::map<std::string, std::string> settings = {{"GGML_BACKEND_PATH", *planner},
                                                    {model_variable, request.model},
                                                    {machine_variable, request.machine}};
+    if (const Result<std::filesystem::path> module =
+            find_module("preload/libhexloom-no-weights.so")) {
+        settings["LD_PRELOAD"] = preloading(*module);
+    }
     if (!request.vtcm.empty()) {
         settings["HEXLOOM_VTCM_SIZE"] = request.vtcm;
     }

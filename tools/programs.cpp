@@ -70,7 +70,8 @@ Result<Finished> run_to_end(const std::vector<std::string>& command,
     if (child == 0) {
         dup2(ends[1], STDOUT_FILENO);
         dup2(ends[1], STDERR_FILENO);
-        std::cerr << "error: " << become(command, settings).message << '\n';
+        const Error failure = become(command, settings);
+        std::cerr << "error: " << failure.message << '\n';
         _exit(127);
     }
     close(ends[1]);
@@ -95,20 +96,37 @@ Result<std::string> output_of(const std::vector<std::string>& command,
 
 std::string error_lines_of(const std::string& output) {
     std::istringstream lines(output);
-    std::string complaints;
+    std::string causes;
+    std::string consequences;
     for (std::string line; std::getline(lines, line);) {
+        const auto has = [&](const char* words) { return line.find(words) != std::string::npos; };
+        // The search for backends fails in every folder but one, and a model's metadata, tokens and
+        // tensors may have any words in them.
+        const bool is_noise =
+            line.starts_with("ggml_backend_load") || line.starts_with("load_backend") ||
+            line.starts_with("llama_model_loader:") || line.starts_with("print_info:") ||
+            line.starts_with("load:") || line.starts_with("create_tensor:");
         const bool complains = line.starts_with("hexloom: the program has") ||
-                               line.find("error") != std::string::npos ||
-                               line.find("failed") != std::string::npos;
-        complaints += complains ? "\n  " + line : "";
+                               line.starts_with("llama_init_from_model:") || has("error") ||
+                               has("failed");
+        const bool follows = !has("error loading model") &&
+                             (has("failed to load model") || has("failed to create context"));
+        if (complains && !is_noise) {
+            (follows ? consequences : causes) += "\n  " + line;
+        }
     }
-    return complaints;
+    return causes.empty() ? consequences : causes;
 }
 
 std::string plain_path(const std::string& path, const char* special) {
     const bool plain = path.find_first_of(special) == std::string::npos;
     const int inherited = plain ? -1 : open(path.c_str(), O_RDONLY);
     return inherited < 0 ? path : text("/proc/self/fd/{}", inherited);
+}
+
+std::string preloading(const fs::path& module) {
+    const char* preloaded = std::getenv("LD_PRELOAD");
+    return plain_path(module, ": ") + (preloaded != nullptr ? text(":{}", preloaded) : "");
 }
 
 } // namespace hexloom::tools

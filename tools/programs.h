@@ -36,11 +36,14 @@ Result<Finished> run_to_end(const std::vector<std::string>& command,
 Result<std::string> output_of(const std::vector<std::string>& command,
                               const std::map<std::string, std::string>& settings);
 
-/// The lines that speak of an error, each indented on a new line.
+/// The lines of a llama.cpp program that say why it failed, each indented on a new line.
 std::string error_lines_of(const std::string& output);
 
 /// A name for a file that our children can open, and that has none of the characters at which they
 /// would split it: llama-bench does so at commas.
 std::string plain_path(const std::string& path, const char* special);
+
+/// A value of LD_PRELOAD for our children, with this module before the user's.
+std::string preloading(const std::filesystem::path& module);
 
 } // namespace hexloom::tools

@@ -1,6 +1,8 @@
 """hexloom explain. After a change to a rule or a tiling, run scripts/refresh-plans."""
 
+import ctypes
 import json
+import mmap
 import os
 import re
 import subprocess
@@ -189,5 +191,37 @@ def test_other_mistakes_are_named(tiny: Path) -> None:
     assert "Is a directory" in complaint_about(tiny.parent)
     assert "v73" in complaint_about(tiny, "--machine", "v1")
     assert "64K to 256M" in complaint_about(tiny, "--vtcm", "lots")
-    unknown = hollow_model(tiny, replace(TINY, arch="loom"), "Q4_0")
-    assert "unknown model architecture" in complaint_about(unknown)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "reason"),
+    [
+        ("loom", "", "unknown model architecture: 'loom'"),
+        ("gpt2", "", "key not found in model"),
+        ("llama", "-fa off -ctv q8_0", "requires flash_attn"),
+        ("llama", "--bogus", "invalid parameter for argument: --bogus"),
+    ],
+)
+def test_a_model_that_does_not_load_gets_the_reason_alone(
+    tmp_path: Path, architecture: str, options: str, reason: str
+) -> None:
+    model = hollow_model(tmp_path / "error failed.gguf", replace(TINY, arch=architecture), "Q4_0")
+    [_, line] = complaint_about(model, "--", *options.split()).splitlines()
+    assert reason in line
+
+
+def bytes_in_page_cache(file: Path) -> int:
+    size = file.stat().st_size
+    pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, mmap.MAP_PRIVATE) as mapping:
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(mapping)))
+        assert ctypes.CDLL(None).mincore(start, ctypes.c_size_t(size), pages) == 0
+    return sum(page & 1 for page in pages.raw) * mmap.PAGESIZE
+
+
+@pytest.mark.parametrize("options", ["--machine v73", "-- -ngl 12 -d 16"])
+def test_only_the_header_is_read(tmp_path: Path, options: str) -> None:
+    """The file is sparse, so none of its weights is in memory beforehand."""
+    model = hollow_model(tmp_path / "large.gguf", SHAPES["llama-1b"], "Q8_0")
+    assert plan_of(model, *options.split())["totals"]["ops"] > 0
+    assert bytes_in_page_cache(model) < model.stat().st_size / 20
