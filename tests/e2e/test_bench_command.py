@@ -1,8 +1,10 @@
 """hexloom bench and hexloom doctor. No test here asserts a speed."""
 
 import json
+import os
 import shutil
 import struct
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from bench.hollow_model import hollow_model
 from bench.random_model import Shape
 from bench.stock import BUILD, PLUGIN
 from tests.e2e.phone import MODELLED
-from tests.e2e.tool import LLAMA_BENCH, run_copy, run_tool
+from tests.e2e.tool import LLAMA_BENCH, TOOL, run_copy, run_tool
 
 BRIEFLY = ("-p", "4", "-n", "2", "-r", "1")
 
@@ -77,12 +79,14 @@ def test_an_npu_is_measured_and_compared(model: Path, settings: dict[str, str]) 
 def test_the_fastest_is_recommended_only_if_it_is_right(
     model: Path, logit: float | None, name: str, tmp_path: Path
 ) -> None:
-    """The wrapper makes up the speeds, and spoils one of the target's logits."""
+    """The wrapper makes up the speeds, and spoils one of the target's logits. It claims no thread,
+    so that the machine is never too busy for it."""
     (tmp_path / "logit").write_bytes(b"" if logit is None else struct.pack("f", logit))
     program = wrapper(
         tmp_path,
         f"""rate=${{HEXLOOM_TARGET:+20}}
-        "$real" "$@" | sed "s/\\"avg_ts\\": [0-9.]*/\\"avg_ts\\": ${{rate:-10}}/"
+        "$real" "$@" | sed "s/\\"avg_ts\\": [0-9.]*/\\"avg_ts\\": ${{rate:-10}}/
+            s/\\"n_threads\\": [0-9]*/\\"n_threads\\": 0/"
         [ -z "$rate" ] || [ -z "$HEXLOOM_BENCH_LOGITS" ] ||
             dd if={tmp_path}/logit of="$HEXLOOM_BENCH_LOGITS" bs=4 seek=1 conv=notrunc""",
     )
@@ -91,6 +95,28 @@ def test_the_fastest_is_recommended_only_if_it_is_right(
     assert ("DIFFER" in result.stdout) == (name == "stock")
     advice = "without Hexloom" if name == "stock" else "Use the target cpu: 2.00 times"
     assert advice in result.stdout.split("Recommendation:")[1]
+
+
+def test_a_busy_machine_gets_no_ratio(model: Path) -> None:
+    """The command has one core, and shares it with a loop."""
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    with subprocess.Popen([*one_core, "sh", "-c", "while :; do :; done"]) as loop:
+        try:
+            words = [*one_core, TOOL, "bench", model, *BRIEFLY, "--json", "--", "-t", "1"]
+            result = run_copy(Path("/usr/bin/env"), *map(str, words))
+        finally:
+            loop.kill()
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert report["recommendation"]["name"] is None
+    assert "too busy" in report["recommendation"]["advice"]
+    assert by_name(report["targets"])["cpu"]["too_busy"]
+
+
+def test_an_npu_that_does_not_start_is_not_called_emulated() -> None:
+    result = run_tool("bench", "--json", **MODELLED, STAND_IN_FAULT="no-device")
+    target = by_name(json.loads(result.stdout)["targets"])["hexagon"]
+    assert (target["failure"], target["emulated"]) == ("it does not start", False)
 
 
 def test_a_model_that_cannot_be_read_is_named(tmp_path: Path) -> None:

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <regex>
 
+#include "bench/load.h"
 #include "chips.h"
 #include "diagnostics/log.h"
 #include "format.h"
@@ -29,13 +30,16 @@ BenchJson measure_target(const std::string& target, Options options,
     show_progress(target + ": starting, and testing itself");
     options.targets = {target};
     const std::vector<std::unique_ptr<Device>> devices = open_devices(options);
-    BenchJson row{{"name", target}, {"failure", "it does not start"}};
+    BenchJson row{
+        {"name", target}, {"failure", "it does not start"}, {"emulated", is_model_of_npu(target)}};
     if (devices.empty()) {
         return row;
     }
     Device& device = *devices[0];
     row["description"] = device.description();
+    row["emulated"] = is_model_of_npu(target) || (target == "hexagon" && !could_have_npu());
     const Result<> passed = npu::check_known_answers(device);
+    const LoadMeter load;
     const Result<BenchJson> kernels =
         passed ? measure_kernels(device)
                : error("it fails its self-test: {}", passed.error().message);
@@ -45,6 +49,8 @@ BenchJson measure_target(const std::string& target, Options options,
     }
     row["failure"] = nullptr;
     row["kernels"] = *kernels;
+    add_load(row, load.taken_by_others(),
+             device.is_npu() ? 1 : static_cast<int>(device.machine(0).workers));
     if (device.is_npu()) {
         if (const Result<BenchJson> constants = measure_constants(device)) {
             row["constants"] = *constants;
@@ -62,6 +68,13 @@ BenchJson measure_target(const std::string& target, Options options,
     return row;
 }
 
+std::string too_busy_in_words(const BenchJson& part) {
+    return text(
+        "the machine is too busy for these speeds to mean much. Other programs took {:.1f} of its "
+        "cores; measure again when it is idle.",
+        part["cores_taken_by_others"].get<double>());
+}
+
 /// The fastest for a prompt four times as long as its answer. A target must be right, and ahead by
 /// more than noise.
 BenchJson recommend_on_model(const BenchJson& model) {
@@ -72,6 +85,9 @@ BenchJson recommend_on_model(const BenchJson& model) {
     const BenchJson& stock = model["contenders"][0];
     if (!stock["failure"].is_null()) {
         return {{"name", nullptr}, {"advice", "None: the program fails without Hexloom."}};
+    }
+    if (model["too_busy"]) {
+        return {{"name", nullptr}, {"advice", "None: " + too_busy_in_words(model)}};
     }
     const BenchJson* best = &stock;
     double gain = 1.03;
@@ -158,6 +174,7 @@ std::string target_as_text(const BenchJson& row) {
                           string_at(cost, "unit"), string_at(cost, "meaning"));
         }
     }
+    lines += row["too_busy"] ? text("  Note: {}\n", too_busy_in_words(row)) : "";
     return lines +
            (row["emulated"] ? "  This is emulation: the figures say nothing about a chip.\n" : "");
 }
@@ -208,6 +225,11 @@ bool has_fault(const BenchJson& rows) {
 
 void show_progress(const std::string& step) { std::cerr << "hexloom: " << step << '\n'; }
 
+void add_load(BenchJson& part, std::optional<double> taken, int threads) {
+    part["cores_taken_by_others"] = taken ? BenchJson(*taken) : BenchJson();
+    part["too_busy"] = taken && is_too_busy(*taken, threads);
+}
+
 ExitCode bench(const BenchRequest& request) {
     if (std::ifstream file(request.model); !request.model.empty() && (file.peek(), file.fail())) {
         return error("cannot read '{}': {}", request.model, std::strerror(errno));
@@ -241,9 +263,7 @@ ExitCode bench(const BenchRequest& request) {
     }
     std::vector<Contender> contenders{{"", "none"}};
     for (const std::string& target : targets) {
-        BenchJson row = measure_target(target, *options, contenders);
-        row["emulated"] = is_model_of_npu(target) || (target == "hexagon" && !could_have_npu());
-        report["targets"].push_back(std::move(row));
+        report["targets"].push_back(measure_target(target, *options, contenders));
     }
     bool faulty = has_fault(report["targets"]);
     if (request.model.empty()) {

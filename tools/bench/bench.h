@@ -2,6 +2,8 @@
 
 // `hexloom bench`. Its parts add to one JSON report, from which the text is written too.
 
+#include <optional>
+
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
@@ -13,6 +15,9 @@ using BenchJson = nlohmann::ordered_json;
 
 /// A line on standard error.
 void show_progress(const std::string& step);
+
+/// Notes in a part of the report what other programs took while so many threads were timed.
+void add_load(BenchJson& part, std::optional<double> taken, int threads);
 
 /// The rates of Hexloom's matmuls and the cost of a call, which any device has.
 Result<BenchJson> measure_kernels(Device& device);

@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 #include <cmath>
 #include <fstream>
 #include <numeric>
 #include <sstream>
 
 #include "bench/bench.h"
+#include "bench/load.h"
 #include "bench/logits.h"
 #include "os/temporary_folder.h"
 #include "programs.h"
@@ -70,6 +72,7 @@ struct Entrant : Contender {
     Logits logits;
     std::vector<double> prompt_rates;
     std::vector<double> generation_rates;
+    std::vector<double> loads; ///< the cores that other programs took in each round
 
     [[nodiscard]] std::string name() const { return target.empty() ? "stock" : target; }
 };
@@ -80,7 +83,7 @@ public:
             const std::filesystem::path& plugin, const std::filesystem::path& recorder,
             std::filesystem::path folder)
         : request_(request), model_(plain_path(request.model, ",")), program_(program),
-          plugin_(plugin), recorder_(plain_path(recorder, ": ")), folder_(std::move(folder)) {}
+          plugin_(plugin), recorder_(preloading(recorder)), folder_(std::move(folder)) {}
     Contest(const Contest&) = delete;
     Contest& operator=(const Contest&) = delete;
     ~Contest() {
@@ -90,20 +93,22 @@ public:
 
     /// Untimed, with the logits recorded. Gives a rough rate, or 0 after a failure.
     double check(Entrant& entrant, uint32_t prompt, uint32_t generated) {
-        const char* preloaded = std::getenv("LD_PRELOAD");
         const std::vector<double> rates =
             run(entrant, prompt, generated, false,
-                {{"LD_PRELOAD", preloaded != nullptr ? recorder_ + ':' + preloaded : recorder_},
-                 {logits_variable, folder_ / "logits"}});
+                {{"LD_PRELOAD", recorder_}, {logits_variable, folder_ / "logits"}});
         take_logits(folder_ / "logits", entrant.logits);
         return rates.empty() ? 0 : rates[0];
     }
 
     void time(Entrant& entrant, uint32_t prompt, uint32_t generated, bool warm_up) {
+        const LoadMeter load;
         if (const std::vector<double> rates = run(entrant, prompt, generated, warm_up, {});
             !rates.empty()) {
             entrant.prompt_rates.push_back(rates[0]);
             entrant.generation_rates.push_back(rates[1]);
+            if (const std::optional<double> taken = load.taken_by_others()) {
+                entrant.loads.push_back(*taken);
+            }
         }
     }
 
@@ -220,6 +225,7 @@ Result<BenchJson> compare_on_model(const BenchRequest& request,
         return folder.error();
     }
     Contest contest(request, *paths[0], *paths[1], *paths[2], *folder);
+    const LoadMeter throughout;
     std::vector<Entrant> entrants;
     entrants.reserve(contenders.size());
     double slowest = INFINITY;
@@ -254,9 +260,16 @@ Result<BenchJson> compare_on_model(const BenchRequest& request,
     report["prompt_tokens"] = prompt;
     report["generated_tokens"] = generated;
     report["rounds"] = rounds;
+    // A brief run is lost in the ticks of the system's clock, and a burst in the mean of all runs.
+    std::optional<double> load = throughout.taken_by_others();
     for (const Entrant& entrant : entrants) {
         report["contenders"].push_back(result_of(entrant, entrants[0]));
+        if (!entrant.loads.empty()) {
+            load = std::max(load.value_or(0), median_of(entrant.loads));
+        }
     }
+    const BenchJson threads = report["n_threads"];
+    add_load(report, load, threads.is_number() ? threads.get<int>() : INT_MAX);
     return report;
 }
 
