@@ -15,7 +15,7 @@ from gguf import GGUFReader
 from bench.hollow_model import hollow_model
 from bench.random_model import Shape
 from bench.stock import BUILD, PLUGIN
-from tests.e2e.phone import MODELLED
+from tests.e2e.phone import PHONE
 from tests.e2e.tool import LLAMA_BENCH, TOOL, run_copy, run_tool
 
 BRIEFLY = ("-p", "4", "-n", "2", "-r", "1")
@@ -53,7 +53,7 @@ def test_a_host_is_measured_without_a_model() -> None:
 
 
 @pytest.mark.parametrize(
-    "settings", [{"HEXLOOM_TARGET": "emulator"}, MODELLED], ids=["emulator", "stand-in"]
+    "settings", [{"HEXLOOM_TARGET": "emulator"}, PHONE], ids=["emulator", "stand-in"]
 )
 def test_an_npu_is_measured_and_compared(model: Path, settings: dict[str, str]) -> None:
     personal = {"HEXLOOM_TRACE": str(model.parent / "absent" / "trace"), "HEXLOOM_NHMX": "0"}
@@ -114,7 +114,7 @@ def test_a_busy_machine_gets_no_ratio(model: Path) -> None:
 
 
 def test_an_npu_that_does_not_start_is_not_called_emulated() -> None:
-    result = run_tool("bench", "--json", **MODELLED, STAND_IN_FAULT="no-device")
+    result = run_tool("bench", "--json", **PHONE, STAND_IN_FAULT="no-device")
     target = by_name(json.loads(result.stdout)["targets"])["hexagon"]
     assert (target["failure"], target["emulated"]) == ("it does not start", False)
 

@@ -1,7 +1,4 @@
-"""The hexagon target against tests/stand_in, which runs the real device libraries under qemu.
-
-qemu has neither qfloat nor DMA, so both take the stand-in's process down, as a chip's might.
-"""
+"""The hexagon target against tests/stand_in, which runs the real device libraries."""
 
 import re
 import shutil
@@ -13,7 +10,7 @@ import pytest
 
 from bench.stock import PLUGIN
 from tests.e2e.op_sample import accepted, expect_to_pass
-from tests.e2e.phone import MODELLED, PHONE
+from tests.e2e.phone import PHONE
 from tests.e2e.programs import Programs
 from tests.e2e.tool import run_copy
 
@@ -34,12 +31,12 @@ def test_without_an_npu_the_default_is_the_cpu_target() -> None:
 
 @pytest.mark.parametrize(("reported", "library"), [("8c73", "v73"), ("69", "v69")])
 def test_paths_that_take_the_device_down_are_switched_off(reported: str, library: str) -> None:
-    report = doctor(**PHONE, STAND_IN_VERSION=reported)
+    report = doctor(**PHONE, STAND_IN_VERSION=reported, STAND_IN_FAULT="no-qfloat,no-dma")
     assert f"libhexloom_{library}_skel.so" in report.stdout
     for path in ("qfloat", "DMA"):
         assert re.search(f"{path} fails the self-test.* our process", report.stdout)
     assert "HMX is switched off too: it needs qfloat" in report.stdout
-    assert f"Hexagon {library} (4 workers, 1024 KiB of VTCM)\n  self-test: passed" in report.stdout
+    assert f"Hexagon {library} (4 workers, 8192 KiB of VTCM)\n  self-test: passed" in report.stdout
     assert "Hexloom will use the target hexagon." in report.stdout
 
 
@@ -49,7 +46,7 @@ def test_paths_that_take_the_device_down_are_switched_off(reported: str, library
     ids=["usual", "old-system", "sessions"],
 )
 def test_ops_are_right_though_vtcm_is_lost_between_batches(settings: dict[str, str]) -> None:
-    phone = Programs("HTP0", MODELLED | settings | {"HEXLOOM_OPBATCH": "1", "HEXLOOM_NHMX": "0"})
+    phone = Programs("HTP0", PHONE | settings | {"HEXLOOM_OPBATCH": "1", "HEXLOOM_NHMX": "0"})
     device = "HTP0:2" if "HEXLOOM_DEVICES" in settings else "HTP0"
     cases = [
         "-o",
@@ -75,7 +72,7 @@ def test_ops_are_right_though_vtcm_is_lost_between_batches(settings: dict[str, s
     ],
 )
 def test_a_faulty_npu_gets_a_sentence_and_is_not_used(settings: dict[str, str], words: str) -> None:
-    report = doctor(**PHONE, **settings, HEXLOOM_TARGET="hexagon")
+    report = doctor(**PHONE, **settings)
     assert words in report.stdout
     assert "0x" not in report.stdout
     assert report.returncode == 1
@@ -84,16 +81,17 @@ def test_a_faulty_npu_gets_a_sentence_and_is_not_used(settings: dict[str, str], 
 def test_a_missing_or_damaged_library_is_named(tmp_path: Path) -> None:
     shutil.copy(BUILD / "hexloom", tmp_path)
     shutil.copy(PLUGIN, tmp_path)
-    assert f"{SCALAR} is not in" in doctor(tmp_path, **PHONE).stdout
+    by_default = {"LD_LIBRARY_PATH": PHONE["LD_LIBRARY_PATH"]}
+    assert f"{SCALAR} is not in" in doctor(tmp_path, **by_default).stdout
     (tmp_path / SCALAR).write_bytes(b"not a library")
-    report = doctor(tmp_path, **PHONE)
+    report = doctor(tmp_path, **by_default)
     assert f"{SCALAR}: the NPU's loader refuses the file" in report.stdout
     assert re.search("Verdict: NO NPU.* Hexloom will use the target cpu", report.stdout)
 
 
 def test_arch_overrides_the_chip_and_dma64_says_that_it_cannot_apply() -> None:
     options = {"HEXLOOM_ARCH": "V68", "HEXLOOM_DMA64": "1", "HEXLOOM_POWER_MODE": "Balanced"}
-    report = doctor(**PHONE, **options, STAND_IN_VERSION="66", HEXLOOM_TARGET="hexagon")
+    report = doctor(**PHONE, **options, STAND_IN_VERSION="73")
     assert "NPU: Hexagon v68" in report.stdout
     assert report.stdout.count("HEXLOOM_DMA64 cannot apply") == 1
     assert report.returncode == 0

@@ -1,4 +1,4 @@
-"""Start-up on a modelled chip: FastRPC's habits, other programs, votes, and seeded faults."""
+"""Start-up on the stand-in: FastRPC's habits, other programs, votes, and seeded faults."""
 
 import json
 import re
@@ -6,14 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.phone import MODELLED, STAND_IN, paths_of, start_up
+from bench.stock import STAND_IN
+from tests.e2e.phone import ALL_PATHS, DMA, HMX, PHONE, paths_of, start_up
 from tests.e2e.programs import Programs
 from tests.e2e.tool import run_tool
 
-DMA = {"DMA", "DMA bypass"}
-HMX = {"HMX", "HMX int8"}
-ALL = {"qfloat"} | DMA | HMX
-# The model of the matrix unit is slow.
 NO_HMX = {"HEXLOOM_NHMX": "0"}
 
 
@@ -52,21 +49,21 @@ def test_polling_lasts_as_long_as_fastrpc_allows() -> None:
         ("refuse-votes", "refuses the vote for the highest core and bus clocks", HMX),
         ("hmx-held", "HMX is held by another program", HMX),
         ("hmx-held,two-threads", "only 2 of 4 workers start", HMX),
-        ("vtcm-held", "plans for 256 KiB in place of 1024", set()),
-        ("vtcm-held,hmx-held,old-system", "plans for 256 KiB in place of 1024", HMX),
+        ("vtcm-held", "plans for 256 KiB in place of 8192", set()),
+        ("vtcm-held,hmx-held,old-system", "plans for 256 KiB in place of 8192", HMX),
     ],
 )
 def test_what_cannot_be_had_is_done_without(fault: str, words: str, lost: set[str]) -> None:
     log = start_up(fault, 75)
     assert log.count(words) == 1
     assert "fails the self-test" not in log
-    assert paths_of(log) == ALL - lost
+    assert paths_of(log) == ALL_PATHS - lost
 
 
 def test_of_two_sessions_that_can_run_together_one_has_hmx() -> None:
     log = start_up(HEXLOOM_DEVICES="HTP0:0,HTP0:1")
-    assert paths_of(log, "HTP0:0") == ALL
-    assert paths_of(log, "HTP0:1") == ALL - HMX
+    assert paths_of(log, "HTP0:0") == ALL_PATHS
+    assert paths_of(log, "HTP0:1") == ALL_PATHS - HMX
 
 
 @pytest.mark.parametrize(
@@ -87,7 +84,7 @@ def test_each_path_has_a_switch_that_keeps_its_fault_away(option: str, lost: set
     }
     log = start_up(fault.get(option, "hmx-gives-zeros"), **{f"HEXLOOM_{option}": "0"})
     assert "fails the self-test" not in log
-    assert paths_of(log) == ALL - lost
+    assert paths_of(log) == ALL_PATHS - lost
 
 
 @pytest.mark.parametrize(
@@ -105,7 +102,7 @@ def test_each_path_has_a_switch_that_keeps_its_fault_away(option: str, lost: set
 def test_the_self_test_catches_a_faulty_dma_engine(fault: str, path: str, lost: set[str]) -> None:
     log = start_up(fault, 75, **NO_HMX)
     assert re.findall(r"hexloom: (.*) fails the self-test", log) == [path]
-    assert paths_of(log) == ALL - HMX - lost
+    assert paths_of(log) == ALL_PATHS - HMX - lost
 
 
 @pytest.mark.parametrize(
@@ -121,7 +118,7 @@ def test_the_self_test_catches_a_faulty_dma_engine(fault: str, path: str, lost: 
 def test_the_self_test_catches_a_faulty_matrix_unit(fault: str, path: str, lost: set[str]) -> None:
     log = start_up(fault, HEXLOOM_DMA="0")
     assert re.findall(r"hexloom: (.*) fails the self-test", log) == [path]
-    assert paths_of(log) == ALL - DMA - lost
+    assert paths_of(log) == ALL_PATHS - DMA - lost
 
 
 @pytest.mark.parametrize(
@@ -144,7 +141,7 @@ def test_an_error_code_gets_a_cause_and_a_fix(code: str, words: str) -> None:
 def test_fastrpc_is_found_in_the_vendors_folder_and_its_copy_is_removed(tmp_path: Path) -> None:
     assert "take /vendor/lib64 off LD_LIBRARY_PATH" in start_up("vendor-path")
     hidden = {"LD_LIBRARY_PATH": "", "HEXLOOM_FASTRPC_DIR": str(STAND_IN), "TMPDIR": str(tmp_path)}
-    assert paths_of(start_up("vendor-path", **hidden, **NO_HMX)) == ALL - HMX
+    assert paths_of(start_up("vendor-path", **hidden, **NO_HMX)) == ALL_PATHS - HMX
     assert list(tmp_path.iterdir()) == []
 
     (tmp_path / "libcdsprpc.so").write_bytes((STAND_IN / "libcdsprpc.so").read_bytes())
@@ -155,7 +152,7 @@ def test_fastrpc_is_found_in_the_vendors_folder_and_its_copy_is_removed(tmp_path
 def multiply(**settings: str) -> str:
     """The log of one small matmul on the matrix unit."""
     case = r"type_a=q4_0,type_b=f32,m=1,n=64,k=256,bs=.1,1.,nr=.1,1"
-    phone = Programs("HTP0", MODELLED | settings)
+    phone = Programs("HTP0", PHONE | settings)
     return phone.run("test-backend-ops", "-b", "HTP0", "-o", "MUL_MAT", "-p", case).stderr
 
 

@@ -1,7 +1,7 @@
 // A descriptor's fields are as ggml's Hexagon backend fills them.
 //
 // Faults: "dma-drops-last-row", "dma-ends-early", "dma-cannot-write", "dma-stops-at-boundary",
-// "dma-fourth-queue", "dma-wide-rows" and "bypass-is-stale".
+// "dma-fourth-queue", "dma-wide-rows", "bypass-is-stale", and "no-dma", which ends the process.
 
 #include "chip/dma.h"
 
@@ -179,6 +179,9 @@ void append(Queue& queue, uint32_t descriptor) {
 } // namespace
 
 void link(uint32_t tail, uint32_t next) {
+    if (has_fault("no-dma")) {
+        fail("the chip has no DMA");
+    }
     Queue& queue = own_queue();
     if (queue.is_running() && queue.transfers.back().descriptor != tail) {
         fail("a DMA descriptor is linked to one that is not the last of the queue");

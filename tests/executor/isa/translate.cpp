@@ -1,6 +1,8 @@
 // All instructions of a packet read the registers as they were before it, but for those that ask
 // for a new value. So statements are put in an order in which that holds, and where there is none,
 // a register is copied before it is overwritten.
+//
+// Fault: "no-qfloat", with which those instructions end the process.
 
 #include "isa/translate.h"
 
@@ -30,10 +32,10 @@ const KnownForm* find_form(const std::string& signature) {
                 all.emplace(form.signature, KnownForm{form, effect});
             }
         };
-        for (const Forms& forms : {scalar_forms(), scalar_float_forms(), vector_forms(),
-                                   qfloat_forms(timing.version)}) {
+        for (const Forms& forms : {scalar_forms(), scalar_float_forms(), vector_forms()}) {
             add(forms, Effect::None);
         }
+        add(has_fault("no-qfloat") ? Forms{} : qfloat_forms(timing.version), Effect::None);
         add(access_forms(), Effect::Ordered);
         add(unit_forms(), Effect::Shared);
         return all;

@@ -1,0 +1,31 @@
+"""The v73 and v79 libraries, as we ship them, give right answers. scripts/check-npu runs more."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.phone import EXECUTOR
+from tests.npu.accuracy import MODELS, Gate
+from tests.npu.suite import LIBRARIES, SELF_TEST, Subject, version_of
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_self_test_passes_with_no_path_switched_off(library: str) -> None:
+    assert Subject(library).failure(SELF_TEST) is None
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_executor_knows_every_instruction(library: str) -> None:
+    command = [str(EXECUTOR), "read", str(version_of(library)), str(Subject(library).file)]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.count("\n") > 50_000
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_real_model_is_as_accurate_as_on_the_cpu_target(model: str, tmp_path: Path) -> None:
+    gate = Gate(MODELS[model](tmp_path), tmp_path)
+    for library in ("v73", "v79"):
+        verdict = gate.judge(Subject(library))
+        assert verdict.passes, f"{library}: {verdict}"
