@@ -64,12 +64,12 @@ message(STATUS "Building Hexagon code for ${hexagon_builds}")
 
 set(hexagon_flags --target=hexagon -std=c++20 -O2 -fPIC -G0 -ffreestanding -nostdlibinc -nostdinc++
   -fno-stack-protector -fno-threadsafe-statics -fvisibility=hidden -ffunction-sections
+  -mllvm -hvc-va=false # this pass drops a vector load that only the next turn of its loop uses
   -I${PROJECT_SOURCE_DIR}/src ${HEXLOOM_WARNINGS} ${HEXLOOM_KERNEL_FLAGS})
 if(CMAKE_COMPILE_WARNING_AS_ERROR)
   list(APPEND hexagon_flags -Werror)
 endif()
 set(hexagon_kernel_flags -mhvx -mhvx-length=128b -mno-hvx-ieee-fp -fno-vectorize -fno-slp-vectorize
-  -mllvm -hvc-va=false # this pass can replace a load with an undefined value; see docs/hexagon.md
   -mllvm -hexagon-insert=false # this pass takes minutes on long blocks
   -DHEXLOOM_SCRATCHPAD -DHEXLOOM_ISA=hvx -DHEXLOOM_VECTOR_BYTES=128 [[-DHEXLOOM_ISA_HEADER="device/simd/hvx.h"]])
 
