@@ -216,6 +216,12 @@ def test_experts_on_the_host_share_the_cpu_backends_threads(
     assert results[0] == results[1]
 
 
+def test_an_expert_model_passes_verify(hexloom: Programs, experts: Path) -> None:
+    verified = hexloom.with_settings(HEXLOOM_VERIFY="1").complete(experts, "ab", 3, "-no-cnv", "-v")
+    assert re.search(r"VERIFY: [1-9]\d+ fused ops agree", verified.stderr)
+    assert verified.stdout == hexloom.complete(experts, "ab", 3, "-no-cnv").stdout
+
+
 def test_hexloom_can_take_the_experts_beside_a_gpu(hexloom: Programs, experts: Path) -> None:
     """The emulated NPU is of the type GPU."""
     beside = hexloom.with_settings(HEXLOOM_TARGET="emulator,cpu", HEXLOOM_NHVX="1")

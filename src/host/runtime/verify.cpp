@@ -51,6 +51,15 @@ double distance(const std::vector<float>& expected, const std::vector<float>& ac
     return off == 0 ? 0 : std::sqrt(off / norm);
 }
 
+/// A sort leaves those columns of its indices unwritten that nobody reads.
+View written_part(const Op& op, size_t operand) {
+    View view = op.operands[operand];
+    if (op.is<SortOp>() && op.as<SortOp>().indices == operand) {
+        view.shape[0] = op.as<SortOp>().keep;
+    }
+    return view;
+}
+
 class Verifier {
 public:
     Verifier(const Verifiable& graph, Device& device, std::vector<Memory*> memories,
@@ -104,7 +113,8 @@ private:
 
     void save_results(const Op& op, const Op& fused,
                       std::vector<std::pair<View, Bytes>>& saved) const {
-        for (const View& view : op.operands) {
+        for (size_t i = 0; i < op.operands.size(); ++i) {
+            const View view = written_part(op, i);
             if (view.use == Use::Write && has_place(view.value, fused)) {
                 saved.emplace_back(view, Bytes(address(view), address(view) + view.extent()));
             }
