@@ -1,6 +1,7 @@
 // A token's results have the same bits in a batch of any size. Each graph does an op on all its
 // tokens, and again on runs of them that other kernels take.
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
