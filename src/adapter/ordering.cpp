@@ -90,10 +90,12 @@ void wait_for_event(ggml_backend_t backend, ggml_backend_event_t handle) {
             return true;
         }
         const auto finish = [device = event.device, mark = event.mark] { device->finish(mark); };
-        if (stream.device().queue) {
+        const auto queue = [&] {
             const std::unique_lock lock = stream.device().lock();
             stream.queue_step(finish);
-        } else {
+            return true;
+        };
+        if (!stream.device().queue || !guarded(false, queue)) {
             finish();
         }
         return true;

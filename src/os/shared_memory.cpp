@@ -36,4 +36,14 @@ Result<std::shared_ptr<const SharedMemory>> allocate_shared(size_t bytes) {
         new SharedMemory{static_cast<uint8_t*>(data), bytes, descriptor}, release);
 }
 
+void stop_sharing(const SharedMemory& memory) {
+    const auto map = [&](int flags, int descriptor) {
+        return mmap(memory.data, memory.bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE | flags, descriptor, 0) != MAP_FAILED;
+    };
+    if (!map(0, memory.descriptor)) {
+        map(MAP_ANONYMOUS, -1);
+    }
+}
+
 } // namespace hexloom::os

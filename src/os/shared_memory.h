@@ -18,4 +18,7 @@ struct SharedMemory {
 /// Zeroed. The last owner frees it.
 Result<std::shared_ptr<const SharedMemory>> allocate_shared(size_t bytes);
 
+/// Puts a private copy in its place, for the child of a fork; or zeros, if it allows no such copy.
+void stop_sharing(const SharedMemory& memory);
+
 } // namespace hexloom::os

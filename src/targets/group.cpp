@@ -1,6 +1,7 @@
 #include "targets/group.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "host/runtime/command_queue.h"
 #include "host/runtime/failure.h"
@@ -63,6 +64,7 @@ public:
         if (failure_.any()) {
             return;
         }
+        std::ranges::for_each(queues_, &CommandQueue::reserve);
         for (uint32_t core = 0; core < count_; ++core) {
             queues_[core].push(std::move(jobs[core]));
         }

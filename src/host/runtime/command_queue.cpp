@@ -1,6 +1,10 @@
 #include "host/runtime/command_queue.h"
 
+#include <system_error>
 #include <utility>
+
+#include "host/runtime/attempt.h"
+#include "host/runtime/failure.h"
 
 namespace hexloom {
 namespace {
@@ -8,9 +12,43 @@ namespace {
 /// Longer than it takes to queue the graphs of one token.
 constexpr std::chrono::milliseconds wait_for_caller{2};
 
+/// Such a thread, which may be in the host program's logger, cannot wait for a queue.
+thread_local uint32_t steps_in_progress = 0;
+
 } // namespace
 
-CommandQueue::CommandQueue(Device& device) : device_(device), thread_(&CommandQueue::serve, this) {}
+CommandQueue::CommandQueue(Device& device)
+    : device_(device), on_fork_(
+                           [this] { // so that the child has the results too
+                               if (steps_in_progress == 0) {
+                                   finish();
+                               }
+                           },
+                           [this] { adopt(); }) {
+    reserve();
+}
+
+void CommandQueue::adopt() {
+    os::abandon(mutex_, for_thread_, for_waiters_);
+    waiters_ = 0;
+    if (running_ || finished_ != pushed_) { // another thread has queued more meanwhile
+        os::abandon(jobs_, spare_, in_flight_);
+        running_ = false;
+        finished_ = pushed_;
+        health_ = Error{"forked in use"};
+        attempt([&] { health_ = Error{"the process was forked while the device was at work"}; });
+    }
+}
+
+void CommandQueue::reserve() {
+    const std::scoped_lock lock(mutex_);
+    if (spare_.empty()) {
+        spare_.emplace_back();
+    }
+    if (const int failure = thread_.start<&CommandQueue::serve>(*this); failure != 0) {
+        throw std::system_error(failure, std::generic_category(), "cannot start a thread");
+    }
+}
 
 CommandQueue::~CommandQueue() {
     finish();
@@ -23,13 +61,15 @@ CommandQueue::~CommandQueue() {
 }
 
 CommandQueue::Ticket CommandQueue::push(Job job) {
+    reserve();
     const std::scoped_lock lock(mutex_);
     if (jobs_.empty() && !running_) {
         thread_starts_ =
             std::chrono::steady_clock::now() + wait_for_caller * (job.caller_will_wait ? 1 : 0);
         for_thread_.notify_one();
     }
-    jobs_.push_back(std::move(job));
+    spare_.front() = std::move(job);
+    jobs_.splice(jobs_.end(), spare_, spare_.begin());
     return ++pushed_;
 }
 
@@ -76,13 +116,14 @@ void CommandQueue::serve() {
 
 void CommandQueue::step(std::unique_lock<std::mutex>& lock, Ticket wanted) {
     running_ = true;
+    ++steps_in_progress;
     if (!in_flight_.empty() &&
         (finished_ + in_flight_.size() >= wanted || jobs_.front().host_step ||
          jobs_.front().owner != in_flight_.back().owner)) {
         retire(lock);
     } else {
-        const Job& job = in_flight_.emplace_back(std::move(jobs_.front()));
-        jobs_.pop_front();
+        in_flight_.splice(in_flight_.end(), jobs_, jobs_.begin());
+        const Job& job = in_flight_.back();
         lock.unlock();
         try {
             if (job.host_step) {
@@ -91,7 +132,7 @@ void CommandQueue::step(std::unique_lock<std::mutex>& lock, Ticket wanted) {
             for (const Submission& batch : job.batches) {
                 device_.submit(batch);
             }
-        } catch (const std::bad_alloc&) {
+        } catch (const std::exception&) { // a thread's stack is memory too
             out_of_memory_ = true;
         }
         lock.lock();
@@ -99,6 +140,7 @@ void CommandQueue::step(std::unique_lock<std::mutex>& lock, Ticket wanted) {
             retire(lock);
         }
     }
+    --steps_in_progress;
     running_ = false;
     for_waiters_.notify_all();
 }
@@ -106,26 +148,30 @@ void CommandQueue::step(std::unique_lock<std::mutex>& lock, Ticket wanted) {
 void CommandQueue::retire(std::unique_lock<std::mutex>& lock) {
     lock.unlock();
     // A host step is alone in flight, and has asked nothing of the device.
-    Result<Status> status = in_flight_.front().host_step ? Status::Ok : device_.wait();
-    if (Result<Status> idle = status ? Status::Ok : device_.wait(); !idle) {
-        const std::scoped_lock held(mutex_);
-        health_ = idle.error();
-    }
+    Result<Status> status = out_of_memory();
+    attempt([&] {
+        status = in_flight_.front().host_step ? Status::Ok : device_.wait();
+        if (const Result<Status> idle = status ? Status::Ok : device_.wait(); !idle) {
+            Result<> dead = idle.error();
+            const std::scoped_lock held(mutex_);
+            health_ = std::move(dead);
+        }
+    });
     if (std::exchange(out_of_memory_, false)) {
-        status = Error{"out of memory"};
+        status = out_of_memory();
     }
-    for (const Job& job : in_flight_) {
+    for (Job& job : in_flight_) {
         try {
             if (job.done) {
                 job.done(status);
             }
         } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): it could not log
         }
+        job = {};
     }
-    const size_t count = in_flight_.size();
-    in_flight_.clear();
     lock.lock();
-    finished_ += count;
+    finished_ += in_flight_.size();
+    spare_.splice(spare_.end(), in_flight_);
 }
 
 } // namespace hexloom

@@ -6,13 +6,13 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <optional>
-#include <thread>
 
 #include "host/runtime/device.h"
+#include "os/thread.h"
 
 namespace hexloom {
 
@@ -37,9 +37,12 @@ public:
     CommandQueue& operator=(const CommandQueue&) = delete;
     ~CommandQueue();
 
+    /// After this the next `push` does not throw. So jobs that wait for each other can be given to
+    /// all of their queues, or to none.
+    void reserve();
     Ticket push(Job job);
     [[nodiscard]] Ticket last();
-    /// Returns when a job and all before it are done.
+    /// Returns when a job and all before it are done. It never throws.
     void finish(Ticket ticket);
     void finish() { finish(last()); }
     /// An Error, for good, once a job has found the device dead.
@@ -52,21 +55,26 @@ private:
     /// Waits for the jobs in flight, and tells them how they went.
     void retire(std::unique_lock<std::mutex>& lock);
 
+    /// In the child of a fork.
+    void adopt();
+
     Device& device_;
     std::mutex mutex_;
     std::condition_variable for_thread_;
     std::condition_variable for_waiters_;
-    std::deque<Job> jobs_;
+    std::list<Job> jobs_;
+    std::list<Job> spare_; ///< empty jobs, so that none of these lists need allocate
     std::chrono::steady_clock::time_point thread_starts_;
     Ticket pushed_ = 0;
     Ticket finished_ = 0;
     uint32_t waiters_ = 0;
     bool running_ = false; ///< someone is in `step`, and owns the next two
-    std::deque<Job> in_flight_;
+    std::list<Job> in_flight_;
     bool out_of_memory_ = false;
     bool stopping_ = false;
     Result<> health_ = Done{};
-    std::thread thread_;
+    os::Thread thread_;
+    os::ForkHandler on_fork_;
 };
 
 } // namespace hexloom

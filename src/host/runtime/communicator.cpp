@@ -212,10 +212,15 @@ Result<> Communicator::queue_with_sum(Stream& stream, Hash key, const ImportGrap
     if (!job) {
         return job.error();
     }
+    const auto is_ready = [&](const Rank& rank) { return &rank == &own || rank.held; };
+    const bool completes = std::ranges::all_of(ranks_, is_ready);
+    for (size_t rank = 0; completes && rank < ranks_.size(); ++rank) {
+        ranks_[rank].stream->device().queue->reserve();
+    }
     own.held = std::move(*job);
     own.due.reset();
     heads_[&own - ranks_.data()] = {&stream, key, stream.last_head()};
-    if (std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.held.has_value(); })) {
+    if (completes) {
         for (Rank& rank : ranks_) {
             rank.stream->device().queue->push(std::move(*rank.held));
             rank.held.reset();
@@ -230,13 +235,13 @@ void Communicator::flush() {
         if (!rank.due) {
             continue;
         }
-        Result<> queued = Error{"out of memory"};
+        Result<> queued = out_of_memory();
         try {
             queued = queue_with_sum(*rank.stream, {}, [] { return Result(BoundGraph{}); });
-        } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): destructors come here too
+        } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): destructors come here too
         }
         if (!queued) {
-            rank.stream->keep_failure(queued.error());
+            rank.stream->keep_failure(copy_of(queued.error()));
             reset();
         }
     }

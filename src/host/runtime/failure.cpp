@@ -2,7 +2,15 @@
 
 #include <utility>
 
+#include "host/runtime/attempt.h"
+
 namespace hexloom {
+
+Error copy_of(const Error& error) {
+    Error copy = out_of_memory();
+    attempt([&] { copy = error; });
+    return copy;
+}
 
 std::string reason_of(const Result<Status>& status) {
     if (!status) {
@@ -27,7 +35,7 @@ bool Failure::record(const Result<Status>& status) {
     const std::scoped_lock lock(mutex_);
     const bool more_severe = severity(status) > severity(kept_);
     if (more_severe) {
-        kept_ = status;
+        kept_ = status ? Result<Status>(*status) : copy_of(status.error());
     }
     return more_severe;
 }

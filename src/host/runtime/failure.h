@@ -6,13 +6,20 @@
 
 namespace hexloom {
 
+/// Its text is short enough to need no memory of its own.
+inline Error out_of_memory() { return {"out of memory"}; }
+
+/// For where nothing may throw: `out_of_memory` stands in for a text that cannot be copied.
+Error copy_of(const Error& error);
+
 /// A failure, as a sentence.
 std::string reason_of(const Result<Status>& status);
 
 /// The failure of queued work, kept for a later call to report.
 class Failure {
 public:
-    /// A cause replaces the NoAnswer that it led to. Returns whether `status` was kept.
+    /// A cause replaces the NoAnswer that it led to. Returns whether `status` was kept. It
+    /// never throws.
     bool record(const Result<Status>& status);
     [[nodiscard]] bool any();
     Result<Status> take();

@@ -69,19 +69,19 @@ void queue_rows(const DetachedHead& head, RowRange rows) {
     Hash key = head.key;
     key.add(rows.first);
     key.add(rows.count);
-    Result<Job> job = Error{"out of memory"};
+    Result<Job> job = out_of_memory();
     try {
         job = head.stream->make_job(key, import);
         if (job) {
             head.stream->device().queue->push(std::move(*job));
             return;
         }
-    } catch (const std::bad_alloc&) { // destructors come here too
-        job = Error{"out of memory"};
+    } catch (const std::exception&) { // destructors come here too
+        job = out_of_memory();
     }
     head.stream->device().queue->finish();
     head.graph->results.invalidate();
-    head.stream->keep_failure(job.error());
+    head.stream->keep_failure(copy_of(job.error()));
 }
 
 /// False if a device has failed.

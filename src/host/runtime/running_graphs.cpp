@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "os/fork.h"
+
 namespace hexloom {
 
 RunningGraphs::Scope::Scope(RunningGraphs& graphs, std::span<Buffer* const> buffers,
@@ -29,6 +31,12 @@ bool RunningGraphs::wait_for(const Buffer* buffer, std::unique_lock<std::mutex>&
         ended_.wait(lock, [&] { return !use(buffer); });
     }
     return !use(buffer);
+}
+
+void RunningGraphs::forget_other_threads() {
+    entries_.remove_if(
+        [](const Entry& entry) { return entry.thread != std::this_thread::get_id(); });
+    os::abandon(ended_);
 }
 
 } // namespace hexloom

@@ -40,6 +40,8 @@ public:
     /// Waits until no graph uses the buffer. A thread that is itself within a graph, in its abort
     /// callback, could wait for ever; it gets false at once.
     bool wait_for(const Buffer* buffer, std::unique_lock<std::mutex>& lock);
+    /// For the child of a fork, in which their graphs never end.
+    void forget_other_threads();
 
 private:
     std::list<Entry> entries_;

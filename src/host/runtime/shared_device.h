@@ -12,6 +12,7 @@
 namespace hexloom {
 
 class Communicator;
+class Stream;
 struct SharedDevice;
 
 struct Team {
@@ -20,6 +21,7 @@ struct Team {
     std::mutex mutex;
     std::vector<SharedDevice*> devices;
     std::vector<Communicator*> communicators;
+    os::ForkHandler on_fork{{}, [this] { os::abandon(mutex); }};
 
     /// Queues the all-reduces that have been deferred.
     void flush(const Communicator* except = nullptr) const;
@@ -38,6 +40,11 @@ struct SharedDevice {
     RunningGraphs running;               ///< if there is none
     std::mutex turn;                     ///< then held to submit to `device` and wait for it
     std::atomic<int> backends = 0;       ///< that the program has open
+    std::vector<Stream*> streams;
+    os::ForkHandler on_fork{{}, [this] {
+                                os::abandon(mutex, turn);
+                                running.forget_other_threads();
+                            }};
 
     /// The devices among which the system's memory is divided.
     [[nodiscard]] size_t sharers() const { return team != nullptr ? team->devices.size() : 1; }

@@ -31,8 +31,13 @@ std::vector<Submission> submissions_of(const BoundPlan& bound, Memory* arena,
 }
 
 Result<Status> run_batches(Device& device, std::span<const Submission> batches) {
-    for (const Submission& batch : batches) {
-        device.submit(batch);
+    try {
+        for (const Submission& batch : batches) {
+            device.submit(batch);
+        }
+    } catch (const std::bad_alloc&) { // the batches before it still use the caller's memory
+        static_cast<void>(device.wait());
+        throw;
     }
     return device.wait();
 }

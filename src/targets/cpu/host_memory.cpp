@@ -1,7 +1,6 @@
 #include "targets/cpu/host_memory.h"
 
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
 namespace hexloom {
@@ -38,11 +37,7 @@ void HostMemory::expect_writes(uint64_t offset) {
     }
     writers_page_ = offset / os::huge_page_bytes;
     writers_page_.notify_one();
-    try {
-        if (!prefaulter_.joinable()) {
-            prefaulter_ = std::thread(&HostMemory::prefault_ahead, this);
-        }
-    } catch (const std::system_error&) { // the writer takes the faults
+    if (prefaulter_.start<&HostMemory::prefault_ahead>(*this) != 0) { // the writer takes the faults
         writers_page_ = stopped;
     }
 }
@@ -50,9 +45,7 @@ void HostMemory::expect_writes(uint64_t offset) {
 void HostMemory::stop_prefaulting() {
     writers_page_ = stopped;
     writers_page_.notify_one();
-    if (prefaulter_.joinable()) {
-        prefaulter_.join();
-    }
+    prefaulter_.join();
 }
 
 bool HostMemory::accept_mappings() {

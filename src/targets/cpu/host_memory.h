@@ -1,10 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <thread>
 
 #include "host/runtime/device.h"
 #include "os/pages.h"
+#include "os/thread.h"
 
 namespace hexloom {
 
@@ -28,7 +28,7 @@ private:
 
     os::Pages pages_;
     std::atomic<size_t> writers_page_ = 0; ///< counts huge pages
-    std::thread prefaulter_;
+    os::Thread prefaulter_;
     bool has_mappings_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "targets/cpu/pool.h"
 
 #include <chrono>
+#include <thread>
 
 #include "os/processor.h"
 
@@ -16,9 +17,7 @@ Pool::~Pool() {
     stopping_ = true;
     ++jobs_;
     jobs_.notify_all();
-    for (std::thread& helper : helpers_) {
-        helper.join();
-    }
+    helpers_.clear();
 }
 
 void Pool::relax(uint32_t spins) {
@@ -29,7 +28,21 @@ void Pool::relax(uint32_t spins) {
     }
 }
 
-void Pool::help(uint32_t index) {
+void Pool::staff(uint32_t count) {
+    if (!helpers_.empty() && !helpers_.front().is_running()) { // this is the child of a fork
+        helpers_.clear();
+        numbered_ = 0;
+    }
+    while (helpers_.size() < count) {
+        if (helpers_.emplace_back().start<&Pool::help>(*this) != 0) { // the others do its share
+            helpers_.pop_back();
+            return;
+        }
+    }
+}
+
+void Pool::help() {
+    const uint32_t index = ++numbered_;
     os::CoreSet own_cores = os::thread_affinity();
     for (uint32_t seen = 0; !stopping_;) {
         const auto deadline = std::chrono::steady_clock::now() + spin_time;
@@ -62,12 +75,7 @@ void Pool::run(uint32_t workers, const os::CoreSet& cores,
         job(0);
         return;
     }
-    try {
-        while (helpers_.size() + 1 < workers) {
-            helpers_.emplace_back(&Pool::help, this, helpers_.size() + 1);
-        }
-    } catch (const std::system_error&) { // NOLINT(bugprone-empty-catch): the others do its share
-    }
+    staff(workers - 1);
     job_ = &job;
     workers_ = workers;
     cores_ = cores;

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <functional>
-#include <thread>
-#include <vector>
+#include <list>
 
 #include "os/affinity.h"
+#include "os/thread.h"
 
 namespace hexloom {
 
@@ -25,11 +25,14 @@ public:
     static void relax(uint32_t spins);
 
 private:
-    void help(uint32_t index);
+    /// Starts as many helpers as it can, up to `count`.
+    void staff(uint32_t count);
+    void help();
 
     static constexpr uint32_t open = 1U << 31;
 
-    std::vector<std::thread> helpers_;
+    std::list<os::Thread> helpers_;
+    std::atomic<uint32_t> numbered_ = 0; ///< the helpers that have taken an index
     const std::function<void(uint32_t)>* job_ = nullptr;
     uint32_t workers_ = 0;
     os::CoreSet cores_;

@@ -5,7 +5,10 @@
 #include <system_error>
 #include <utility>
 
+#include "host/runtime/attempt.h"
+#include "host/runtime/failure.h"
 #include "os/failure.h"
+#include "os/fork.h"
 #include "os/limits.h"
 #include "targets/hexagon/host/job.h"
 #include "targets/hexagon/host/paths.h"
@@ -24,19 +27,22 @@ struct Link {
 
     std::shared_ptr<Session> session;
     TransportThread thread;
+    /// The child of a fork has no such thread, and must leave its parent's session alone.
+    os::ProcessMark owner;
 
     TransportThread::Ticket post(std::function<void(Session&)> task) {
         return thread.post([owned = session, task = std::move(task)] {
             try {
                 task(*owned);
             } catch (const std::bad_alloc&) {
-                owned->give_up({"out of memory"});
+                owned->give_up(out_of_memory());
             }
         });
     }
 
+    /// If it cannot be said, the block stays mapped until the window needs its place.
     void forget(const SharedBlock& block) {
-        post([block](Session& its) { its.forget(block); });
+        attempt([&] { post([block](Session& its) { its.forget(block); }); });
     }
 };
 
@@ -46,12 +52,13 @@ public:
     ~StopAtExit() {
         const std::scoped_lock lock(mutex_);
         for (const std::weak_ptr<Link>& open : links_) {
-            if (const std::shared_ptr<Link> link = open.lock()) {
-                const TransportThread::Ticket stopped = link->post([](Session& its) {
+            if (const std::shared_ptr<Link> link = open.lock();
+                link && !link->owner.is_inherited()) {
+                const auto stop = [](Session& its) {
                     its.stop();
                     its.give_up({"the program is ending"});
-                });
-                link->thread.await(stopped, {std::chrono::seconds(2)});
+                };
+                attempt([&] { link->thread.await(link->post(stop), {std::chrono::seconds(2)}); });
             }
         }
     }
@@ -73,6 +80,10 @@ public:
         : Memory({block->data, bytes}), block_(std::move(block)) {}
 
     ~SharedMemory() override {
+        if (owner_.is_inherited()) {
+            os::abandon(block_);
+            return;
+        }
         for (const std::weak_ptr<Link>& user : users_) {
             if (const std::shared_ptr<Link> link = user.lock()) {
                 link->forget(block_);
@@ -92,6 +103,13 @@ private:
     SharedBlock block_;
     std::mutex mutex_;
     std::vector<std::weak_ptr<Link>> users_;
+    os::ProcessMark owner_;
+    /// What a child writes must not reach its parent's tensors.
+    os::ForkHandler on_fork_{{}, [this, is_shared = true]() mutable {
+                                 if (std::exchange(is_shared, false)) {
+                                     os::stop_sharing(*block_);
+                                 }
+                             }};
 };
 
 class NpuDevice final : public Npu {
@@ -106,9 +124,14 @@ public:
     }
 
     ~NpuDevice() override {
+        if (link_->owner.is_inherited()) {
+            os::abandon(link_, slots_);
+            return;
+        }
         // A transport is closed even after its process was killed, so that it can be opened anew.
-        const TransportThread::Ticket stopped = link_->post(&Session::stop);
-        if (!link_->thread.await(stopped, {wait_policy_.silence})) {
+        TransportThread::Ticket stopped = 0;
+        if (!attempt([&] { stopped = link_->post(&Session::stop); }) ||
+            !link_->thread.await(stopped, {wait_policy_.silence})) {
             session().transport().kill();
         }
     }
@@ -165,6 +188,9 @@ public:
     }
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
+        if (link_->owner.is_inherited()) {
+            return left_to_parent();
+        }
         if (bytes > max_block_bytes) {
             return error("a buffer of {} MiB is above the NPU's limit of 2 GiB; lower "
                          "HEXLOOM_MBUF, or use a smaller context or batch",
@@ -180,6 +206,9 @@ public:
     }
 
     void submit(const Submission& submission) override {
+        if (link_->owner.is_inherited()) {
+            return;
+        }
         abort_ = submission.abort;
         Slot& slot = slots_[submitted_++ % slots_.size()];
         retire(slot);
@@ -211,10 +240,16 @@ public:
         slot.times = submission.times;
         slot.details = submission.details;
         session().queue(std::move(pending));
-        slot.ticket = link_->post(&Session::run_queued);
+        if (!attempt([&] { slot.ticket = link_->post(&Session::run_queued); })) {
+            fail_in_turn(out_of_memory());
+            session().give_up(out_of_memory()); // or the job would run with the next graph
+        }
     }
 
     Result<Status> wait() override {
+        if (link_->owner.is_inherited()) {
+            return left_to_parent();
+        }
         for (Slot& slot : slots_) {
             retire(slot);
         }
@@ -233,6 +268,10 @@ private:
         std::span<uint64_t> times;
         BatchDetails* details = nullptr;
     };
+
+    static Error left_to_parent() {
+        return {"the NPU stays with the process that opened it, and this is the child of a fork"};
+    }
 
     [[nodiscard]] Session& session() const { return *link_->session; }
 
