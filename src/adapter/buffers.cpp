@@ -4,6 +4,7 @@
 #include "adapter/node.h"
 #include "adapter/sizing.h"
 #include "diagnostics/log.h"
+#include "host/runtime/attempt.h"
 #include "host/runtime/weights.h"
 #include "os/pages.h"
 
@@ -17,8 +18,32 @@ BufferType& type(ggml_backend_buffer_type_t handle) {
     return *static_cast<BufferType*>(handle->context);
 }
 
+std::optional<Matrices> matrices_of(const ggml_tensor& tensor) {
+    return Matrices::of(view_of(tensor, 0));
+}
+
+/// The one step between allocating a buffer and writing a tensor that can report a failure.
+ggml_status init_tensor(ggml_backend_buffer_t handle, ggml_tensor* tensor) {
+    return guarded(GGML_STATUS_ALLOC_FAILED, [&] {
+        const BufferState& own = state(handle);
+        if (handle->usage == GGML_BACKEND_BUFFER_USAGE_COMPUTE) {
+            if (!own.buffer->is_compute_buffer) {
+                const std::unique_lock lock = own.device.lock();
+                own.buffer->is_compute_buffer = true;
+            }
+        } else if (!own.is_host && tensor->view_src == nullptr) {
+            if (const std::optional<Matrices> matrices = matrices_of(*tensor)) {
+                const std::unique_lock lock = own.device.lock();
+                own.buffer->expect(*matrices);
+            }
+        }
+        return GGML_STATUS_SUCCESS;
+    });
+}
+
 /// Runs access(buffer, where the tensor's byte `offset` is in it) while the device's queue is
-/// empty. It may write `written` bytes there.
+/// empty. It may write `written` bytes there. Nothing on the way may fail, since ggml could not be
+/// told.
 template <class Access>
 void with_bytes(ggml_backend_buffer_t handle, const ggml_tensor* tensor, size_t offset,
                 size_t written, const Access& access) {
@@ -40,6 +65,9 @@ void free_buffer(ggml_backend_buffer_t buffer) {
     guarded(false, [&] {
         std::unique_lock lock = owned->device.lock_idle();
         owned->device.running.wait_for(owned->buffer.get(), lock);
+        for (Stream* stream : owned->device.streams) {
+            stream->forget(*owned->buffer);
+        }
         owned->buffer.reset();
         return true;
     });
@@ -55,7 +83,8 @@ void set_tensor(ggml_backend_buffer_t handle, ggml_tensor* tensor, const void* d
             buffer.write(start, {bytes, size});
             return;
         }
-        const std::optional<Matrices> matrices = Matrices::of(view_of(*tensor, 0));
+        std::optional<Matrices> matrices;
+        attempt([&] { matrices = matrices_of(*tensor); }); // else it is tiled at its first use
         const bool is_whole = matrices && size == matrices->bytes();
         std::optional<WeightCache>& cache = type(handle->buft).weight_cache;
         load_weight(buffer, start, {{bytes, size}, is_whole ? matrices : std::nullopt},
@@ -69,6 +98,7 @@ ggml_backend_buffer_i buffer_interface() {
     interface.get_base = [](ggml_backend_buffer_t buffer) -> void* {
         return state(buffer).buffer->memory().data();
     };
+    interface.init_tensor = init_tensor;
     interface.set_tensor = set_tensor;
     interface.get_tensor = [](ggml_backend_buffer_t handle, const ggml_tensor* tensor, void* data,
                               size_t offset, size_t size) {
@@ -112,7 +142,8 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t handle, size_t size) {
 size_t max_size(ggml_backend_buffer_type_t handle) {
     const SharedDevice& device = type(handle).device;
     const uint64_t asked = device.options.max_buffer_bytes;
-    return asked != 0 ? asked : device.device->machine(0).address_window / 6;
+    const auto window = [&] { return device.device->machine(0).address_window; };
+    return asked != 0 ? asked : guarded<uint64_t>(UINT64_MAX, window) / 6;
 }
 
 } // namespace

@@ -9,6 +9,21 @@
 
 namespace hexloom {
 
+/// How a graph uses ranges that were tiled once and are kept plain. Most graphs have none.
+struct UntiledUses {
+    struct Place {
+        Buffer* buffer;
+        uint64_t offset;
+        uint64_t bytes;
+    };
+
+    std::vector<Place> as_weights;
+    std::vector<Place> as_plain_bytes;
+
+    /// Tells the buffers of one more run. Returns whether tiles are now due somewhere.
+    [[nodiscard]] bool count() const;
+};
+
 /// A graph, and the buffers that its values lie in.
 struct BoundGraph {
     Graph graph;
@@ -19,6 +34,7 @@ struct BoundGraph {
     std::optional<ValueId> consumed_sum;
     Results results;                        ///< needed only for a device with a queue
     std::shared_ptr<const BoundGraph> head; ///< its last op, if that runs apart; see output_head.h
+    UntiledUses untiled;                    ///< found by settle_layouts
 };
 
 using ImportGraph = std::function<Result<BoundGraph>()>;

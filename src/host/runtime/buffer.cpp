@@ -1,12 +1,19 @@
 #include "host/runtime/buffer.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <utility>
 
 #include "batch/tiling.h"
 
 namespace hexloom {
 namespace {
+
+/// Tiling and untiling a weight cost about as much as this many products with its plain rows.
+constexpr uint64_t misses_worth_tiles = 4;
+
+constexpr size_t largest_block_bytes = std::ranges::max(type_table, {}, &TypeInfo::bytes).bytes;
 
 uint64_t next_epoch() {
     static std::atomic<uint64_t> last{0};
@@ -53,15 +60,23 @@ void for_each_strip(const Matrices& matrices, uint64_t begin, uint64_t end, cons
     }
 }
 
-void permute_in_place(const Matrices& matrices, uint8_t* data,
-                      void (*permute)(const Matrices&, const uint8_t*, uint8_t*)) {
-    std::vector<uint8_t> copy(matrices.row_size() * tile_rows);
-    for_each_strip(matrices, 0, UINT64_MAX, [&](uint64_t at, uint64_t bytes, bool is_strip) {
-        if (is_strip) {
-            std::memcpy(copy.data(), data + at, bytes);
-            permute(matrices, copy.data(), data + at);
-        }
-    });
+/// Gives some of the bytes of a strip's rows, from `first` on.
+void untile_part(const Matrices& matrices, const uint8_t* strip, uint64_t first,
+                 std::span<uint8_t> to) {
+    const uint64_t row_size = matrices.row_size();
+    if (to.size() == row_size * tile_rows) {
+        untile_strip(matrices, strip, to.data());
+        return;
+    }
+    const uint64_t block_bytes = info(matrices.type).bytes;
+    uint64_t skipped = first % block_bytes;
+    for (uint64_t at = first - skipped; !to.empty(); at += block_bytes, skipped = 0) {
+        uint8_t block[largest_block_bytes];
+        get_block(matrices.type, strip + at % row_size * tile_rows, at / row_size, block);
+        const size_t count = std::min<size_t>(block_bytes - skipped, to.size());
+        std::memcpy(to.data(), block + skipped, count);
+        to = to.subspan(count);
+    }
 }
 
 } // namespace
@@ -76,53 +91,88 @@ std::optional<Matrices> Matrices::of(const View& view) {
 
 Buffer::Buffer(std::unique_ptr<Memory> memory) : memory_(std::move(memory)), epoch_(next_epoch()) {}
 
-Buffer::Ranges::const_iterator Buffer::first_after(uint64_t offset) const {
-    const auto next = ranges_.upper_bound(offset);
-    if (next == ranges_.begin()) {
-        return next;
-    }
-    const auto before = std::prev(next);
-    return before->first + before->second.matrices.bytes() > offset ? before : next;
+std::span<const Buffer::Range> Buffer::ranges_in(uint64_t offset, uint64_t bytes) const {
+    const auto first = std::ranges::upper_bound(ranges_, offset, {}, &Range::end);
+    return {first,
+            std::ranges::lower_bound(first, ranges_.end(), offset + bytes, {}, &Range::start)};
 }
 
-void Buffer::record(uint64_t offset, Range range) {
-    ranges_[offset] = range;
+std::span<Buffer::Range> Buffer::ranges_in(uint64_t offset, uint64_t bytes) {
+    const std::span<const Range> found = std::as_const(*this).ranges_in(offset, bytes);
+    return std::span(ranges_).subspan(found.data() - ranges_.data(), found.size());
+}
+
+void Buffer::expect(const Matrices& matrices) {
+    // A program may place tensors here again and again, but only so many fit at once.
+    expected_ranges_ = std::min<uint64_t>(expected_ranges_ + 1, memory_->size() / plane_bytes);
+    make_room(matrices);
+}
+
+void Buffer::make_room(const Matrices& matrices) {
+    if (const size_t count = std::max<size_t>(ranges_.size(), expected_ranges_) + 1;
+        count > ranges_.capacity()) {
+        ranges_.reserve(2 * count);
+    }
+    if (const uint64_t bytes = matrices.row_size() * tile_rows; bytes > strip_bytes_) {
+        strip_.reset(new uint8_t[bytes]); // its pages stay untouched until it is needed
+        strip_bytes_ = bytes;
+    }
+}
+
+Buffer::Range& Buffer::record(const Range& range) {
+    epoch_ = next_epoch();
+    return *ranges_.insert(std::ranges::upper_bound(ranges_, range.start, {}, &Range::start),
+                           range);
+}
+
+void Buffer::rearrange(Range& range) {
+    uint8_t* data = memory_->data() + range.start;
+    for_each_strip(range.matrices, 0, UINT64_MAX, [&](uint64_t at, uint64_t bytes, bool is_strip) {
+        if (is_strip) {
+            std::memcpy(strip_.get(), data + at, bytes);
+            (range.tiled ? untile_strip : tile_strip)(range.matrices, strip_.get(), data + at);
+        }
+    });
+    range.untilings += range.tiled ? 1 : 0;
+    range.tiled = !range.tiled;
     epoch_ = next_epoch();
 }
 
 void Buffer::read(uint64_t offset, std::span<uint8_t> to) const {
     const uint64_t end = offset + to.size();
     std::memcpy(to.data(), memory_->data() + offset, to.size());
-    std::vector<uint8_t> rows;
-    for (auto it = first_after(offset); it != ranges_.end() && it->first < end; ++it) {
-        const uint64_t start = it->first;
-        const Range& range = it->second;
+    for (const Range& range : ranges_in(offset, to.size())) {
+        const uint64_t start = range.start;
         const auto mend = [&](uint64_t at, uint64_t bytes, bool is_strip) {
             if (is_strip && range.tiled) {
-                rows.resize(bytes);
-                untile_strip(range.matrices, memory_->data() + start + at, rows.data());
                 const uint64_t first = std::max(start + at, offset);
-                std::memcpy(&to[first - offset], &rows[first - start - at],
-                            std::min(start + at + bytes, end) - first);
+                untile_part(range.matrices, memory_->data() + start + at, first - start - at,
+                            to.subspan(first - offset, std::min(start + at + bytes, end) - first));
             }
         };
         for_each_strip(range.matrices, std::max(offset, start) - start, end - start, mend);
     }
 }
 
-void Buffer::untile(uint64_t offset, const Matrices& matrices) {
-    permute_in_place(matrices, memory_->data() + offset, untile_strip);
+void Buffer::prepare_write(uint64_t offset, uint64_t bytes) {
+    const std::span<Range> written = ranges_in(offset, bytes);
+    if (written.empty()) {
+        return;
+    }
+    for (Range& range : written) {
+        if (range.tiled && (range.start < offset || range.end() > offset + bytes)) {
+            rearrange(range);
+        }
+    }
+    const auto first = ranges_.begin() + (written.data() - ranges_.data());
+    ranges_.erase(first, first + std::ssize(written));
+    epoch_ = next_epoch();
 }
 
-void Buffer::prepare_write(uint64_t offset, uint64_t bytes) {
-    for (auto it = first_after(offset); it != ranges_.end() && it->first < offset + bytes;) {
-        const auto& [start, range] = *it;
-        if (range.tiled && (start < offset || start + range.matrices.bytes() > offset + bytes)) {
-            untile(start, range.matrices);
-        }
-        it = ranges_.erase(it);
-        epoch_ = next_epoch();
-    }
+void Buffer::assume_tiled(uint64_t offset, const Matrices& matrices) {
+    make_room(matrices);
+    prepare_write(offset, matrices.bytes());
+    record({offset, matrices, true});
 }
 
 void Buffer::write(uint64_t offset, std::span<const uint8_t> from) {
@@ -137,8 +187,7 @@ void Buffer::fill(uint64_t offset, uint64_t bytes, uint8_t value) {
 
 void Buffer::write_tiled(uint64_t offset, const Matrices& matrices, const uint8_t* from,
                          const std::function<void(uint64_t)>& progress) {
-    prepare_write(offset, matrices.bytes());
-    record(offset, {matrices, true});
+    assume_tiled(offset, matrices);
     uint8_t* to = memory_->data() + offset;
     for_each_strip(matrices, 0, UINT64_MAX, [&](uint64_t at, uint64_t bytes, bool is_strip) {
         if (is_strip) {
@@ -157,26 +206,15 @@ void Buffer::write_tiled(uint64_t offset, const Matrices& matrices, const uint8_
 }
 
 bool Buffer::is_plain(uint64_t offset, uint64_t bytes) const {
-    const auto other = first_after(offset);
-    return other == ranges_.end() || other->first >= offset + bytes;
+    return ranges_in(offset, bytes).empty();
 }
 
 bool Buffer::has_tiles(uint64_t offset, uint64_t bytes) const {
-    for (auto it = first_after(offset); it != ranges_.end() && it->first < offset + bytes; ++it) {
-        if (it->second.tiled) {
-            return true;
-        }
-    }
-    return false;
+    return std::ranges::any_of(ranges_in(offset, bytes), &Range::tiled);
 }
 
-bool Buffer::is_tiled_as(uint64_t offset, const View& view) const {
-    const auto found = first_after(offset);
-    if (found == ranges_.end() || found->first > offset || !found->second.tiled) {
-        return false;
-    }
-    const Matrices& matrices = found->second.matrices;
-    const uint64_t inside = offset - found->first;
+bool Buffer::Range::suits(uint64_t offset, const View& view) const {
+    const uint64_t inside = offset - start;
     // Without remainder rows, any run of strips is itself a tiled matrix.
     const bool any_strips = matrices.rows % tile_rows == 0 && view.shape[1] % tile_rows == 0;
     const uint64_t unit = any_strips ? matrices.row_size() * tile_rows : matrices.matrix_size();
@@ -188,21 +226,39 @@ bool Buffer::is_tiled_as(uint64_t offset, const View& view) const {
            inside + view.extent() <= matrices.bytes();
 }
 
+bool Buffer::is_tiled_as(uint64_t offset, const View& view) const {
+    const std::span<const Range> found = ranges_in(offset, 1);
+    return !found.empty() && found[0].tiled && found[0].suits(offset, view);
+}
+
 void Buffer::tile(uint64_t offset, const Matrices& matrices) {
     if (is_plain(offset, matrices.bytes())) {
-        record(offset, {matrices, false}); // so that running out of memory leaves the map true
-        permute_in_place(matrices, memory_->data() + offset, tile_strip);
-        record(offset, {matrices, true});
+        make_room(matrices);
+        rearrange(record({offset, matrices, false}));
     }
 }
 
 void Buffer::keep_plain(uint64_t offset, uint64_t bytes) {
-    for (auto it = first_after(offset); it != ranges_.end() && it->first < offset + bytes; ++it) {
-        if (it->second.tiled) {
-            untile(it->first, it->second.matrices);
-            record(it->first, {it->second.matrices, false});
+    for (Range& range : ranges_in(offset, bytes)) {
+        range.misses = 0;
+        if (range.tiled) {
+            rearrange(range);
         }
     }
 }
+
+bool Buffer::misses_tiles(uint64_t offset, const View& view) const {
+    const std::span<const Range> found = ranges_in(offset, 1);
+    return !found.empty() && !found[0].tiled && found[0].suits(offset, view);
+}
+
+void Buffer::count_missed_tiles(uint64_t offset) { ++ranges_in(offset, 1)[0].misses; }
+
+bool Buffer::are_tiles_due(uint64_t offset) const {
+    const Range& range = ranges_in(offset, 1)[0];
+    return !range.tiled && range.misses >= (range.untilings == 1 ? 1 : misses_worth_tiles);
+}
+
+void Buffer::tile_again(uint64_t offset) { rearrange(ranges_in(offset, 1)[0]); }
 
 } // namespace hexloom

@@ -4,6 +4,17 @@
 
 namespace hexloom {
 
+bool UntiledUses::count() const {
+    for (const Place& place : as_weights) {
+        place.buffer->count_missed_tiles(place.offset);
+    }
+    for (const Place& place : as_plain_bytes) {
+        place.buffer->keep_plain(place.offset, place.bytes);
+    }
+    return std::ranges::any_of(
+        as_weights, [](const Place& place) { return place.buffer->are_tiles_due(place.offset); });
+}
+
 const Buffer* settle_layouts(BoundGraph& bound, bool tile_at_first_use,
                              const std::function<bool(const Buffer&)>& is_busy) {
     const Buffer* busy = nullptr;
@@ -28,9 +39,35 @@ const Buffer* settle_layouts(BoundGraph& bound, bool tile_at_first_use,
             bound.may_be_tiled[op.operands[i].value] = false;
         }
     });
+    const auto wants_tiles = [&](const Op& op, size_t i) {
+        return tile_at_first_use && op.is_weight(i) && bound.may_be_tiled[op.operands[i].value];
+    };
+    const auto find_untiled = [&] {
+        bound.untiled = {};
+        each_shared_view([&](const Op& op, size_t i, Buffer& buffer, uint64_t offset) {
+            const View& view = op.operands[i];
+            const UntiledUses::Place place{&buffer, offset, view.extent()};
+            if (op.reads_tiles(i) && buffer.misses_tiles(offset, view)) {
+                if (wants_tiles(op, i)) {
+                    bound.untiled.as_weights.push_back(place);
+                }
+            } else if (!buffer.is_plain(offset, place.bytes) &&
+                       !buffer.has_tiles(offset, place.bytes)) {
+                bound.untiled.as_plain_bytes.push_back(place);
+            }
+        });
+    };
+    find_untiled();
+    if (bound.untiled.count()) {
+        for (const UntiledUses::Place& place : bound.untiled.as_weights) {
+            if (place.buffer->are_tiles_due(place.offset) && may_change(*place.buffer)) {
+                place.buffer->tile_again(place.offset);
+            }
+        }
+    }
     each_shared_view([&](const Op& op, size_t i, Buffer& buffer, uint64_t offset) {
         const View& view = op.operands[i];
-        if (tile_at_first_use && op.is_weight(i) && bound.may_be_tiled[view.value]) {
+        if (wants_tiles(op, i)) {
             if (const std::optional<Matrices> matrices = Matrices::of(view);
                 matrices && buffer.is_plain(offset, matrices->bytes()) && may_change(buffer)) {
                 buffer.tile(offset, *matrices);
@@ -47,6 +84,7 @@ const Buffer* settle_layouts(BoundGraph& bound, bool tile_at_first_use,
     each_shared_view([&](Op& op, size_t i, const Buffer& buffer, uint64_t offset) {
         op.operands[i].tiled = buffer.is_tiled_as(offset, op.operands[i]);
     });
+    find_untiled();
     return busy;
 }
 

@@ -20,6 +20,7 @@ struct BoundPlan {
     uint64_t nodes = 0; ///< of the host program's graph
     Results results;
     std::shared_ptr<const BoundGraph> head;
+    UntiledUses untiled;
 };
 
 /// Evicts the least recently used plan first. A key must name each of its plan's buffers uniquely,

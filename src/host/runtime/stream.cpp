@@ -1,14 +1,34 @@
 #include "host/runtime/stream.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "diagnostics/log.h"
+#include "host/runtime/attempt.h"
 #include "host/runtime/communicator.h"
 #include "host/runtime/layouts.h"
 #include "host/runtime/submission.h"
 #include "host/trace/trace.h"
 
 namespace hexloom {
+
+Stream::Stream(SharedDevice& shared) : shared_(shared) {
+    const Lock lock = shared_.lock();
+    shared_.streams.push_back(this);
+}
+
+Stream::~Stream() {
+    shared_.finish(shared_.mark());
+    const Lock lock = shared_.lock();
+    std::erase(shared_.streams, this);
+}
+
+void Stream::forget(const Buffer& buffer) {
+    if (std::erase(buffers_, &buffer) > 0 &&
+        (buffer.is_compute_buffer || std::ranges::none_of(buffers_, &Buffer::is_compute_buffer))) {
+        arena_.reset();
+    }
+}
 
 Result<> Stream::settle(BoundGraph& bound, Lock* lock) {
     if (shared_.queue) { // queued work uses the layouts and plans that are about to change
@@ -32,6 +52,11 @@ Result<const BoundPlan*> Stream::add_plan(const Hash& key, BoundGraph bound,
     for (const Op& op : bound.graph.ops) {
         nodes += op.nodes;
     }
+    for (const Buffer* buffer : bound.buffers) {
+        if (std::ranges::count(buffers_, buffer) == 0) {
+            buffers_.push_back(buffer);
+        }
+    }
     Result<Plan> plan =
         make_plan(std::move(bound.graph), machine, {options.fusions, options.batch_ops});
     if (!plan) {
@@ -41,15 +66,16 @@ Result<const BoundPlan*> Stream::add_plan(const Hash& key, BoundGraph bound,
         log_plan(shared_.name, *plan);
     }
     ++counts_.plans;
-    return &plans_.add(key, {std::move(*plan), std::move(bound.buffers), nodes,
-                             std::move(bound.results), std::move(bound.head)});
+    return &plans_.add(key,
+                       {std::move(*plan), std::move(bound.buffers), nodes, std::move(bound.results),
+                        std::move(bound.head), std::move(bound.untiled)});
 }
 
 Result<const BoundPlan*> Stream::plan_for(Hash key, const ImportGraph& import, Lock* lock) {
     const Machine machine = (context_ ? context_ : shared_.device)->machine(threads_);
     key.add(machine.workers);
     Result<const BoundPlan*> found = plans_.find(key);
-    if (*found == nullptr) {
+    if (*found == nullptr || (*found)->untiled.count()) {
         const Stopwatch::Lap lap(counts_.planning);
         Result<BoundGraph> bound = import();
         const Result<> settled = bound ? settle(*bound, lock) : bound.error();
@@ -81,11 +107,11 @@ Result<Status> Stream::run(Hash key, const ImportGraph& import) {
     if (!found) {
         return found.error();
     }
-    // All that can throw comes before the first batch is submitted.
     const BoundPlan& bound = **found;
+    const std::shared_ptr<Memory> arena = arena_;
     PlanTimes times;
     std::vector<Submission> batches = submissions_of(
-        bound, arena_.get(), {.abort = abort_, .alternates_with_cpu = alternates_with_cpu_},
+        bound, arena.get(), {.abort = abort_, .alternates_with_cpu = alternates_with_cpu_},
         timed ? &times : nullptr);
     const RunningGraphs::Scope running(shared_.running, bound.buffers, lock);
     const Stopwatch::Lap lap(counts_.running);
@@ -104,8 +130,9 @@ void Stream::keep_failure(const Result<Status>& status) {
     if (communicator_ != nullptr) {
         communicator_->give_up();
     }
-    if (is_new) {
-        log(LogLevel::Error, "{}: {}", shared_.name, reason_of(status));
+    if (is_new &&
+        !attempt([&] { log(LogLevel::Error, "{}: {}", shared_.name, reason_of(status)); })) {
+        log_sink.load()(LogLevel::Error, "hexloom: out of memory");
     }
 }
 

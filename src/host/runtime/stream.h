@@ -21,10 +21,10 @@ struct StreamCounts {
 
 class Stream {
 public:
-    explicit Stream(SharedDevice& shared) : shared_(shared) {}
+    explicit Stream(SharedDevice& shared);
     Stream(const Stream&) = delete;
     Stream& operator=(const Stream&) = delete;
-    ~Stream() { shared_.finish(shared_.mark()); }
+    ~Stream();
 
     [[nodiscard]] SharedDevice& device() const { return shared_; }
     [[nodiscard]] uint32_t threads() const { return threads_; }
@@ -43,6 +43,11 @@ public:
     /// With a queue this returns at once, and a graph that then fails invalidates its results and
     /// makes the next call fail. An NPU can die, so there a graph with an output is waited for.
     Result<Status> compute(Hash key, const ImportGraph& import);
+
+    /// For a buffer that is about to be freed, with the device's lock held and its queue empty.
+    /// The arena stands in for compute buffers, and goes with any that this stream has used; if
+    /// there is none, with any other.
+    void forget(const Buffer& buffer);
 
     // The rest needs a queue, and the device's lock.
 
@@ -85,7 +90,8 @@ private:
     bool alternates_with_cpu_ = false;
     AbortCheck abort_;
     PlanCache plans_;
-    std::unique_ptr<Memory> arena_;
+    std::shared_ptr<Memory> arena_;      ///< a running graph has a share
+    std::vector<const Buffer*> buffers_; ///< those that any of its plans has used, and still live
     StreamCounts counts_;
     Communicator* communicator_ = nullptr;
     bool caller_will_wait_ = false;
