@@ -40,6 +40,9 @@ ExitCode bench(const BenchRequest& request);
 /// `program` is to load the plug-in; empty for any of llama.cpp's.
 ExitCode doctor(const std::string& program);
 
+/// Lists the weight cache, or empties it. An empty `folder` is that of HEXLOOM_WEIGHT_CACHE.
+ExitCode cache(const std::string& folder, bool clear);
+
 ExitCode report(const std::filesystem::path& trace, bool html);
 
 /// `source` is the folder of a ggml, or of a program that has one.

@@ -88,6 +88,19 @@ void add_report(CLI::App& app, ExitCode& result) {
         [&result, trace, html] { result = report(trace->as<std::string>(), html->count() > 0); });
 }
 
+void add_cache(CLI::App& app, ExitCode& result) {
+    auto folder = std::make_shared<std::string>();
+    CLI::App* self =
+        app.add_subcommand("cache", "List the models in the weight cache, or clear it");
+    const CLI::Option* action = self->add_option("action", "list or clear")
+                                    ->check(CLI::IsMember({"list", "clear"}))
+                                    ->default_val("list");
+    self->add_option("--folder", *folder, "The cache, if not that of HEXLOOM_WEIGHT_CACHE");
+    self->callback([&result, folder, action] {
+        result = cache(*folder, action->as<std::string>() == "clear");
+    });
+}
+
 ExitCode run(int argc, char** argv) {
     CLI::App app("Hexloom, a ggml backend for Hexagon NPUs and host vector units", "hexloom");
     app.set_version_flag("--version",
@@ -102,6 +115,7 @@ ExitCode run(int argc, char** argv) {
     add_adapt(app, result);
     add_explain(app, result, passed_on);
     add_report(app, result);
+    add_cache(app, result);
     app.require_subcommand(0, 1);
     try {
         app.parse(static_cast<int>(dashes - argv), argv);

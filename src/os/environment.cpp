@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include <pwd.h>
 #include <unistd.h>
 
 namespace hexloom::os {
@@ -17,6 +18,21 @@ std::vector<std::string> environment_names() {
         names.emplace_back(*entry, std::strcspn(*entry, "="));
     }
     return names;
+}
+
+std::string home_folder(const std::string& user) {
+    if (const char* home = std::getenv("HOME"); user.empty() && home != nullptr && *home != 0) {
+        return home;
+    }
+    std::vector<char> texts(16384);
+    passwd entry{};
+    passwd* found = nullptr;
+    if (user.empty()) {
+        getpwuid_r(geteuid(), &entry, texts.data(), texts.size(), &found);
+    } else {
+        getpwnam_r(user.c_str(), &entry, texts.data(), texts.size(), &found);
+    }
+    return found != nullptr && found->pw_dir != nullptr ? found->pw_dir : "";
 }
 
 } // namespace hexloom::os

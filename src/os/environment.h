@@ -11,4 +11,7 @@ void set_environment(const std::string& name, const std::string& value);
 /// The names of all variables of this process.
 std::vector<std::string> environment_names();
 
+/// Of a user, or for an empty name of this process: HOME if that is set. Empty if there is none.
+std::string home_folder(const std::string& user = "");
+
 } // namespace hexloom::os

@@ -3,7 +3,6 @@
 // Regular files, for the weight cache.
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +11,8 @@
 
 namespace hexloom::os {
 
+inline constexpr size_t max_path_bytes = 4096;
+
 struct FileStatus {
     uint64_t device = 0;
     uint64_t inode = 0;
@@ -19,10 +20,15 @@ struct FileStatus {
     int64_t modified = 0; ///< in nanoseconds since 1970; a program may set it
     int64_t changed = 0;  ///< the same, but only the system sets it
     uint32_t permissions = 0;
+    uint32_t owner = 0;
 };
 
 /// Nothing unless it is a regular file.
-std::optional<FileStatus> status_of(const std::string& path);
+std::optional<FileStatus> status_of(const char* path);
+/// The same by an open folder and a name in it. A symbolic link is not followed.
+std::optional<FileStatus> status_in(int folder, const char* name);
+/// Whether the system will not say what is at a path, or that nothing is.
+bool is_hidden(const char* path);
 
 /// A regular file, open for reading.
 class File {
@@ -35,12 +41,25 @@ public:
 
     [[nodiscard]] bool is_open() const { return status_.has_value(); }
     [[nodiscard]] const FileStatus& status() const { return *status_; }
+    /// Whether it belongs to this process's user.
+    [[nodiscard]] bool is_own() const;
     /// False unless all of `to` was filled.
     [[nodiscard]] bool read(uint64_t offset, std::span<uint8_t> to) const;
     /// Replaces whole pages of a Pages by the start of the file. They are shared with other
     /// processes until they are written, and writes never reach the file. After a failure their
     /// contents are undefined.
     [[nodiscard]] bool map_over(std::span<uint8_t> pages) const;
+    /// Whether a process has pages of it from `map_over`, as far as the file system tells.
+    [[nodiscard]] bool is_held() const;
+
+    /// Whether its file system is known to give it new times when it is written through a mapping.
+    /// Even there, that holds only for pages that have not been written since the last `flush`.
+    [[nodiscard]] bool times_follow_mappings() const;
+    [[nodiscard]] bool flush() const;
+
+    // Only for its owner. Both renew its time of change.
+    void touch() const;
+    void set_permissions(uint32_t permissions) const;
 
 private:
     int descriptor_;
@@ -48,14 +67,16 @@ private:
 };
 
 struct NewFile {
-    std::span<const uint8_t> parts[2];
+    std::span<const uint8_t> parts[3];
     uint32_t permissions;
     int64_t modified_seconds;
 };
 
-/// Makes the folder if need be. The file gets its name only when all of it is on the disk, and
-/// `is_still_wanted` then says so. A failure leaves nothing behind.
-Result<> write_atomically(const std::string& folder, const std::string& name, const NewFile& file,
-                          const std::function<bool()>& is_still_wanted);
+/// The file gets its name only when all of it is on the disk. A failure leaves nothing behind, but
+/// a process that is killed does.
+Result<> write_atomically(const std::string& path, const NewFile& file);
+
+/// For a file that `write_atomically` has not finished, the name that it was to get.
+std::optional<std::string_view> name_when_written(std::string_view name);
 
 } // namespace hexloom::os

@@ -7,8 +7,7 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
-#include <sstream>
+#include <cstring>
 
 #include "base/arithmetic.h"
 #include "os/pages.h"
@@ -22,12 +21,13 @@ struct Mapping {
     uint64_t offset = 0;
     uint64_t inode = 0;
     bool is_shared_read_only = false;
-    std::string path;
 };
+
+using PathBuffer = std::span<char, max_path_bytes>;
 
 /// The ioctl PROCMAP_QUERY of Linux 6.11. Its cost does not grow with the number of mappings, which
 /// the weight cache makes large. Older headers lack it, so its argument is spelt out here.
-std::optional<Mapping> query_mapping(uint64_t address) {
+std::optional<Mapping> query_mapping(int maps, uint64_t address, PathBuffer path) {
     struct Query {
         uint64_t size, query_flags, address, start, end, flags, page_size, offset, inode;
         uint32_t major, minor, name_size, build_id_size;
@@ -35,45 +35,47 @@ std::optional<Mapping> query_mapping(uint64_t address) {
     };
     constexpr uint64_t writable = 2;
     constexpr uint64_t shared = 8;
-    char name[4096] = {};
     Query query{.size = sizeof query,
                 .address = address,
-                .name_size = sizeof name,
-                .name_address = reinterpret_cast<uintptr_t>(name)};
-    const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (maps < 0) {
+                .name_size = max_path_bytes,
+                .name_address = reinterpret_cast<uintptr_t>(path.data())};
+    if (ioctl(maps, _IOWR('f', 17, Query), &query) != 0) {
         return std::nullopt;
     }
-    const bool answered = ioctl(maps, _IOWR('f', 17, Query), &query) == 0;
-    close(maps);
-    if (!answered) {
-        return std::nullopt;
-    }
-    return Mapping{query.start,
-                   query.end,
-                   query.offset,
-                   query.inode,
-                   (query.flags & (writable | shared)) == shared,
-                   name};
+    return Mapping{query.start, query.end, query.offset, query.inode,
+                   (query.flags & (writable | shared)) == shared};
 }
 
-std::optional<Mapping> read_mapping(uint64_t address) {
-    std::ifstream maps("/proc/self/maps");
-    // A line is "start-end rwxs offset device inode path", in the order of addresses.
-    for (std::string line; std::getline(maps, line);) {
-        Mapping mapping;
-        char* rest = nullptr;
-        mapping.start = std::strtoull(line.c_str(), &rest, 16);
-        mapping.end = *rest == '-' ? std::strtoull(rest + 1, &rest, 16) : 0;
-        if (address >= mapping.start && address < mapping.end) {
-            std::string access;
-            std::string device;
-            std::istringstream fields(rest);
-            fields.imbue(std::locale::classic());
-            fields >> access >> std::hex >> mapping.offset >> device >> std::dec >> mapping.inode;
-            std::getline(fields >> std::ws, mapping.path);
-            mapping.is_shared_read_only = access == "r--s";
-            return mapping;
+/// A line is "start-end rwxs offset major:minor inode path". Nothing if it is of other addresses.
+std::optional<Mapping> parse_mapping(char* line, uint64_t address, PathBuffer path) {
+    Mapping mapping;
+    mapping.start = std::strtoull(line, &line, 16);
+    mapping.end = *line == '-' ? std::strtoull(line + 1, &line, 16) : 0;
+    if (address < mapping.start || address >= mapping.end) {
+        return std::nullopt;
+    }
+    constexpr std::string_view access = " r--s ";
+    mapping.is_shared_read_only = std::string_view(line).starts_with(access);
+    if (mapping.is_shared_read_only) {
+        mapping.offset = std::strtoull(line + access.size(), &line, 16);
+        line += std::strspn(line, " ");
+        mapping.inode = std::strtoull(line + std::strcspn(line, " "), &line, 10);
+        std::string_view(line + std::strspn(line, " ")).copy(path.data(), path.size() - 1);
+    }
+    return mapping;
+}
+
+std::optional<Mapping> read_mapping(int maps, uint64_t address, PathBuffer path) {
+    char line[max_path_bytes + 128]; // what is longer is cut, and its path then leads nowhere
+    size_t length = 0;
+    char chunk[1024];
+    for (ssize_t count = 0; (count = read(maps, chunk, sizeof chunk)) > 0;) {
+        for (const char c : std::span(chunk, count)) {
+            line[length] = c == '\n' ? '\0' : c;
+            length = c == '\n' ? 0 : std::min(length + 1, sizeof line - 1);
+            if (const auto found = c == '\n' ? parse_mapping(line, address, path) : std::nullopt) {
+                return found;
+            }
         }
     }
     return std::nullopt;
@@ -83,18 +85,23 @@ std::optional<Mapping> read_mapping(uint64_t address) {
 
 std::optional<MappedFile> MappedFile::behind(std::span<const uint8_t> bytes, bool ask_kernel) {
     const auto address = reinterpret_cast<uintptr_t>(bytes.data());
-    std::optional<Mapping> mapping = ask_kernel ? query_mapping(address) : std::nullopt;
-    mapping = mapping ? mapping : read_mapping(address);
-    if (!mapping || !mapping->is_shared_read_only || bytes.size() > mapping->end - address ||
-        !mapping->path.starts_with('/')) {
-        return std::nullopt;
-    }
-    const std::optional<FileStatus> status = status_of(mapping->path);
-    if (!status) { // a device's pages may not come back
+    const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    if (maps < 0) {
         return std::nullopt;
     }
     MappedFile file;
-    file.path = mapping->path;
+    std::optional<Mapping> mapping =
+        ask_kernel ? query_mapping(maps, address, file.path) : std::nullopt;
+    mapping = mapping ? mapping : read_mapping(maps, address, file.path);
+    close(maps);
+    if (!mapping || !mapping->is_shared_read_only || bytes.size() > mapping->end - address ||
+        file.path[0] != '/') {
+        return std::nullopt;
+    }
+    const std::optional<FileStatus> status = status_of(file.path);
+    if (!status) { // a device's pages may not come back
+        return std::nullopt;
+    }
     file.offset = mapping->offset + (address - mapping->start);
     file.status = status->inode == mapping->inode ? status : std::nullopt;
     file.address_ = address;

@@ -10,14 +10,14 @@ namespace hexloom::os {
 class MappedFile {
 public:
     /// Nothing for any other memory. Valid only while the caller keeps `bytes` mapped.
-    /// `ask_kernel` is false in tests of kernels before Linux 6.11.
+    /// `ask_kernel` is false in tests of kernels before Linux 6.11. It allocates nothing.
     static std::optional<MappedFile> behind(std::span<const uint8_t> bytes, bool ask_kernel = true);
 
     /// Takes some of the bytes out of this process's resident memory, with their neighbours in the
     /// mapping. The page cache keeps them.
     void release(size_t first, size_t end) const;
 
-    std::string path;
+    char path[max_path_bytes] = {};
     uint64_t offset = 0; ///< of the bytes, in the file
     /// Unless the path now leads to another file.
     std::optional<FileStatus> status;

@@ -1,9 +1,10 @@
 # Programs of their own: one replaces operator new, and libFuzzer brings its own main.
 
 if(NOT HEXLOOM_SANITIZE MATCHES thread) # whose run time has an operator new of its own
-  add_executable(hexloom-out-of-memory out_of_memory.cpp)
+  add_executable(hexloom-out-of-memory out_of_memory.cpp failing_system.cpp)
   target_compile_options(hexloom-out-of-memory PRIVATE -O0)
   target_link_libraries(hexloom-out-of-memory PRIVATE hexloom_core hexloom_ggml GTest::gtest_main)
+  target_link_options(hexloom-out-of-memory PRIVATE LINKER:--wrap=mmap,--wrap=pthread_create)
   add_test(NAME out-of-memory COMMAND hexloom-out-of-memory)
 endif()
 
@@ -22,7 +23,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT HEXLOOM_SANITIZE)
   hexloom_add_fuzzer(options ${PROJECT_SOURCE_DIR}/src/host/options/*.cpp ${PROJECT_SOURCE_DIR}/src/os/environment.cpp)
   hexloom_add_fuzzer(trace ${PROJECT_SOURCE_DIR}/tools/report/read_trace.cpp
     ${PROJECT_SOURCE_DIR}/tools/report/summary.cpp ${PROJECT_SOURCE_DIR}/tools/report/page.cpp)
-  set(cache_reader host/runtime/weight_cache host/runtime/buffer host/graph/view os/file os/pages os/failure)
+  set(cache_reader host/runtime/cache_file os/file os/failure)
   list(TRANSFORM cache_reader REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
   hexloom_add_fuzzer(weight_cache ${cache_reader})
 endif()

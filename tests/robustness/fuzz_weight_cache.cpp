@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <vector>
 
-#include "host/runtime/weight_cache.h"
+#include "base/arithmetic.h"
+#include "host/runtime/cache_file.h"
 
 using namespace hexloom;
 
@@ -16,13 +18,22 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (size < 2) {
         return 0;
     }
-    const CacheTrailer good{.inode = 5, .offset = 96, .bytes = 64, .layout = 7, .sealed = 1000};
-    std::vector<uint8_t> file(good.bytes + sizeof good);
-    std::memcpy(&file[good.bytes], &good, sizeof good);
+    const CacheTrailer good{.model = {.inode = 5},
+                            .offset = 96,
+                            .bytes = 64,
+                            .layout = 7,
+                            .path_bytes = 8,
+                            .sealed = 1000};
+    const CacheLabel label{"/a/model", good};
+    const size_t trailer = good.bytes + good.path_bytes;
+    std::vector<uint8_t> file(label.file_bytes());
+    std::memcpy(&file[good.bytes], label.model.data(), good.path_bytes);
+    std::memcpy(&file[trailer], &good, sizeof good);
     for (size_t i = 0; i < std::min(size - 2, sizeof good); ++i) {
-        file[good.bytes + i] ^= data[2 + i];
+        file[trailer + i] ^= data[2 + i];
     }
-    const auto written = read_as<CacheTrailer>(&file[good.bytes]);
+    const auto written = read_as<CacheTrailer>(&file[trailer]);
+    static_cast<void>(parse_cache_file_name({reinterpret_cast<const char*>(data), size}));
     file.resize(file.size() + static_cast<int8_t>(data[0]));
     const timespec time{good.sealed + data[1] / 2, data[1] % 2};
     const timespec times[2] = {time, time};
@@ -37,7 +48,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     right.sealed = time.tv_sec;
     const bool is_sound =
         data[0] == 0 && time.tv_nsec == 0 && std::memcmp(&written, &right, sizeof right) == 0;
-    if (holds(os::File(text("/proc/self/fd/{}", descriptor)), good) != is_sound) {
+    if (holds(os::File(text("/proc/self/fd/{}", descriptor)), label) != is_sound) {
         __builtin_trap();
     }
     return 0;

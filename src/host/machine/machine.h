@@ -13,8 +13,8 @@ enum class Ceiling : uint8_t {
     Refuse,
     Vector,
     Matrix,
-    SomeIntegers, ///< int8 on the matrix unit, but not after a gated activation
-    Integers,
+    SomeIntegers, ///< int8 on the matrix unit where that is as accurate as a default must be
+    Integers,     ///< wherever it can be had
 };
 
 /// All that the planner knows of a device. It is a plain value, so a laptop can plan for a phone.

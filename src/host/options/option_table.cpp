@@ -1,6 +1,7 @@
 // The table of options. To add one: a member of Options, a row here, and a row in docs/options.md.
 
 #include <algorithm>
+#include <cstdlib>
 #include <regex>
 
 #include "host/options/options.h"
@@ -32,12 +33,50 @@ template <auto Member, uint64_t Top> bool parse_level(const std::string& value, 
 }
 
 template <auto Member> constexpr auto parse_switch = parse_level<Member, 1>;
-template <auto Member> constexpr auto parse_ceiling = parse_level<Member, 4>;
 
-/// Any text, such as a file's name.
-template <auto Member> bool parse_text(const std::string& value, Options& options) {
-    options.*Member = value;
-    return true;
+/// "Yes" is the default. So is a number above `Top`, unless that is within the default's accuracy.
+template <auto Member, Ceiling Top = Ceiling::Matrix>
+bool parse_ceiling(const std::string& value, Options& options) {
+    constexpr auto usual = static_cast<uint64_t>(Ceiling::Matrix);
+    constexpr auto top = static_cast<uint64_t>(Top);
+    const std::optional<uint64_t> parsed = values::level(value, usual);
+    const uint64_t level = parsed.value_or(0);
+    assign<Member>(options, level <= top ? level : Top == Ceiling::Integers ? usual : top);
+    return parsed.has_value();
+}
+
+/// A word for no leaves `path` as it is by default, and one for yes makes it `usual`.
+bool read_path(const std::string& value, const std::string& usual, std::string& path) {
+    const uint64_t level = values::level(value).value_or(UINT64_MAX);
+    const std::optional<std::string> found = values::path(level == 1 ? usual : value);
+    path = level == 0 ? path : found.value_or("");
+    return found.has_value();
+}
+
+bool parse_trace(const std::string& value, Options& options) {
+    return read_path(value, "hexloom-trace.json", options.trace);
+}
+
+bool parse_vendor_folder(const std::string& value, Options& options) {
+    return read_path(value, Options().vendor_folder, options.vendor_folder);
+}
+
+bool parse_cache_folder(const std::string& value, Options& options) {
+    const char* caches = std::getenv("XDG_CACHE_HOME");
+    const std::string parent = caches != nullptr && *caches == '/' ? caches : "~/.cache";
+    return read_path(value, parent + "/hexloom-weights", options.weight_cache.folder);
+}
+
+bool parse_cache_size(const std::string& value, Options& options) {
+    const std::optional<uint64_t> bytes = values::size(value);
+    options.weight_cache.max_bytes = bytes.value_or(0);
+    return bytes.has_value();
+}
+
+bool parse_cache_sharing(const std::string& value, Options& options) {
+    const std::optional<uint64_t> level = values::level(value);
+    options.weight_cache.is_shared = level.value_or(0) != 0;
+    return level.has_value();
 }
 
 /// Any 32 bits, or a word for no (0) or yes (1).
@@ -185,6 +224,7 @@ bool parse_power_mode(const std::string& value, Options& options) {
 constexpr uint64_t kibi = 1024;
 constexpr uint64_t mebi = kibi * kibi;
 constexpr const char* yes_or_no = "1 or 0, on or off, yes or no, true or false";
+constexpr const char* paths = "on, off or a path, in which a leading ~user or $NAME must exist";
 constexpr const char* ceilings =
     "0 (leave it to the CPU), 1 (vector kernels) or 2 and up (matrix unit too)";
 
@@ -202,7 +242,7 @@ constexpr OptionRow rows[] = {
     {"PROFILE", "0 to 3, or a list of eight hardware events up to 0x3FF", parse_profile},
     {"OPTRACE", "a number of events", parse_traced_events},
     {"VERIFY", yes_or_no, parse_switch<&Options::verify>},
-    {"TRACE", "the name of a file", parse_text<&Options::trace>},
+    {"TRACE", paths, parse_trace},
     {"OPFILTER", "a regular expression, with no number of over six digits", parse_filter},
     {"OPFUSION", "0, 1 or a sum of fusion bits", parse_bits<&Options::fusions>},
     {"OPBATCH", "1 to 65536", parse_number<&Options::batch_ops, 1, 65536>},
@@ -210,7 +250,7 @@ constexpr OptionRow rows[] = {
     {"OPPOLL", "0 (sleep) or more (poll)", parse_bits<&Options::poll>},
     {"MBUF", "up to three sizes, each 0 or at least 1M, such as 512M,1G,0", parse_buffer_sizes},
     {"ARCH", "v68 to v99", parse_version},
-    {"FASTRPC_DIR", "the name of a folder", parse_text<&Options::vendor_folder>},
+    {"FASTRPC_DIR", paths, parse_vendor_folder},
     {"QFLOAT", yes_or_no, parse_switch<&Options::qfloat>},
     {"DMA", yes_or_no, parse_switch<&Options::dma>},
     {"DMA_BYPASS", yes_or_no, parse_switch<&Options::dma_bypass>},
@@ -228,10 +268,12 @@ constexpr OptionRow rows[] = {
      parse_size<&Options::address_window, mebi, mebi * mebi>},
     {"HOSTBUF", yes_or_no, parse_switch<&Options::host_buffers>},
     {"RT_REPACK", yes_or_no, parse_switch<&Options::tile_at_first_use>},
-    {"WEIGHT_CACHE", "the name of a folder", parse_text<&Options::weight_cache>},
+    {"WEIGHT_CACHE", paths, parse_cache_folder},
+    {"WEIGHT_CACHE_SIZE", "0, or a size such as 20G", parse_cache_size},
+    {"WEIGHT_CACHE_SHARED", yes_or_no, parse_cache_sharing},
     {"HOST_EXPERTS", yes_or_no, parse_switch<&Options::host_experts>},
-    {"MM_SELECT", ceilings, parse_ceiling<&Options::matmul>},
-    {"FA_SELECT", ceilings, parse_ceiling<&Options::attention>},
+    {"MM_SELECT", ceilings, parse_ceiling<&Options::matmul, Ceiling::Integers>},
+    {"FA_SELECT", ceilings, parse_ceiling<&Options::attention, Ceiling::SomeIntegers>},
     {"GDN_SELECT", ceilings, parse_ceiling<&Options::delta_net>},
     {"SSM_SELECT", ceilings, parse_ceiling<&Options::scan>},
     {"LI_SELECT", ceilings, parse_ceiling<&Options::indexer>},

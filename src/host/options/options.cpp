@@ -77,6 +77,12 @@ Result<Options> read_options(const Environment& environment) {
             log(LogLevel::Warning, "{} does not apply: {}", setting->variable, option.reason);
         }
     }
+    if (options.matmul == Ceiling::Integers && options.matrix_int8.value_or(true)) {
+        log(LogLevel::Warning,
+            "{}=4 lets an NPU multiply prompts in int8, which is far less accurate than the "
+            "default and spoils some models",
+            find_setting(environment, "MM_SELECT")->variable);
+    }
     return options;
 }
 

@@ -13,6 +13,12 @@ namespace hexloom {
 
 enum class AllReduceMode : uint8_t { Copies, Plain, Fused };
 
+struct WeightCacheOptions {
+    std::string folder;     ///< empty for none
+    uint64_t max_bytes = 0; ///< 0: half of the room that the disk has for it
+    bool is_shared = false; ///< with other users
+};
+
 struct Options {
     std::vector<std::string> targets; ///< empty: the best that works
     std::string isa;                  ///< empty: the best that the processor has
@@ -30,7 +36,7 @@ struct Options {
     uint64_t address_window = 0; ///< 0: ask the device
     bool host_buffers = true;
     bool tile_at_first_use = true;
-    std::string weight_cache;  ///< a folder; empty for none
+    WeightCacheOptions weight_cache;
     bool host_experts = false; ///< host devices take only the experts that stay in host memory
     std::optional<bool> matrix_unit; ///< unset: the device's own choice
     Ceiling matmul = Ceiling::Matrix;

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <locale>
 #include <sstream>
+
+#include "os/environment.h"
 
 namespace hexloom::values {
 
@@ -24,9 +27,10 @@ std::string lower_case(std::string value) {
 
 std::vector<std::string> items(const std::string& list) {
     std::vector<std::string> result;
-    std::istringstream in(list + ",");
-    for (std::string item; std::getline(in, item, ',');) {
-        result.push_back(trimmed(item));
+    for (size_t start = 0; start <= list.size();) {
+        const size_t end = std::min(list.find(',', start), list.size());
+        result.push_back(trimmed(std::string_view(list).substr(start, end - start)));
+        start = end + 1;
     }
     return result;
 }
@@ -81,6 +85,24 @@ std::optional<uint64_t> size(const std::string& value) {
     // Whole KiB, since sizes are divided into aligned parts. Only 0 gives 0, which has a meaning.
     const double kibibytes = std::ldexp(*count, 10 * static_cast<int>(units.find(unit[0])));
     return static_cast<uint64_t>(kibibytes < 1 ? std::ceil(kibibytes) : kibibytes) << 10;
+}
+
+std::optional<std::string> path(const std::string& value) {
+    if (!value.starts_with('~') && !value.starts_with('$')) {
+        return value;
+    }
+    const size_t slash = std::min(value.find('/'), value.size());
+    std::string name = value.substr(1, slash - 1);
+    std::string start;
+    if (value[0] == '~') {
+        start = os::home_folder(name);
+    } else {
+        name =
+            name.starts_with('{') && name.ends_with('}') ? name.substr(1, name.size() - 2) : name;
+        const char* found = std::getenv(name.c_str());
+        start = found != nullptr ? found : "";
+    }
+    return start.empty() ? std::nullopt : std::optional(start + value.substr(slash));
 }
 
 std::string printable(std::string value) {

@@ -28,6 +28,10 @@ std::optional<uint64_t> level(const std::string& value, uint64_t yes = 1);
 /// Bytes, from a real number with K, M or G. A bare number is MiB.
 std::optional<uint64_t> size(const std::string& value);
 
+/// A path as a shell would pass it on: "~", "~user", "$NAME" or "${NAME}" at its start is expanded.
+/// Nothing if that user or variable is unknown.
+std::optional<std::string> path(const std::string& value);
+
 /// Text that is safe to show within one line of the log.
 std::string printable(std::string value);
 

@@ -1,14 +1,18 @@
 #pragma once
 
 // The option WEIGHT_CACHE: a folder with a file for each weight, in the layout that the kernels
-// read. docs/memory.md has the format.
+// read. Its members may run out of memory, and the caller then does without it.
 
-#include <atomic>
-
+#include "host/options/options.h"
 #include "host/runtime/buffer.h"
+#include "host/runtime/cache_file.h"
 #include "os/mapped_file.h"
 
 namespace hexloom {
+
+namespace os {
+class Folder;
+}
 
 /// A whole weight, as the host program hands it over.
 struct Weight {
@@ -16,53 +20,64 @@ struct Weight {
     std::optional<Matrices> matrices; ///< if it is to be tiled
 };
 
-/// Ends a file. It says all that the bytes before it were made from.
-struct CacheTrailer {
-    char magic[8] = {'H', 'E', 'X', 'L', 'O', 'O', 'M', 'W'};
-    uint64_t version = 1;
-    uint64_t device = 0; ///< this and the next four: of the model's file
-    uint64_t inode = 0;
-    uint64_t file_bytes = 0;
-    int64_t modified = 0;
-    int64_t changed = 0;
-    uint64_t offset = 0; ///< of the weight there
-    uint64_t bytes = 0;
-    uint64_t layout = 0; ///< a hash of its shape, and of where a tile holds each field
-    uint64_t sample = 0; ///< a hash of a few of its bytes
-    /// The cache file's own time of modification, in seconds. Any later write changes that time.
-    int64_t sealed = 0;
-};
-
-/// Whether a file is whole, untouched since it was written, and ends with `wanted`, but for
-/// `sealed`.
-bool holds(const os::File& file, const CacheTrailer& wanted);
-
+/// The caller serialises its use.
 class WeightCache {
 public:
-    explicit WeightCache(std::string folder) : folder_(std::move(folder)) {}
+    explicit WeightCache(WeightCacheOptions options) : options_(std::move(options)) {}
+
+    /// A weight, and its place in a buffer.
+    struct Entry {
+        Buffer& buffer;
+        uint64_t offset;
+        const Weight& weight;
+        CacheLabel label;
+        uint32_t permissions; ///< for its file
+        bool trusts_times;    ///< else the label has a hash of all its bytes
+    };
+
+    /// Nothing for a weight that cannot be cached. The first weight of a model marks that as used,
+    /// and has the folder cleaned.
+    std::optional<Entry> entry_of(Buffer& buffer, uint64_t offset, const Weight& weight,
+                                  const os::MappedFile& source);
 
     enum class Outcome : uint8_t { Mapped, Missing, Damaged };
 
     /// Maps the weight into the buffer, if the cache has it. `Damaged` means that the mapping
     /// failed halfway, and the buffer's bytes there are undefined.
-    Outcome load(Buffer& buffer, uint64_t offset, const Weight& weight,
-                 const os::MappedFile& source) const;
-    /// Saves a weight that has been written to the buffer. The first failure gets a warning, and
-    /// nothing is saved after it.
-    void save(Buffer& buffer, uint64_t offset, const Weight& weight, const os::MappedFile& source);
+    Outcome load(const Entry& entry);
+    /// Whether a weight that is copied from now on can be saved: any later change to its model
+    /// will show.
+    bool prepare_to_save(const Entry& entry);
+    /// Saves a weight that has been written to the buffer. The first failure for a model gets a
+    /// warning, and no more of that model is saved.
+    void save(const Entry& entry);
 
 private:
-    struct Entry {
-        std::string name;
-        CacheTrailer trailer;
+    /// The model whose weights are being loaded.
+    struct Model {
+        std::string family;
+        bool trusts_times = false;
+        bool is_marked = false;
+        bool is_flushed = false;
+        bool has_failed = false;
+    };
+    /// Of the folder, as this process left it.
+    struct Tally {
+        int64_t stamp = 0;
+        uint64_t bytes = 0;
+        uint64_t limit = 0;
     };
 
-    /// Nothing for a weight that cannot be cached.
-    static std::optional<Entry> entry_of(Buffer& buffer, uint64_t offset, const Weight& weight,
-                                         const os::MappedFile& source);
+    [[nodiscard]] std::string path_of(const Entry& entry) const;
+    [[nodiscard]] bool believes(const os::File& file, const Entry& entry) const;
+    /// Leaves room for `bytes` more within the limit, if it can. The folder is locked.
+    void clean(const os::Folder& folder, uint64_t bytes);
+    Result<> write(const Entry& entry);
 
-    std::string folder_;
-    std::atomic<bool> has_failed_ = false;
+    WeightCacheOptions options_;
+    Model model_;
+    Tally tally_;
+    std::string last_warning_;
 };
 
 } // namespace hexloom

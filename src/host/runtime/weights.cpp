@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "host/runtime/attempt.h"
+
 namespace hexloom {
 namespace {
 
@@ -22,7 +24,7 @@ void copy_weight(Buffer& buffer, uint64_t offset, const Weight& weight,
         }
     };
     if (weight.matrices) {
-        buffer.write_tiled(offset, *weight.matrices, weight.bytes.data(), progress);
+        buffer.write_tiled(offset, *weight.matrices, weight.bytes.data(), std::ref(progress));
         return;
     }
     buffer.prepare_write(offset, weight.bytes.size());
@@ -33,25 +35,49 @@ void copy_weight(Buffer& buffer, uint64_t offset, const Weight& weight,
     }
 }
 
+void load_through(WeightCache& cache, const WeightCache::Entry& entry,
+                  const std::optional<os::MappedFile>& source) {
+    using enum WeightCache::Outcome;
+    const auto load = [&] {
+        WeightCache::Outcome outcome = Missing;
+        attempt([&] { outcome = cache.load(entry); });
+        return outcome;
+    };
+    if (load() == Mapped) {
+        return;
+    }
+    bool saves = false;
+    attempt([&] { saves = cache.prepare_to_save(entry); });
+    copy_weight(entry.buffer, entry.offset, entry.weight, source);
+    // The first process shares the cache's pages too.
+    if (saves && attempt([&] { cache.save(entry); }) && load() == Damaged) {
+        copy_weight(entry.buffer, entry.offset, entry.weight, source);
+    }
+}
+
 } // namespace
 
-void load_weight(Buffer& buffer, uint64_t offset, const Weight& weight, WeightCache* cache) {
+void load_weight(Buffer& buffer, uint64_t offset, Weight weight, WeightCache* cache) {
+    if (weight.matrices && !attempt([&] { buffer.make_room(*weight.matrices); })) {
+        weight.matrices.reset(); // it is tiled at its first use, where a failure can be reported
+    }
     if (weight.bytes.size() < least_mapped_bytes) {
         copy_weight(buffer, offset, weight, std::nullopt);
         return;
     }
-    using enum WeightCache::Outcome;
     const std::optional<os::MappedFile> source = os::MappedFile::behind(weight.bytes);
-    const bool cached = source && cache != nullptr;
-    if (!cached || cache->load(buffer, offset, weight, *source) != Mapped) {
+    bool is_loaded = false;
+    if (source && cache != nullptr) {
+        attempt([&] {
+            if (const auto entry = cache->entry_of(buffer, offset, weight, *source)) {
+                load_through(*cache, *entry, source);
+                is_loaded = true;
+            }
+        });
+    }
+    if (!is_loaded) {
         buffer.memory().expect_writes(offset);
         copy_weight(buffer, offset, weight, source);
-        if (cached) { // the first process shares the cache's pages too
-            cache->save(buffer, offset, weight, *source);
-            if (cache->load(buffer, offset, weight, *source) == Damaged) {
-                copy_weight(buffer, offset, weight, source);
-            }
-        }
     }
     if (source) {
         source->release(0, weight.bytes.size());

@@ -39,9 +39,9 @@ uint64_t least_gemm_tokens(const View& weight, const Machine& machine) {
 }
 
 TileFormat gemm_format(const Op& op, const MatMulOp& params, const Machine& machine) {
-    const bool wanted =
-        machine.matmul == Ceiling::Integers || (machine.matmul == Ceiling::SomeIntegers &&
-                                                !params.gated_activations && !params.exact_sums);
+    // One scale for a whole chunk of a token loses too much wherever activations have outliers, and
+    // nothing in a graph says where they have none.
+    const bool wanted = machine.matmul == Ceiling::Integers;
     const bool expanded =
         std::ranges::any_of(std::span(params.parts, params.part_count), [&](const auto& part) {
             return is_expanded(op.operands[part.weight].type);

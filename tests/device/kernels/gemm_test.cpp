@@ -194,7 +194,7 @@ TEST(Gemm, SumsTheLargestBytesWithoutOverflow) {
     }
 }
 
-TEST(Gemm, KeepsHalvesAfterAGateAndUnderAFlagAtLevelThree) {
+TEST(Gemm, KeepsHalvesBelowLevelFour) {
     const Build build = [](Builder& g) {
         const auto times = [&](ggml_tensor* x) {
             return g.output(ggml_mul_mat(g, g.weight(q4, {64, 32}), x));
@@ -207,7 +207,8 @@ TEST(Gemm, KeepsHalvesAfterAGateAndUnderAFlagAtLevelThree) {
         g.output(ggml_mul_mat(g, g.weight(GGML_TYPE_F16, {64, 32}), g.input({64, 32})));
     };
     const std::pair<Settings, size_t> cases[] = {{{}, 0},
-                                                 {{{"MM_SELECT", "3"}}, 1},
+                                                 {{{"MM_SELECT", "3"}}, 0},
+                                                 {{{"MM_SELECT", "on"}}, 0},
                                                  {{{"MM_SELECT", "4"}}, 4},
                                                  {{{"MM_SELECT", "4"}, {"HMX_INT8", "0"}}, 0}};
     for (const auto& [settings, count] : cases) {

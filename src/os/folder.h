@@ -1,0 +1,51 @@
+#pragma once
+
+// A folder that several processes fill and clean.
+
+#include <chrono>
+#include <vector>
+
+#include "os/file.h"
+
+namespace hexloom::os {
+
+/// Makes it and its parents, where they are missing.
+Result<> make_folders(const std::string& path, uint32_t permissions);
+
+class Folder {
+public:
+    explicit Folder(const std::string& path);
+    Folder(const Folder&) = delete;
+    Folder& operator=(const Folder&) = delete;
+    ~Folder();
+
+    /// An Error says why it could not be opened. The other members then find and change nothing.
+    [[nodiscard]] Result<> opened() const;
+    [[nodiscard]] bool is_missing() const;
+
+    /// Keeps out all others who ask, for as long as this lives. False if another has held it for
+    /// all that time. Where the file system has no locks, the folder is taken to be free.
+    [[nodiscard]] bool lock(std::chrono::milliseconds patience);
+
+    struct Item {
+        std::string name;
+        FileStatus status;
+    };
+    /// Its regular files.
+    [[nodiscard]] std::vector<Item> files() const;
+    [[nodiscard]] Result<> remove(const std::string& name) const;
+    /// Of its file system, for this user.
+    [[nodiscard]] uint64_t free_bytes() const;
+
+    /// Gives it a time of modification that no other change would, and returns that. So while
+    /// `is_stamped`, no file has come or gone.
+    [[nodiscard]] int64_t stamp() const;
+    [[nodiscard]] bool is_stamped(int64_t time) const;
+
+private:
+    int descriptor_;
+    int failure_;
+    bool is_locked_ = false;
+};
+
+} // namespace hexloom::os

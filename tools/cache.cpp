@@ -1,0 +1,81 @@
+// hexloom cache: what the weight cache holds, and a way to empty it.
+
+#include <iostream>
+
+#include "commands.h"
+#include "format.h"
+#include "host/options/options.h"
+#include "host/runtime/cache_contents.h"
+
+namespace hexloom::tools {
+namespace {
+
+const char* state_in_words(CachedModel::State state) {
+    using enum CachedModel::State;
+    switch (state) {
+    case Current: return "current";
+    case Changed: return "changed";
+    case Missing: return "missing";
+    case Unfinished: return "unfinished";
+    case Unusable: return "unusable";
+    case Unknown: break;
+    }
+    return "no access";
+}
+
+std::string cache_size(uint64_t bytes) { return size_in_words(static_cast<double>(bytes)); }
+
+void list_cache(const CacheContents& contents, const WeightCacheOptions& options) {
+    const std::vector<CachedModel>& models = contents.models();
+    for (auto model = models.rbegin(); model != models.rend(); ++model) {
+        std::cout << text("{:>10}  {:<10}  {}\n", cache_size(model->bytes),
+                          state_in_words(model->state),
+                          printable(model->path.empty() ? model->family : model->path));
+    }
+    std::cout << text("{} holds {}, and its limit is {}.\n", options.folder,
+                      cache_size(contents.bytes()), cache_size(contents.limit(options.max_bytes)));
+}
+
+} // namespace
+
+ExitCode cache(const std::string& folder_name, bool clear) {
+    const Result<Options> options = read_options([&](const char* name) {
+        const std::string_view variable = name;
+        if (variable == "HEXLOOM_WEIGHT_CACHE" && !folder_name.empty()) {
+            return folder_name.c_str();
+        }
+        const bool matters = variable.find("WEIGHT_CACHE") != std::string_view::npos;
+        return matters ? static_cast<const char*>(std::getenv(name)) : nullptr;
+    });
+    if (!options) {
+        return options.error();
+    }
+    const std::string& path = options->weight_cache.folder;
+    if (path.empty()) {
+        return error("there is no weight cache: set HEXLOOM_WEIGHT_CACHE, or give --folder");
+    }
+    os::Folder folder(path);
+    if (folder.is_missing()) {
+        std::cout << path << " holds nothing: it has not been made yet.\n";
+        return 0;
+    }
+    if (const Result<> opened = folder.opened(); !opened) {
+        return error("cannot open {}: {}", path, opened.error().message);
+    }
+    if (clear && !folder.lock(cache_lock_patience)) {
+        return error("another process keeps {} locked", path);
+    }
+    CacheContents contents(folder, path);
+    if (!clear) {
+        list_cache(contents, options->weight_cache);
+        return 0;
+    }
+    const uint64_t before = contents.bytes();
+    if (const Result<> cleared = contents.clear(); !cleared) {
+        return error("cannot remove {}", printable(cleared.error().message));
+    }
+    std::cout << text("Removed {} from {}.\n", cache_size(before), path);
+    return 0;
+}
+
+} // namespace hexloom::tools
