@@ -17,15 +17,15 @@ def test_the_command_lists_and_clears_what_llama_cpp_has_cached(
     settings = {"HOME": str(tmp_path), "HEXLOOM_WEIGHT_CACHE": "~/wc"}
     assert "holds nothing" in run_tool("cache", **settings).stdout
 
-    cached = hexloom.with_settings(HEXLOOM_WEIGHT_CACHE_SIZE="20M", **settings)
+    cached = hexloom.with_settings(HEXLOOM_WEIGHT_CACHE_SIZE="60M", **settings)
     run = cached.complete(model, "1, 2, 3, 4, 5,", 2, "-no-cnv", "--no-warmup")
     assert run.stdout.strip() == "6,"
     assert run.stderr.count("raise HEXLOOM_WEIGHT_CACHE_SIZE") == 1
-    listed = run_tool("cache", HEXLOOM_WEIGHT_CACHE_SIZE="20M", **settings).stdout.splitlines()
+    listed = run_tool("cache", HEXLOOM_WEIGHT_CACHE_SIZE="60M", **settings).stdout.splitlines()
     size = sum(file.stat().st_size for file in folder.iterdir()) / 2**20
-    assert 10 < size <= 20
+    assert 50 < size <= 60
     assert listed[0].split() == [f"{size:.1f}", "MiB", "current", str(model)]
-    assert listed[1] == f"{folder} holds {size:.1f} MiB, and its limit is 20.0 MiB."
+    assert listed[1] == f"{folder} holds {size:.1f} MiB, and its limit is 60.0 MiB."
 
     os.utime(model)
     assert " changed " in run_tool("cache", "list", **settings).stdout
