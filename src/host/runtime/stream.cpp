@@ -24,8 +24,9 @@ Stream::~Stream() {
 }
 
 void Stream::forget(const Buffer& buffer) {
-    if (std::erase(buffers_, &buffer) > 0 &&
-        (buffer.is_compute_buffer || std::ranges::none_of(buffers_, &Buffer::is_compute_buffer))) {
+    const auto is_compute_buffer = [](const auto& entry) { return entry.second; };
+    if (buffers_.erase(&buffer) > 0 &&
+        (buffer.is_compute_buffer || std::ranges::none_of(buffers_, is_compute_buffer))) {
         arena_.reset();
     }
 }
@@ -53,9 +54,7 @@ Result<const BoundPlan*> Stream::add_plan(const Hash& key, BoundGraph bound,
         nodes += op.nodes;
     }
     for (const Buffer* buffer : bound.buffers) {
-        if (std::ranges::count(buffers_, buffer) == 0) {
-            buffers_.push_back(buffer);
-        }
+        buffers_[buffer] = buffer->is_compute_buffer;
     }
     Result<Plan> plan =
         make_plan(std::move(bound.graph), machine, {options.fusions, options.batch_ops});

@@ -2,6 +2,8 @@
 
 // A stream is one context's use of a device: it plans graphs and runs them, in order.
 
+#include <map>
+
 #include "host/runtime/bound_graph.h"
 #include "host/runtime/failure.h"
 #include "host/runtime/plan_cache.h"
@@ -90,8 +92,10 @@ private:
     bool alternates_with_cpu_ = false;
     AbortCheck abort_;
     PlanCache plans_;
-    std::shared_ptr<Memory> arena_;      ///< a running graph has a share
-    std::vector<const Buffer*> buffers_; ///< those that any of its plans has used, and still live
+    std::shared_ptr<Memory> arena_; ///< a running graph has a share
+    /// Those that its plans have used, and whether each is a compute buffer. A communicator's
+    /// mailbox is freed without `forget`, so no key may be followed.
+    std::map<const Buffer*, bool> buffers_;
     StreamCounts counts_;
     Communicator* communicator_ = nullptr;
     bool caller_will_wait_ = false;
