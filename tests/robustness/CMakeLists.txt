@@ -4,6 +4,11 @@ if(NOT HEXLOOM_SANITIZE MATCHES thread) # whose run time has an operator new of 
   add_executable(hexloom-out-of-memory out_of_memory.cpp failing_system.cpp)
   target_compile_options(hexloom-out-of-memory PRIVATE -O0)
   target_link_libraries(hexloom-out-of-memory PRIVATE hexloom_core hexloom_ggml GTest::gtest_main)
+  set(sample 1)
+  if(HEXLOOM_SANITIZE) # which is slow, and so fails one allocation in five
+    set(sample 5)
+  endif()
+  target_compile_definitions(hexloom-out-of-memory PRIVATE HEXLOOM_SAMPLE=${sample})
   target_link_options(hexloom-out-of-memory PRIVATE LINKER:--wrap=mmap,--wrap=pthread_create)
   add_test(NAME out-of-memory COMMAND hexloom-out-of-memory)
 endif()

@@ -247,6 +247,7 @@ protected:
         if (!can_run(GetParam().target)) {
             GTEST_SKIP() << "this build has no host kernels";
         }
+        step *= HEXLOOM_SAMPLE;
         const ModelFile model(1 << 17);
         Session session(GetParam(), model);
         const auto run = [&](uint64_t first, uint64_t count) {
