@@ -21,20 +21,6 @@ void become_matmul(Node& node, const View& weight, const View& activations, cons
     params.parts[0].output = node.write(output);
 }
 
-/// Whether a tensor is a gated activation, or a product with an activation, seen through any views
-/// and copies.
-bool is_gated(const ggml_tensor* tensor) {
-    constexpr std::string_view neutral[] = {"VIEW", "RESHAPE", "CONT", "CPY"};
-    while (tensor->src[0] != nullptr && std::ranges::count(neutral, op_of(*tensor)) > 0) {
-        tensor = tensor->src[0];
-    }
-    const auto activates = [](const ggml_tensor* one) {
-        return op_of(*one) == "UNARY" || op_of(*one) == "GLU";
-    };
-    return op_of(*tensor) == "GLU" ||
-           (op_of(*tensor) == "MUL" && (activates(tensor->src[0]) || activates(tensor->src[1])));
-}
-
 // The Hadamard hint only allows a shortcut.
 Result<> matmul(Node& node) {
     become_matmul(node, node.source(0), node.source(1), node.result());
@@ -43,7 +29,6 @@ Result<> matmul(Node& node) {
         auto& params = node.op.as<MatMulOp>();
         params.exact_sums = node.param(0) != 0 && node.param(0) < half_precision;
         params.float_activations = needs_floats(node.param(3));
-        params.gated_activations = is_gated(node.tensor.src[1]);
     }
     return Done{};
 }

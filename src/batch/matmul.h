@@ -75,9 +75,8 @@ struct MatMulOp {
     /// The one output is [columns, tokens]: the sum of each token's slots, in their order, and then
     /// these steps. A task takes its columns through all experts.
     bool mixes = false;
-    bool exact_sums = false;        ///< the op's precision flag asks for sums of more than 11 bits
-    bool gated_activations = false; ///< they come from a gated activation, and so have outliers
-    uint8_t unused = 0;
+    bool exact_sums = false; ///< the op's precision flag asks for sums of more than 11 bits
+    uint8_t unused[2]{};
     Steps<2> after_mixing;
 
     [[nodiscard]] bool is_weight(Operand operand) const { return operand == parts[0].weight; }
