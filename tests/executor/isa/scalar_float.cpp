@@ -10,6 +10,9 @@ namespace {
 /// The unit has one NaN.
 uint32_t result(float value) { return std::isnan(value) ? UINT32_MAX : as<uint32_t>(value); }
 
+/// Minus zero is below zero.
+bool is_below(float a, float b) { return a < b || (a == b && std::signbit(a)); }
+
 int biased_exponent(float value) { return static_cast<int>(as<uint32_t>(value) >> 23 & 0xFF); }
 
 /// The start of a division by Newton steps: operands that are scaled away from the ends of the
@@ -70,10 +73,8 @@ Forms scalar_float_forms() {
         {"R=sfmpy(R,R)", [](float a, float b) { return result(a * b); }},
         {"R+=sfmpy(R,R)", [](float sum, float a, float b) { return result(std::fma(a, b, sum)); }},
         {"R-=sfmpy(R,R)", [](float sum, float a, float b) { return result(std::fma(-a, b, sum)); }},
-        {"R=sfmax(R,R)",
-         [](float a, float b) { return result(a == b && std::signbit(a) ? b : std::fmax(b, a)); }},
-        {"R=sfmin(R,R)",
-         [](float a, float b) { return result(a == b && !std::signbit(a) ? b : std::fmin(b, a)); }},
+        {"R=sfmax(R,R)", [](float a, float b) { return result(std::isnan(a) || is_below(a, b) ? b : a); }},
+        {"R=sfmin(R,R)", [](float a, float b) { return result(std::isnan(a) || is_below(b, a) ? b : a); }},
         {"P=sfcmp.eq(R,R)", [](float a, float b) { return a == b; }},
         {"P=sfcmp.ge(R,R)", [](float a, float b) { return a >= b; }},
         {"P=sfcmp.gt(R,R)", [](float a, float b) { return a > b; }},
