@@ -27,6 +27,9 @@ enum class WindowKind : uint8_t {
 /// A convolution's task has a multiple of this many places.
 inline constexpr uint32_t convolution_places = 32;
 
+/// Pooling along taps converts so many pixels at a time.
+inline constexpr uint32_t pooled_run = 1024;
+
 struct WindowOp {
     WindowKind kind{};
     Operand source = no_operand; ///< [x, y, channels, images], or [x, y, z, channels * images]
@@ -48,7 +51,8 @@ struct WindowOp {
 struct WindowTiling {
     bool channels_last = false;  ///< vectors run along channels rather than places
     bool expand_weights = false; ///< phase 0 copies them to the workspace, as contiguous F32
-    uint16_t unused = 0;
+    bool along_taps = false;     ///< vectors run along the taps of one window
+    uint8_t unused = 0;
     uint32_t place_block = 0;
     uint32_t channel_block = 0;
     uint32_t filter_block = 0;

@@ -67,6 +67,25 @@ void lay_out_window(const Op& op, const WindowOp& params, uint64_t floats,
         "filters", depthwise ? uint64_t{params.taps()} * tiling.channel_block * sizeof(float) : 0);
 }
 
+/// Vectors along places gather each tap by itself, a line of places at a time, and add the taps one
+/// after another. That suits only small windows, many to a line.
+bool pools_along_taps(const WindowOp& params) {
+    const bool pools = params.kind == WindowKind::Max || params.kind == WindowKind::Mean ||
+                       params.kind == WindowKind::MeanInside;
+    const WindowAxis& across = params.axes[0];
+    const bool gathers = across.step > 1 && across.taps >= 24;
+    return pools && (gathers || params.taps() > 64 || across.places < 8);
+}
+
+void lay_out_pooling(const WindowOp& params, Solved<WindowTiling>& solution) {
+    WindowTiling& tiling = solution.tiling;
+    const uint64_t windows = 4 * gathered_floats / std::max(params.taps(), 32U);
+    tiling.along_taps = true;
+    tiling.place_block = clamped(windows, params.places());
+    tiling.channel_block = clamped(windows / tiling.place_block, params.channels);
+    tiling.patches = solution.scratch.take("pixels", pooled_run * sizeof(float));
+}
+
 /// A task takes up to `filters` filters through `channels` channels at a time. The matrix unit's
 /// filters are packed once for `matrix_panels` panels of places; with none, the vector units work.
 void lay_out_convolution(const WindowOp& params, const View& weights, uint64_t channels,
@@ -109,11 +128,16 @@ uint64_t matrix_channels_for(const WindowOp& params, const View& weights, const 
 Solved<WindowTiling> solve_window(const Op& op, const WindowOp& params, const Machine& machine) {
     Solved<WindowTiling> solution;
     WindowTiling& tiling = solution.tiling;
-    uint64_t floats = gathered_floats;
-    do {
-        lay_out_window(op, params, floats, solution);
-    } while (!solution.scratch.fits(machine) && (floats /= 2) >= 256);
-    solution.kernel = tiling.channels_last ? "channels-last" : "window";
+    if (pools_along_taps(params)) {
+        lay_out_pooling(params, solution);
+        solution.kernel = "along-taps";
+    } else {
+        uint64_t floats = gathered_floats;
+        do {
+            lay_out_window(op, params, floats, solution);
+        } while (!solution.scratch.fits(machine) && (floats /= 2) >= 256);
+        solution.kernel = tiling.channels_last ? "channels-last" : "window";
+    }
     solution.phases = {uint64_t{params.images} * ceil_div(params.places(), tiling.place_block) *
                        ceil_div(params.channels, tiling.channel_block)};
     if (params.kind == WindowKind::Depthwise) {

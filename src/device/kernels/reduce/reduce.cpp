@@ -3,8 +3,8 @@
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"
 #include "device/kernels/rows/program.h"
+#include "device/simd/long_sum.h"
 #include "device/simd/math.h"
-#include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -33,7 +33,8 @@ public:
     void put(uint32_t /*row*/, const Position& at, const float* values) override {
         const ReduceKind kind = params_.kind;
         if (at.column == 0 && kind != ReduceKind::Total) {
-            carried_ = kind == ReduceKind::ArgMax ? -infinity : 0;
+            sum_ = {};
+            highest_ = -infinity;
             best_ = 0;
         }
         if (kind == ReduceKind::RunningSum) {
@@ -43,7 +44,7 @@ public:
         if (kind == ReduceKind::ArgMax) {
             find_best(at, values);
         } else {
-            carried_ += sum_of(values, at.count);
+            sum_.add(sum_of(values, at.count));
         }
         const uint32_t width = params_.program.shape[0];
         if (at.column + at.count < width || kind == ReduceKind::Total) {
@@ -53,21 +54,26 @@ public:
             write_as(at.row_in(output_), best_);
         } else {
             write_as(at.row_in(output_),
-                     kind == ReduceKind::Mean ? carried_ / static_cast<float>(width) : carried_);
+                     kind == ReduceKind::Mean ? sum() / static_cast<float>(width) : sum());
         }
     }
 
-    [[nodiscard]] float sum() const { return carried_; }
+    [[nodiscard]] float sum() const { return sum_.value(); }
 
 private:
     void accumulate(const float* values, uint32_t elements, float* out) {
-        F32 before = carried_;
-        for_vectors(elements, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
-            const F32 sums = running_sum(load(values + at, count));
-            store(out + at, sums + before, count);
-            before = before + shuffle<last_lane>(sums, sums);
-        });
-        carried_ = first_lane(before);
+        constexpr uint32_t run = lanes * short_sum_terms;
+        for (uint32_t first = 0; first < elements; first += run) {
+            const F32 earlier_runs = sum();
+            F32 before = 0.0F;
+            for_vectors(smaller(run, elements - first),
+                        [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+                            const F32 sums = running_sum(load(values + first + at, count));
+                            store(out + first + at, (sums + before) + earlier_runs, count);
+                            before = before + shuffle<last_lane>(sums, sums);
+                        });
+            sum_.add(first_lane(before));
+        }
     }
 
     void find_best(const Position& at, const float* values) {
@@ -76,9 +82,9 @@ private:
             highest = max(first_lanes_or(load(values + i, count), count, -infinity), highest);
         });
         const float top = first_lane(lane_max(highest));
-        for (uint32_t i = at.count; top >= carried_ && i-- > 0;) {
+        for (uint32_t i = at.count; top >= highest_ && i-- > 0;) {
             if (values[i] == top) {
-                carried_ = top;
+                highest_ = top;
                 best_ = at.column + i;
                 return;
             }
@@ -87,7 +93,8 @@ private:
 
     const ReduceParams& params_;
     Tensor output_;
-    float carried_ = 0; ///< the sum or the maximum so far
+    LongSum sum_;
+    float highest_ = 0;
     uint32_t best_ = 0;
 };
 

@@ -3,13 +3,16 @@
 #include "device/exec/target.h"
 #include "device/kernels/rows/heads.h"
 #include "device/kernels/rows/steps.h"
+#include "device/simd/long_sum.h"
 #include "device/simd/math.h"
-#include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-/// The sum of term(x) over a row, in every lane. Four running sums hide the latency of an addition,
+/// The most elements that `row_sum` is given.
+constexpr uint32_t summed_run = 4 * lanes * short_sum_terms;
+
+/// The sum of term(x) over a run, in every lane. Four running sums hide the latency of an addition,
 /// and keep the rounding error down.
 template <class Term>
 HEXLOOM_INLINE F32 row_sum(const float* in, uint32_t elements, const Term& term) {
@@ -30,7 +33,9 @@ HEXLOOM_INLINE F32 squares_of(const float* values, uint32_t count) {
 }
 
 float sum_of_squares(const float* values, uint32_t count) {
-    return first_lane(squares_of(values, count));
+    return long_sum(count, summed_run, [&](uint32_t first, uint32_t some) HEXLOOM_LAMBDA {
+        return first_lane(squares_of(values + first, some));
+    });
 }
 
 /// Hexagon's scalar unit takes a root in software, in over 100 packets. So its vector unit does
@@ -66,7 +71,9 @@ float sum_of(const float* values, uint32_t count) {
         }
         return first_lane(sum);
     }
-    return first_lane(row_sum(values, count, [](F32 x) HEXLOOM_LAMBDA { return x; }));
+    return long_sum(count, summed_run, [&](uint32_t first, uint32_t some) HEXLOOM_LAMBDA {
+        return first_lane(row_sum(values + first, some, [](F32 x) HEXLOOM_LAMBDA { return x; }));
+    });
 }
 
 void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
@@ -81,16 +88,24 @@ void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
         in = out;
     };
     float mean = 0;
-    if (step.op == StepOp::Norm) {
-        mean = sum_of(in, count) / size;
-        subtract(mean);
-    }
-    float squares = sum_of_squares(in, count);
-    if (mean != 0 && !(squares > mean * 0x1p-20F * mean * size)) {
-        // The row is so nearly constant that the rounding of its mean shows. ggml sums in doubles.
-        subtract(in[0]);
-        subtract(sum_of(in, count) / size);
+    float squares = 0;
+    const auto centre = [&]() HEXLOOM_LAMBDA {
+        if (step.op == StepOp::Norm) {
+            mean = sum_of(in, count) / size;
+            subtract(mean);
+        }
         squares = sum_of_squares(in, count);
+    };
+    const auto spread_is_below = [&](float square_of_share) {
+        return mean != 0 && !(squares > mean * square_of_share * mean * size);
+    };
+    centre();
+    if (spread_is_below(0x1p-20F)) { // a constant row must come out as zeros
+        subtract(in[0]);
+        centre();
+    }
+    if (spread_is_below(0x1p-4F)) { // the rounding of the mean shows. ggml sums in doubles
+        centre();
     }
     if (takes_vector_root(step, squares)) {
         const F32 factor = rms_factor(squares, count, step.a);
@@ -184,14 +199,18 @@ void softmax_step(const Call& call, const Step& step, const Position& at, uint32
     const auto weight = [&](F32 score) HEXLOOM_LAMBDA {
         return exp2_in_range(max(vanishing, score - highest) * to_exponent);
     };
-    F32 sum = 0.0F;
-    for_vectors(at.count, [&](uint32_t i, uint32_t count) HEXLOOM_LAMBDA {
-        const F32 kept = first_lanes_or(weight(load(out + i, count)), count, 0.0F);
-        store(out + i, kept, count);
-        sum = sum + kept;
-    });
-    sum = lane_sum(sum);
-    const float total = first_lane(sinks ? sum + weight(larger(sink, no_score)) : sum);
+    const float sum = long_sum(
+        at.count, lanes * short_sum_terms, [&](uint32_t first, uint32_t some) HEXLOOM_LAMBDA {
+            float* scores = out + first;
+            F32 part = 0.0F;
+            for_vectors(some, [&](uint32_t i, uint32_t count) HEXLOOM_LAMBDA {
+                const F32 kept = first_lanes_or(weight(load(scores + i, count)), count, 0.0F);
+                store(scores + i, kept, count);
+                part = part + kept;
+            });
+            return first_lane(lane_sum(part));
+        });
+    const float total = sinks ? sum + first_lane(weight(larger(sink, no_score))) : sum;
     const F32 factor = total == 0 ? 0 : 1 / total; // a row that is all masked gives zeros
     transform(out, out, at.count, [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
 }

@@ -74,6 +74,8 @@ public:
         write_places(output_, image_, channels_, places_, results_, pitch);
     }
 
+    void pool_along_taps() const { pool_windows(call_, image_, channels_, places_); }
+
     void convolve_channels_last() const {
         const Tensor source = call_.tensor(params_.source);
         const WindowAxis& across = params_.axes[0];
@@ -120,9 +122,10 @@ private:
         const auto width = static_cast<int32_t>(call_.tensor(params_.source).shape(0));
         float* counts = patches_;
         fill(counts, params_.place_block, static_cast<float>(params_.taps()));
-        for (uint32_t i = 0; params_.kind == WindowKind::MeanInside && i < places_.count; ++i) {
-            const int32_t left =
-                static_cast<int32_t>((places_.first + i) % axis.places) * axis.step - axis.padding;
+        const bool varies = params_.kind == WindowKind::MeanInside && axis.padding != 0;
+        for (uint32_t i = 0, x = places_.first % axis.places; varies && i < places_.count; ++i) {
+            const int32_t left = static_cast<int32_t>(x) * axis.step - axis.padding;
+            x = x + 1 < axis.places ? x + 1 : 0;
             const int32_t right = smaller(width, left + static_cast<int32_t>(axis.taps));
             counts[i] = static_cast<float>(larger<int32_t>(1, right - larger<int32_t>(0, left)));
         }
@@ -160,6 +163,8 @@ template <> void kernel<WindowParams>(Call& call) {
         }
         if (params.kind == WindowKind::Columns) {
             task.write_columns();
+        } else if (params.along_taps) {
+            task.pool_along_taps();
         } else if (params.channels_last) {
             task.convolve_channels_last();
         } else {
