@@ -9,6 +9,7 @@
 #include "device/kernels/matmul/routing.h"
 #include "device/kernels/matmul/strip.h"
 #include "device/kernels/quant/convert.h"
+#include "device/simd/subnormals.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -158,6 +159,7 @@ private:
         if (matrix_[0] == weight_shape_[2]) { // skipped slots
             return;
         }
+        const SubnormalsAsZero flushed;
         for (uint32_t done = 0, interleaved = 1; done < count; done += tile_rows * interleaved) {
             const uint32_t rows = smaller(tile_rows, count - done);
             const bool tiled = weight.desc->tiled != 0 && rows == tile_rows;

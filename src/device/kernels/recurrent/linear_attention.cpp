@@ -4,6 +4,7 @@
 #include "batch/recurrent.h"
 #include "device/exec/kernel.h"
 #include "device/simd/shuffle.h"
+#include "device/simd/subnormals.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -55,6 +56,7 @@ void advance_by_values(const Token& token, const float* from, float* to) {
 } // namespace
 
 template <> void kernel<LinearAttentionParams>(Call& call) {
+    const SubnormalsAsZero flushed;
     const auto& params = call.params<LinearAttentionParams>();
     const Tensor output = call.tensor(params.output);
     for (uint32_t task = 0; call.next(task);) {

@@ -6,6 +6,7 @@
 #include "device/kernels/recurrent/head.h"
 #include "device/simd/math.h"
 #include "device/simd/shuffle.h"
+#include "device/simd/subnormals.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -127,6 +128,7 @@ float Head::rate_and_decay(uint32_t token, float* decay) const {
 }
 
 template <> void kernel<RecurrenceParams>(Call& call) {
+    const SubnormalsAsZero flushed;
     for (uint32_t task = 0; call.next(task);) {
         run_task(call, task);
     }

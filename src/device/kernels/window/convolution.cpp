@@ -5,6 +5,7 @@
 #include "device/kernels/layout/tile.h"
 #include "device/kernels/panel/panel.h"
 #include "device/kernels/window/patches.h"
+#include "device/simd/subnormals.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -61,6 +62,7 @@ void convolve(const Call& call, PanelProduct& product, uint32_t image, Span plac
 } // namespace
 
 void run_convolution(Call& call) {
+    const SubnormalsAsZero flushed;
     const auto& params = call.params<WindowParams>();
     const uint32_t filters = call.tensor(params.weights).shape(3);
     const uint32_t filter_blocks = ceil_div(filters, params.filter_block);
