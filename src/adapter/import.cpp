@@ -56,6 +56,9 @@ public:
                 return bound.error();
             }
         }
+        if (const Result<> ranked = rank_keys_with_histories(bound_, *device_.device); !ranked) {
+            return ranked.error();
+        }
         return std::move(bound_);
     }
 
@@ -147,6 +150,8 @@ private:
         if (state == nullptr || &state->device != &device_ || root.data == nullptr) {
             return error("the tensor '{}' is not in a buffer of {}", root.name, device_.name);
         }
+        value.persists =
+            op_of(root) == "NONE" && root.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
         Buffer* buffer = state->buffer.get();
         const auto known = std::ranges::find(bound_.buffers, buffer);
         value.buffer = static_cast<uint32_t>(known - bound_.buffers.begin());

@@ -6,12 +6,13 @@
 //   wide     many queries: a lane is a query. Both products are outer products, and the softmax
 //            needs no horizontal step. A task is a block of queries of one KV head.
 //   narrow   a token or a few: a lane is a column of the head. A task is a segment of the cache for
-//            some KV heads of one token. Segments start at fixed keys, so that the result does not
+//            some KV heads of one token. Segments start at fixed slots, so that the result does not
 //            depend on the workers, and whoever finishes the last one merges them.
 //
 // On a host both have the same blocks, segments and orders of summation, and so the same bits.
 
 #include "batch/decode_attention.h"
+#include "batch/key_ranks.h"
 #include "batch/tiled_attention.h"
 
 namespace hexloom {
@@ -27,7 +28,9 @@ struct AttentionOp {
     Operand mask = no_operand; ///< F16 [keys, tokens, 1 or heads, 1 or sequences]
     Operand sinks = no_operand;
     Operand output = no_operand; ///< [value width, heads, tokens, sequences]
-    uint16_t padding = 0;
+    /// The results of a RankKeysOp on the mask. Without them, keys are summed by their cells.
+    Operand ranks = no_operand;
+    Operand order = no_operand;
     float scale = 1;
     float max_bias = 0;
     float softcap = 0;

@@ -13,6 +13,7 @@
 #include "batch/attention.h"
 #include "batch/collective.h"
 #include "batch/indexer.h"
+#include "batch/key_ranks.h"
 #include "batch/matmul.h"
 #include "batch/move.h"
 #include "batch/pieces.h"
@@ -50,7 +51,8 @@ using OpTable = Table<
     OverlapAddParams,
     TopKMaskParams,
     LinearAttentionParams,
-    IndexerParams>;
+    IndexerParams,
+    RankKeysParams>;
 // clang-format on
 
 } // namespace hexloom

@@ -42,8 +42,11 @@ class Server:
 
 
 @contextmanager
-def llama_server(programs: Programs, model: Path, folder: Path, options: str) -> Iterator[Server]:
+def llama_server(
+    programs: Programs, model: Path, folder: Path, options: str, *, prompt_cache: bool = False
+) -> Iterator[Server]:
     """Its log and its saved slots go to `folder`. It must still be running at the end."""
+    options = options if prompt_cache else f"--cache-ram 0 {options}"
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [STOCK_BIN / "llama-server", "-m", model, "--slot-save-path", folder]
@@ -52,7 +55,7 @@ def llama_server(programs: Programs, model: Path, folder: Path, options: str) ->
         process = subprocess.Popen(
             [
                 *map(str, command),
-                *f"--host 127.0.0.1 --port {port} --cache-ram 0 {options}".split(),
+                *f"--host 127.0.0.1 --port {port} {options}".split(),
             ],
             env=environment(plugin=programs.device != "CPU", **programs.settings),
             stdout=out,

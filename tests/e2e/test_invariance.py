@@ -55,6 +55,30 @@ def complete(server: Server, prompt: str, tokens: int, **more: object) -> Any:
     return server.post("/completion", prompt=prompt, n_predict=tokens, **settings, **more)
 
 
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_a_server_with_its_defaults_answers_alike_alone_and_together(
+    hexloom: Programs, cache: str, tmp_path: Path
+) -> None:
+    """Its four slots share one cache. Requests that end free cells below those that go on."""
+
+    def answer(number: int) -> tuple[str, Any]:
+        prompt = f"{number}. {PROMPT[: 5 + number * 37 % 90]}"
+        tokens = 3 + number * 5 % 11
+        settings = {"temperature": 1, "seed": number, "ignore_eos": True, "n_probs": 3}
+        reply = server.post("/completion", prompt=prompt, n_predict=tokens, **settings)
+        assert reply["tokens_predicted"] == tokens
+        return reply["content"], reply["completion_probabilities"]
+
+    model, options = model_file("gpt2", "Q8_0"), f"-ctk {cache} -ctv {cache}"
+    with (
+        llama_server(hexloom, model, tmp_path, options, prompt_cache=True) as server,
+        ThreadPoolExecutor(16) as pool,
+    ):
+        together = list(pool.map(answer, range(16)))
+        alone = [answer(number) for number in range(16)]
+    assert [number for number in range(16) if together[number] != alone[number]] == []
+
+
 def test_a_server_says_the_same_alone_among_others_and_with_a_draft(
     hexloom: Programs, tmp_path: Path
 ) -> None:

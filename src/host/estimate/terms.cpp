@@ -43,6 +43,8 @@ public:
             add_attention(op_.as<AttentionOp>(), std::get<AttentionTiling>(solution_.tiling));
         } else if (op_.is<RowsOp>()) {
             add_rows(op_.as<RowsOp>());
+        } else if (op_.is<RankKeysOp>()) {
+            add("vector", real(op_.operands[op_.as<RankKeysOp>().mask].elements()) / vector_floats);
         } else {
             add("vector", least_work(planned).bytes / sizeof(float) / vector_floats);
             add("multiply", real(solution_.multiply_adds) / vector_floats);

@@ -25,6 +25,7 @@ struct Value {
     uint32_t buffer = 0;     ///< unless in the arena: a position in Graph::buffer_bytes
     uint64_t offset = 0;     ///< and in that buffer
     bool is_temporary = false; ///< it is in no buffer, and so must stay private
+    bool persists = false;     ///< from graph to graph, as a weight or a cache does
 
     [[nodiscard]] bool in_arena() const { return is_private && !has_home; }
 };

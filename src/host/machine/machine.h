@@ -39,6 +39,7 @@ struct Machine {
 
     bool batch_invariant = false; ///< asked for; without DMA it holds anyway
 
+    [[nodiscard]] bool is_batch_invariant() const { return batch_invariant || !dma; }
     /// Whether an op must take the same kernel at any batch size. A host's kernels need not, since
     /// they share their orders of summation.
     [[nodiscard]] bool keeps_to_one_kernel() const { return batch_invariant && dma; }

@@ -115,6 +115,7 @@ void Buffer::untile(uint64_t offset, const Matrices& matrices) {
 }
 
 void Buffer::prepare_write(uint64_t offset, uint64_t bytes) {
+    histories.note_write(offset, bytes);
     for (auto it = first_after(offset); it != ranges_.end() && it->first < offset + bytes;) {
         const auto& [start, range] = *it;
         if (range.tiled && (start < offset || start + range.matrices.bytes() > offset + bytes)) {

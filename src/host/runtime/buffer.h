@@ -7,6 +7,7 @@
 #include <map>
 
 #include "host/graph/view.h"
+#include "host/runtime/cache_history.h"
 #include "host/runtime/device.h"
 
 namespace hexloom {
@@ -60,6 +61,8 @@ public:
     /// Untiles whatever has bytes in a range. It stays plain until it is written anew, so that a
     /// weight with two uses does not go back and forth.
     void keep_plain(uint64_t offset, uint64_t bytes);
+
+    CacheHistories histories;
 
 private:
     struct Range {

@@ -11,15 +11,24 @@ namespace {
 constexpr uint32_t least_segment_keys = 256;
 constexpr uint32_t most_segments = 64;
 /// On a host it depends only on the width of a head, and is the same for both kernels.
-constexpr uint32_t host_segment_keys = 288;
-uint32_t key_block_for(const AttentionTiling& tiling) { return tiling.pitch <= 160 ? 48 : 24; }
+constexpr uint32_t host_segment_keys = slot_period;
+uint32_t key_block_for(const AttentionTiling& tiling) {
+    return tiling.pitch <= 160 ? max_ranked_block : max_ranked_block / 2;
+}
 constexpr uint32_t one_segment = 1U << 31;
 
 struct Operands {
     const View& query;
     const View& key;
     const View& value;
+    bool ranked;
     uint64_t group = query.shape[2] / key.shape[2];
+
+    /// Of one query. A window's slots may start anywhere in the first.
+    [[nodiscard]] uint64_t most_segments(const AttentionTiling& tiling) const {
+        const bool straddles = ranked && tiling.segment_keys != one_segment;
+        return ceil_div(key.shape[1], tiling.segment_keys) + (straddles ? 1 : 0);
+    }
 };
 
 Result<> check(const Op& op, const AttentionOp& params, const Operands& in) {
@@ -57,7 +66,8 @@ void solve_wide(const Operands& in, const Machine& machine, uint32_t matrix_keys
     AttentionTiling& tiling = solution.tiling;
     const uint64_t queries = in.query.shape[1] * in.group;
     solution.kernel = matrix_keys != 0 ? "wide-matrix" : "wide";
-    tiling.segment_keys = machine.dma ? one_segment : host_segment_keys;
+    // Segments keep a sum over many keys from drifting. The matrix unit's blocks are summed apart.
+    tiling.segment_keys = matrix_keys != 0 ? one_segment : host_segment_keys;
     tiling.key_block = key_block_for(tiling);
     tiling.key_block = matrix_keys != 0 ? matrix_keys : tiling.key_block;
     for (tiling.query_block = max_query_block;; tiling.query_block /= 2) {
@@ -66,7 +76,7 @@ void solve_wide(const Operands& in, const Machine& machine, uint32_t matrix_keys
             std::min<uint64_t>(tiling.query_block, align_up(queries, query_granule)) * 4;
         tiling.queries = scratch.take("queries", in.key.shape[0] * row);
         tiling.outputs = scratch.take("outputs", in.value.shape[0] * row);
-        const bool merges = in.key.shape[1] > tiling.segment_keys;
+        const bool merges = in.most_segments(tiling) > 1;
         tiling.merged = scratch.take("merged", merges ? in.value.shape[0] * row : 0);
         tiling.statistics = scratch.take("statistics", 6 * row);
         tiling.scores = scratch.take("scores", tiling.key_block * row);
@@ -176,6 +186,7 @@ void solve_narrow(const Operands& in, const Machine& machine, Solved<AttentionTi
             static_cast<uint32_t>(align_up(ceil_div(keys, most_segments), least_segment_keys));
     }
     const uint64_t segments = ceil_div(keys, tiling.segment_keys);
+    const uint64_t saved = in.most_segments(tiling);
     const auto expands = [&](const View& cache) {
         return cache.type != Type::F16 || cache.shape[0] % (machine.vector_bytes / 4) != 0;
     };
@@ -194,13 +205,13 @@ void solve_narrow(const Operands& in, const Machine& machine, Solved<AttentionTi
         take_cache_regions(in, machine, expanded, tiling, scratch);
         const uint64_t teams = tokens * ceil_div(in.key.shape[2], heads);
         solution.phases = {teams * segments};
-        solution.counters = segments > 1 ? teams : 0;
+        solution.counters = saved > 1 ? teams : 0;
         const bool enough_tasks = solution.phases[0] >= uint64_t{2} * machine.workers;
         if ((scratch.fits(machine) && enough_tasks) || heads == 1) {
             break;
         }
     }
-    solution.workspace_bytes = segments > 1 ? in.query.rows() * segments * tiling.pitch * 4 : 0;
+    solution.workspace_bytes = saved > 1 ? in.query.rows() * saved * tiling.pitch * 4 : 0;
 }
 
 } // namespace
@@ -209,8 +220,8 @@ Result<Solved<AttentionTiling>> solve_op(const Op& op, const AttentionOp& params
                                          const Machine& machine) {
     Solved<AttentionTiling> solution;
     AttentionTiling& tiling = solution.tiling;
-    const Operands in{op.operands[params.query], op.operands[params.key],
-                      op.operands[params.value]};
+    const Operands in{op.operands[params.query], op.operands[params.key], op.operands[params.value],
+                      params.ranks != no_operand};
     if (machine.attention == Ceiling::Refuse) {
         return error("FA_SELECT is 0");
     }
@@ -241,6 +252,14 @@ Result<Solved<AttentionTiling>> solve_op(const Op& op, const AttentionOp& params
         solution.split = {.team = solution.counters > 0 ? solution.phases.back() / solution.counters
                                                         : 1};
     }
+    return solution;
+}
+
+Result<Solved<RankKeysTiling>> solve_op(const Op& op, const RankKeysOp& params,
+                                        const Machine& /*machine*/) {
+    Solved<RankKeysTiling> solution{{.kernel = "rank-keys", .phases = {1}}};
+    solution.workspace_bytes =
+        op.operands[params.mask].shape[0] * solution.tiling.arrays * sizeof(uint32_t);
     return solution;
 }
 

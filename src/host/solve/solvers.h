@@ -26,6 +26,7 @@ Solver<WindowParams> solve_op;
 Solver<ResampleParams> solve_op;
 Solver<LinearAttentionParams> solve_op;
 Solver<IndexerParams> solve_op;
+Solver<RankKeysParams> solve_op;
 
 Result<Solved<ResultPieces>> solve_result_pieces(const Op& op, const View& result);
 

@@ -9,6 +9,13 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
+/// Minus infinity.
+inline constexpr uint16_t masked_half = 0xFC00;
+
+HEXLOOM_INLINE bool is_masked(const uint8_t* halves, size_t key) {
+    return read_as<uint16_t>(halves + 2 * key) == masked_half;
+}
+
 /// What a mask does to a block of scores. The values combine by `|`.
 enum class Masking : uint8_t { Dead = 1, Clear = 2, Mixed = 3 };
 
@@ -36,6 +43,7 @@ struct Attention {
         : call(of), params(of.params<AttentionParams>()), query(of.tensor(params.query)),
           key(of.tensor(params.key)), value(of.tensor(params.value)), mask(of.tensor(params.mask)),
           sinks(of.tensor(params.sinks)), output(of.tensor(params.output)),
+          ranks(of.tensor(params.ranks)), order(of.tensor(params.order)),
           group(query.shape(2) / key.shape(2)) {}
 
     /// Keys `first` onwards of a cache, at most a block, for one KV head and one of the op's
@@ -51,16 +59,26 @@ struct Attention {
         return smaller(params.key_block, key.shape(1) - first);
     }
 
+    /// Without ranks, a token has a slot for every cell.
+    [[nodiscard]] KeyRanks ranks_of(uint32_t token, uint32_t sequence) const {
+        return ranks ? read_as<KeyRanks>(ranks.repeated_row(token, 0, sequence))
+                     : KeyRanks{0, key.shape(1), 0, 1, 1};
+    }
+
+    [[nodiscard]] const uint8_t* mask_row(uint32_t token, uint32_t head, uint32_t sequence) const {
+        return mask.repeated_row(token, head, sequence);
+    }
+
     [[nodiscard]] const uint8_t* mask_at(uint32_t first_key, uint32_t token, uint32_t head,
                                          uint32_t sequence) const {
-        return mask.repeated_row(token, head, sequence) + size_t{first_key} * 2;
+        return mask_row(token, head, sequence) + size_t{first_key} * 2;
     }
 
     [[nodiscard]] static Masking masking(const uint8_t* halves, uint32_t count) {
         uint16_t live = 0;
         uint16_t biased = 0;
         for (size_t i = 0; i < count; ++i) {
-            live |= read_as<uint16_t>(halves + 2 * i) ^ 0xFC00U;
+            live |= read_as<uint16_t>(halves + 2 * i) ^ masked_half;
             biased |= read_as<uint16_t>(halves + 2 * i);
         }
         if (live == 0) {
@@ -70,12 +88,14 @@ struct Attention {
     }
 
     /// The rows of a piece as F32, `pitch` floats apart and padded with zeros to whole vectors.
-    const float* expand(const Tensor& cache, const Piece& piece, size_t ahead) const {
+    /// `cells`, if not null, lists them.
+    const float* expand(const Tensor& cache, const Piece& piece, const uint32_t* cells,
+                        size_t ahead) const {
         auto* rows = call.scratch(params.expanded);
         const uint32_t width = cache.shape(0);
         for (size_t i = 0; i < piece.rows; ++i) {
             float* row = rows + i * params.pitch;
-            const uint8_t* from = piece.data + i * piece.stride;
+            const uint8_t* from = piece.data + (cells != nullptr ? cells[i] : i) * piece.stride;
             prefetch(from, ahead, piece.row_bytes);
             store(row + width / lanes * lanes, 0.0F);
             to_floats(cache.type(), from, cache.stride(0), width, row);
@@ -113,7 +133,7 @@ struct Attention {
 
     const Call& call;
     const AttentionParams& params;
-    Tensor query, key, value, mask, sinks, output;
+    Tensor query, key, value, mask, sinks, output, ranks, order;
     uint32_t group; ///< query heads for each KV head
 };
 

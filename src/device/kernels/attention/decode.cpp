@@ -21,7 +21,6 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-constexpr uint16_t masked_half = 0xFC00;
 /// A head's query, and its weights, are scaled to a sum of magnitudes below 2^sum_bits. The unit
 /// divides by that again, so no result is larger than the largest key or value.
 constexpr int sum_bits = 14;

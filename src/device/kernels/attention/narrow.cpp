@@ -3,7 +3,8 @@
 // workspace holds such a row for each query and segment.
 
 #include "device/exec/kernel.h"
-#include "device/kernels/attention/attention.h"
+#include "device/kernels/attention/key_walk.h"
+#include "device/simd/subnormals.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -20,19 +21,16 @@ struct Rows {
     uint32_t first_head; ///< within the task
     uint32_t heads;
     size_t ahead;
+    const uint32_t* cells = nullptr; ///< of the rows, unless they are neighbours
     /// If some rows are masked, their mask. Each such row reads as row `stand_in`, which is live:
     /// its weight is zero, but it may hold anything, and zero times infinity is not zero.
     const uint8_t* mask = nullptr;
     uint32_t stand_in = 0;
 
-    [[nodiscard]] HEXLOOM_INLINE bool is_masked(size_t row) const {
-        return read_as<uint16_t>(mask + 2 * row) == 0xFC00U;
-    }
-
     /// Takes a mask. False if it leaves no row.
     bool skip_masked(const uint8_t* halves) {
         mask = halves;
-        for (stand_in = 0; stand_in < count && is_masked(stand_in);) {
+        for (stand_in = 0; stand_in < count && is_masked(mask, stand_in);) {
             ++stand_in;
         }
         return stand_in < count;
@@ -43,8 +41,9 @@ struct Rows {
         for (uint32_t k = 0; k < count; k += 4) {
             const uint8_t* four[4];
             unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
-                const uint32_t row = smaller(k + i, count - 1);
-                four[i] = data + (mask != nullptr && is_masked(row) ? stand_in : row) * stride;
+                uint32_t row = smaller(k + i, count - 1);
+                row = mask != nullptr && is_masked(mask, row) ? stand_in : row;
+                four[i] = data + (cells != nullptr ? cells[row] : row) * stride;
             });
             for (uint32_t head = first_head; head < first_head + heads; ++head) {
                 visit(k, head, four);
@@ -57,8 +56,8 @@ struct Rows {
 class NarrowTask : Attention {
 public:
     NarrowTask(const Attention& attention, uint32_t task)
-        : Attention(attention), segments_(ceil_div(key.shape(1), params.segment_keys)),
-          segment_(task % segments_), team_(task / segments_) {
+        : Attention(attention), members_(ceil_div(key.shape(1), params.segment_keys)),
+          member_(task % members_), team_(task / members_) {
         const uint32_t teams_per_token = ceil_div(key.shape(2), params.heads_per_task);
         first_kv_head_ = team_ % teams_per_token * params.heads_per_task;
         kv_heads_ = smaller(params.heads_per_task, key.shape(2) - first_kv_head_);
@@ -66,47 +65,77 @@ public:
         sequence_ = team_ / teams_per_token / query.shape(1);
     }
 
+    /// A team has a task for each segment of the cache. A window may straddle one more.
     void run() {
-        begin();
+        const KeyRanks own = ranks_of(token_, sequence_);
+        const uint32_t slots = own.first_slot % slot_period + own.end_slot - own.first_slot;
+        segments_ = larger(1U, ceil_div(slots, params.segment_keys));
+        if (member_ >= segments_) {
+            return;
+        }
+        for (uint32_t segment = member_; segment < segments_; segment += members_) {
+            begin();
+            add_segment(segment);
+            for (uint32_t q = 0; segments_ > 1 && q < queries(); ++q) {
+                __builtin_memcpy(saved(q, segment), output_row(q), params.pitch * sizeof(float));
+            }
+        }
+        if (segments_ == 1 || call.arrives_last(team_, smaller(members_, segments_))) {
+            finish();
+        }
+    }
+
+private:
+    void add_segment(uint32_t segment) const {
         // Where F16 rows can be read in place, a piece has all of the task's heads: then the cache
         // is read in the order in which it lies. Pieces count through heads, keys and values,
         // blocks.
         const uint32_t turns = params.all_heads != 0 ? 1 : kv_heads_;
-        const uint32_t start = segment_ * params.segment_keys;
-        const uint32_t keys = smaller(params.segment_keys, key.shape(1) - start);
-        const auto first_key = [&](uint32_t i) { return start + i / turns / 2 * params.key_block; };
+        KeyWalk walk(*this, token_, token_, sequence_, segment);
+        KeyBlock blocks[2]; // the one at hand, and the next
         const auto is_value = [&](uint32_t i) { return i / turns % 2 != 0; };
-        const auto piece_at = [&](uint32_t i) {
-            if (i % (2 * turns) == 0) {
-                live_ = live_keys(first_key(i));
-            }
-            Piece piece = block_of(is_value(i) ? value : key, first_key(i),
-                                   first_kv_head_ + i % turns, sequence_);
-            piece.rows = live_;
-            return piece;
+        const auto rows_at = [&](uint32_t i, const KeyBlock& block) {
+            return block.rows_of(*this, is_value(i) ? value : key, first_kv_head_ + i % turns,
+                                 sequence_);
         };
-        const auto use = [&](uint32_t i, const Piece& piece) {
-            if (piece.rows == 0) {
+        const auto piece_at = [&](uint32_t i) {
+            KeyBlock& block = blocks[i / turns / 2 % 2];
+            if (i % (2 * turns) == 0) {
+                walk.next(block);
+                block.count = live_keys(block);
+            }
+            return block.scattered() != nullptr ? Piece{} : rows_at(i, block);
+        };
+        const auto use = [&](uint32_t i, const Piece& streamed) {
+            const KeyBlock& block = blocks[i / turns / 2 % 2];
+            if (block.count == 0) {
                 return;
             }
+            const Piece piece = block.scattered() != nullptr ? rows_at(i, block) : streamed;
             const Tensor& cache = is_value(i) ? value : key;
             Rows rows{piece.data,        piece.rows, piece.stride, cache.stride(2), i % turns,
                       kv_heads_ / turns, 0};
-            rows.ahead = 4 * piece.stride * ceil_div(stream_ahead, rows.heads * piece.row_bytes);
+            rows.ahead = 4 * piece.stride * block.spacing *
+                         ceil_div(stream_ahead, rows.heads * piece.row_bytes);
             if (cache.type() == Type::F16 && cache.shape(0) % lanes == 0) {
-                visit<Type::F16>(is_value(i), first_key(i), rows);
+                rows.cells = block.scattered();
+                visit<Type::F16>(is_value(i), block, rows);
             } else {
-                rows.data = reinterpret_cast<const uint8_t*>(expand(cache, piece, rows.ahead));
+                rows.data = reinterpret_cast<const uint8_t*>(
+                    expand(cache, piece, block.scattered(), rows.ahead));
                 rows.stride = params.pitch * sizeof(float);
                 rows.ahead = 0;
-                visit<Type::F32>(is_value(i), first_key(i), rows);
+                visit<Type::F32>(is_value(i), block, rows);
             }
         };
-        stream(call, params.stream, ceil_div(keys, params.key_block) * 2 * turns, piece_at, use);
-        finish();
+        stream(call, params.stream, walk.blocks() * 2 * turns, piece_at, use);
     }
 
-private:
+    /// A block's part of the mask. It is valid until the next call.
+    [[nodiscard]] const uint8_t* mask_of(const KeyBlock& block, uint32_t head) const {
+        return block.masked_by(mask_row(token_, head, sequence_), halves_);
+    }
+
     [[nodiscard]] uint32_t queries() const { return kv_heads_ * group; }
     [[nodiscard]] uint32_t head_of(uint32_t q) const { return first_kv_head_ * group + q; }
     [[nodiscard]] float* query_row(size_t q) const { return queries_ + q * pitch_; }
@@ -131,13 +160,12 @@ private:
 
     /// The keys of a block up to the last that the mask leaves. It decides the order of a sum, so
     /// it may not depend on which heads share a task.
-    [[nodiscard]] uint32_t live_keys(uint32_t first_key) const {
-        uint32_t count =
-            smaller(keys_from(first_key), (segment_ + 1) * params.segment_keys - first_key);
-        if (!mask || mask.shape(2) > 1) {
+    [[nodiscard]] uint32_t live_keys(const KeyBlock& block) const {
+        uint32_t count = block.count;
+        if (!mask || ranks || mask.shape(2) > 1) {
             return count;
         }
-        const uint8_t* row = mask_at(first_key, token_, 0, sequence_);
+        const uint8_t* row = mask_of(block, 0);
         for (; count > 0; count = (count - 1) / 4 * 4) {
             const size_t last = (count - 1) / 4 * 4;
             if (masking(row + 2 * last, count - last) != Masking::Dead) {
@@ -147,9 +175,18 @@ private:
         return count;
     }
 
-    template <Type T> void visit(bool values, uint32_t first_key, const Rows& rows) const {
+    /// Whether the mask leaves all of a block's scores as they are, for every head.
+    [[nodiscard]] bool is_clear(const KeyBlock& block) const {
+        if (ranks) {
+            return block.padding == 0 && ranks_of(token_, sequence_).biased == 0;
+        }
+        return !mask ||
+               (mask.shape(2) == 1 && masking(mask_of(block, 0), block.count) == Masking::Clear);
+    }
+
+    template <Type T> void visit(bool values, const KeyBlock& block, const Rows& rows) const {
         if (values) {
-            add_values<T>(first_key, rows);
+            add_values<T>(block, rows);
             return;
         }
         const uint32_t columns = align_up(key.shape(0), lanes);
@@ -161,21 +198,20 @@ private:
                     [&](uint32_t q) HEXLOOM_LAMBDA { return scores_of(head * group + q) + k; }, 1,
                     rows.ahead);
             });
-        const bool biased =
-            mask && (mask.shape(2) > 1 || masking(mask_at(first_key, token_, 0, sequence_),
-                                                  rows.count) != Masking::Clear);
+        const bool biased = !is_clear(block);
         for (uint32_t q = 0; q < rows.heads * group; ++q) {
-            weigh(rows.first_head * group + q, first_key, rows.count, biased);
+            weigh(rows.first_head * group + q, block, biased);
         }
     }
 
     /// Turns scores into weights, and rescales the output if one of them is the highest so far.
-    void weigh(uint32_t q, uint32_t first_key, uint32_t keys, bool biased) const {
+    void weigh(uint32_t q, const KeyBlock& block, bool biased) const {
+        const uint32_t keys = block.count;
         float* scores = scores_of(q);
         float* row = output_row(q);
         auto* bias = call.scratch(params.bias);
         if (biased) {
-            to_floats(Type::F16, mask_at(first_key, token_, head_of(q), sequence_), 2, keys, bias);
+            to_floats(Type::F16, mask_of(block, head_of(q)), 2, keys, bias);
         }
         const F32 scale = mask_scale(head_of(q));
         F32 top = highest(row);
@@ -204,11 +240,9 @@ private:
         total(row) = first_lane(fma(total(row), kept, ordered_sum(scores, keys)));
     }
 
-    template <Type T> void add_values(uint32_t first_key, Rows rows) const {
+    template <Type T> void add_values(const KeyBlock& block, Rows rows) const {
         if (!mask || mask.shape(2) == 1) {
-            const uint8_t* halves = mask ? mask_at(first_key, token_, 0, sequence_) : nullptr;
-            if (!mask || masking(halves, rows.count) == Masking::Clear ||
-                rows.skip_masked(halves)) {
+            if (is_clear(block) || rows.skip_masked(mask_of(block, 0))) {
                 accumulate<T>(rows, 0, group);
             }
             return;
@@ -217,8 +251,7 @@ private:
         for (rows.heads = 1; rows.first_head < end;
              ++rows.first_head, rows.data += rows.head_stride) {
             for (uint32_t q = 0; q < group; ++q) {
-                if (rows.skip_masked(mask_at(first_key, token_,
-                                             head_of(rows.first_head * group + q), sequence_))) {
+                if (rows.skip_masked(mask_of(block, head_of(rows.first_head * group + q)))) {
                     accumulate<T>(rows, q, q + 1);
                 }
             }
@@ -259,7 +292,7 @@ private:
         const size_t row =
             (size_t{sequence_} * query.shape(1) + token_) * query.shape(2) + head_of(q);
         return reinterpret_cast<float*>(call.workspace()) +
-               (row * segments_ + segment) * params.pitch;
+               (row * (members_ + (ranks ? 1 : 0)) + segment) * params.pitch;
     }
 
     /// Joins the segments of one query, always in their order.
@@ -278,12 +311,6 @@ private:
     }
 
     void finish() const {
-        for (uint32_t q = 0; segments_ > 1 && q < queries(); ++q) {
-            __builtin_memcpy(saved(q, segment_), output_row(q), params.pitch * sizeof(float));
-        }
-        if (segments_ > 1 && !call.arrives_last(team_, segments_)) {
-            return;
-        }
         for (uint32_t q = 0; q < queries(); ++q) {
             float* row = output_row(q);
             if (segments_ > 1) {
@@ -300,14 +327,15 @@ private:
     float* scores_ = call.scratch(params.scores);
     size_t pitch_ = params.pitch;
     size_t scores_pitch_ = align_up(params.key_block, lanes);
-    uint32_t segments_;
-    uint32_t segment_;
-    uint32_t team_; ///< the tasks that differ only in their segment
+    uint32_t members_;
+    uint32_t member_;
+    uint32_t team_;         ///< the tasks that differ only in their segment
+    uint32_t segments_ = 0; ///< that the token's keys touch
     uint32_t first_kv_head_;
     uint32_t kv_heads_;
     uint32_t token_;
     uint32_t sequence_;
-    uint32_t live_ = 0; ///< keys of the block at hand
+    mutable uint16_t halves_[max_ranked_block];
 };
 
 } // namespace
@@ -317,6 +345,7 @@ void narrow_attention(const Attention& attention, uint32_t task) {
 }
 
 template <> void kernel<AttentionParams>(Call& call) {
+    const SubnormalsAsZero flushed;
     const Attention attention(call);
     if constexpr (has_matrix_kernels) {
         if (attention.params.decode.used()) {

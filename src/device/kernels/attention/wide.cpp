@@ -2,6 +2,7 @@
 // [panel][column][lane], and scores are [panel][key][lane].
 
 #include "device/kernels/attention/wide.h"
+#include "device/kernels/attention/key_walk.h"
 #include "device/kernels/matrix/product.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -26,28 +27,50 @@ struct Progress {
     bool merged = false; ///< an earlier segment has been
 };
 
+/// What the first and the last token of a panel see. The others lie between.
+struct PanelSlots {
+    KeyRanks first;
+    KeyRanks last;
+    bool biased = false;
+
+    [[nodiscard]] Masking masking(const KeyBlock& block) const {
+        const uint32_t end = block.first_slot + block.count;
+        if (end <= first.first_slot || block.first_slot >= last.end_slot) {
+            return Masking::Dead;
+        }
+        const bool all = block.first_slot >= last.first_slot && end <= first.end_slot;
+        return all && !biased ? Masking::Clear : Masking::Mixed;
+    }
+};
+
 class WideTask : WideQueries {
 public:
-    WideTask(const Attention& attention, uint32_t task) : WideQueries(attention, task) {}
+    /// Each of the tokens must continue the one before.
+    explicit WideTask(const WideQueries& queries) : WideQueries(queries) {}
 
     void run() {
         for (uint32_t panel = 0; panel < panels_; ++panel) {
             begin(panel);
         }
+        KeyWalk walk(*this, token_of(0), token_of(query_count - 1), sequence);
+        KeyBlock blocks[2]; // the one at hand, and the next
         // Even pieces are keys, odd ones their values.
         const auto piece_at = [&](uint32_t i) {
-            const uint32_t first_key = i / 2 * params.key_block;
+            KeyBlock& block = blocks[i / 2 % 2];
             if (i % 2 == 0) {
-                live_ = classify(first_key, maskings_[i / 2 % 2]);
+                walk.next(block);
+                live_ = classify(block, maskings_[i / 2 % 2]);
             }
-            return live_ ? block_of(i % 2 == 0 ? key : value, first_key, kv_head, sequence)
+            return live_ ? block.rows_of(*this, i % 2 == 0 ? key : value, kv_head, sequence)
                          : Piece{};
         };
         const auto use = [&](uint32_t i, const Piece& piece) {
             if (piece.rows == 0) {
                 return;
             }
-            const float* rows = expand(i % 2 == 0 ? key : value, piece, 8 * piece.stride);
+            const KeyBlock& block = blocks[i / 2 % 2];
+            const float* rows = expand(i % 2 == 0 ? key : value, piece, block.scattered(),
+                                       8 * piece.stride * block.spacing);
             if (i % 2 != 0) {
                 set_aside_nonfinite(piece.rows, maskings_[i / 2 % 2]);
             }
@@ -62,15 +85,15 @@ public:
             for (uint32_t panel = 0; panel < panels_; ++panel) {
                 const Masking masking = maskings_[i / 2 % 2][panel];
                 if (masking != Masking::Dead && i % 2 == 0) {
-                    enter_segment(panel, i / 2 * params.key_block / params.segment_keys);
+                    enter_segment(panel, block.first_slot / params.segment_keys);
                     score(panel, rows, piece.rows);
-                    weigh(panel, i / 2 * params.key_block, piece.rows, masking);
+                    weigh(panel, block, masking);
                 } else if (masking != Masking::Dead) {
                     accumulate(panel, rows, piece.rows);
                 }
             }
         };
-        stream(call, params.stream, 2 * ceil_div(key.shape(1), params.key_block), piece_at, use);
+        stream(call, params.stream, 2 * walk.blocks(), piece_at, use);
         for (uint32_t panel = 0; panel < panels_; ++panel) {
             finish(panel);
         }
@@ -102,7 +125,10 @@ private:
         return call.scratch<Statistics>(params.statistics)[panel];
     }
 
-    void begin(uint32_t panel) const {
+    void begin(uint32_t panel) {
+        PanelSlots& slots = slots_[panel] = {
+            ranks_of(token_of(panel * panel_width), sequence),
+            ranks_of(token_of(panel * panel_width + width_of(panel) - 1), sequence)};
         Statistics& state = statistics(panel);
         fill(state.highest, panel_width, lowest_score);
         fill(state.total, panel_width, 0);
@@ -111,6 +137,7 @@ private:
         each_query(panel, [&](uint32_t lane, uint32_t token, uint32_t head) {
             rows[lane] = query.row(token, head, sequence);
             state.mask_scale[lane] = mask_scale(head);
+            slots.biased = slots.biased || ranks_of(token, sequence).biased != 0;
         });
         float* queries = panel_of(params.queries, panel, query.shape(0));
         transpose_to_floats({rows, width_of(panel), Type::F32}, query.shape(0), panel_width,
@@ -122,17 +149,19 @@ private:
     }
 
     /// Whether any query sees a key of this block.
-    bool classify(uint32_t first_key, Masking* maskings) const {
+    bool classify(const KeyBlock& block, Masking* maskings) const {
         bool live = false;
         for (uint32_t panel = 0; panel < panels_; ++panel) {
             Masking all = mask ? Masking{} : Masking::Clear;
             const uint8_t* last = nullptr;
-            if (mask) {
+            if (is_ranked()) {
+                all = slots_[panel].masking(block);
+            } else if (mask) {
                 each_query(panel, [&](uint32_t, uint32_t token, uint32_t head) HEXLOOM_LAMBDA {
-                    const uint8_t* row = mask_at(first_key, token, head, sequence);
+                    const uint8_t* row = mask_at(block.first_cell, token, head, sequence);
                     if (row != last && all != Masking::Mixed) {
                         prefetch(row, size_t{params.key_block} * 2, size_t{params.key_block} * 2);
-                        all = all | masking(row, keys_from(first_key));
+                        all = all | masking(row, block.count);
                     }
                     last = row;
                 });
@@ -163,13 +192,19 @@ private:
     }
 
     /// Turns scores into weights, relative to the highest score so far.
-    void weigh(uint32_t panel, uint32_t first_key, uint32_t count, Masking masking) const {
+    void weigh(uint32_t panel, const KeyBlock& block, Masking masking) const {
+        const uint32_t count = block.count;
         float* scores = panel_of(params.scores, panel, params.key_block);
         Statistics& state = statistics(panel);
         if (masking == Masking::Mixed) {
             const uint8_t* rows[panel_width];
+            uint16_t gathered[has_dma ? 1 : panel_width][max_ranked_block];
+            const uint8_t* last = nullptr;
             each_query(panel, [&](uint32_t lane, uint32_t token, uint32_t head) {
-                rows[lane] = mask_at(first_key, token, head, sequence);
+                const uint8_t* row = mask_row(token, head, sequence);
+                rows[lane] = row == last ? rows[lane - 1]
+                                         : block.masked_by(row, gathered[has_dma ? 0 : lane]);
+                last = row;
             });
             auto* bias = call.scratch(params.bias);
             transpose_to_floats({rows, width_of(panel), Type::F16}, count, panel_width, bias);
@@ -356,6 +391,7 @@ private:
     uint32_t panels_ = ceil_div(query_count, panel_width);
     bool live_ = false;
     Progress progress_[max_panels];
+    PanelSlots slots_[max_panels];
     mutable MatrixProduct product_{call, params.matrix};
     Masking maskings_[2][max_panels] = {}; ///< of this block and the next
 };
@@ -369,7 +405,17 @@ void wide_attention(const Attention& attention, uint32_t task) {
             return;
         }
     }
-    WideTask(attention, task).run();
+    // Tokens of different sequences have different keys in their slots, and so take turns.
+    WideQueries some(attention, task);
+    const uint32_t end = some.first_query + some.query_count;
+    for (; some.first_query < end; some.first_query += some.query_count) {
+        uint32_t next = some.is_ranked() ? (some.token_of(0) + 1) * some.group : end;
+        while (next < end && some.ranks_of(next / some.group, some.sequence).continues != 0) {
+            next += some.group;
+        }
+        some.query_count = smaller(next, end) - some.first_query;
+        WideTask(some).run();
+    }
 }
 
 } // namespace hexloom::HEXLOOM_ISA

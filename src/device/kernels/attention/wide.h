@@ -16,6 +16,10 @@ struct WideQueries : Attention {
         sequence = task / blocks / key.shape(2);
     }
 
+    [[nodiscard]] uint32_t token_of(uint32_t i) const { return (first_query + i) / group; }
+    /// With DMA, ranks go with the narrow kernel alone.
+    [[nodiscard]] bool is_ranked() const { return !has_dma && ranks; }
+
     /// Calls body(i, token, head) for `some` of them, from the one at `skipped`.
     template <class Body>
     HEXLOOM_INLINE void each_query(uint32_t skipped, uint32_t some, const Body& body) const {
