@@ -69,10 +69,20 @@ _OTHERS = [
     *("normed-rope F32 96 12 48", "normed-rope F32 64 24 96", "normed-rope F32 160 6 192"),
     *("rope F32 64 3 192", "rope F32 128 24 24", "sum F32 96 1 1", "sort F32 96 1 1"),
 ]
+_BATCH_INVARIANT = [
+    *(f"matmul {kind} 768 1536 1" for kind in _QUANTISED),
+    *(f"matmul {kind} 384 768 12" for kind in _QUANTISED),
+    *(f"matmul Q4_0 {shape} 1" for shape in ("6144 512", "384 6144", "192 256")),
+    *(f"{name} Q4_0 1536 768 1" for name in ("normed", "gated", "residual")),
+    *("matmul F16 768 768 1", "experts Q4_0 384 768 1 12 4", "matmul Q4_0 768 768 48"),
+    *(f"attention F16 {shape}" for shape in ("24 6 64 768 1", "12 6 128 256 1", "6 3 64 96 48")),
+    "attention Q8_0 12 6 128 384 1",
+]
 SAMPLES: list[tuple[Op, dict[str, str]]] = [
     *((Op.parse(text), {}) for text in _GEMM + _OTHERS),
     *((Op.parse(text), {"HEXLOOM_MM_SELECT": "4"}) for text in _GEMM),
     *((Op.parse(text), {"HEXLOOM_FA_SELECT": "3"}) for text in _INT8_ATTENTION),
+    *((Op.parse(text), {"HEXLOOM_BATCH_INVARIANT": "1"}) for text in _BATCH_INVARIANT),
 ]
 
 

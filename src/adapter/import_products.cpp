@@ -66,29 +66,91 @@ Result<> outer_product(Node& node) {
     return Done{};
 }
 
+/// Positions `first` to `end - 1` along an axis.
+View slice(View view, size_t axis, uint64_t first, uint64_t end) {
+    view.offset += first * view.stride[axis];
+    view.shape[axis] = end - first;
+    return view;
+}
+
+/// The start of a temporary, as a contiguous tensor of another shape.
+View start_of(View temporary, const Shape& shape) {
+    temporary.shape = shape;
+    temporary.stride = contiguous_strides(temporary.type, shape);
+    return temporary;
+}
+
+/// How a transposed convolution is cut up: into a few images, or some lines of one, or some places
+/// of its only line.
+struct Bands {
+    size_t axis;
+    uint64_t overlap; ///< so many positions before a band reach its results too
+    uint64_t length;  ///< along the axis, without those
+    uint64_t images;
+    uint64_t places; ///< the most that one has
+
+    Bands(const View& filters, const View& image, uint64_t step)
+        : axis(image.shape[1] > 1 ? 1 : 0), overlap((filters.shape[axis] - 1) / step) {
+        constexpr uint64_t band_floats = 1 << 19;
+        constexpr uint64_t least_places = 256; // for which it pays to read the filters
+        constexpr uint64_t most_bands = 1024;
+        const uint64_t inputs = image.shape[2];
+        const uint64_t wanted = std::max({band_floats / (inputs + filters.elements() / inputs),
+                                          least_places, image.elements() / inputs / most_bands});
+        const uint64_t line = axis == 1 ? image.shape[0] : 1;
+        const uint64_t size = image.shape[axis];
+        length = std::min(size, std::max(align_up(wanted, 32) / line, 8 * overlap + 1));
+        images = std::clamp<uint64_t>(wanted / (line * size), 1, image.shape[3]);
+        places = std::min(size, length + overlap) * line * images;
+    }
+};
+
 /// A matmul gives every tap of every channel for each place, and those are then added up where they
-/// overlap. `filters` is [x, y, channels out, channels in], and `image` [x, y, channels in,
-/// images].
+/// overlap. They are several times as large as the result, so this goes band by band. `filters` is
+/// [x, y, channels out, channels in], and `image` [x, y, channels in, images].
 Result<> transposed_convolution(Node& node, const View& filters, const View& image,
                                 const View& output) {
     if (node.param(0) < 1 || std::ranges::max(output.shape) > INT32_MAX / 2) {
         return Error{"its stride is not positive, or its image is too large"};
     }
+    const auto step = node.param<uint32_t>(0);
     const uint64_t inputs = image.shape[2];
-    const uint64_t places = image.elements() / inputs;
     const uint64_t taps = filters.elements() / inputs;
-    const View by_place =
-        *node.packed(image.permuted({2, 0, 1, 3})).reshaped({inputs, places, 1, 1});
+    const Bands bands(filters, image, step);
     const View by_tap = *node.packed(filters.permuted({3, 0, 1, 2})).reshaped({inputs, taps, 1, 1});
-    const View columns = node.temporary(Type::F32, {places, taps, 1, 1});
-    become_matmul(node, by_place, by_tap, columns);
-    node.next_op();
-    node.become<OverlapAddOp>() = {
-        .columns =
-            node.read(*columns.reshaped({image.shape[0], image.shape[1], image.shape[3], taps})),
-        .output = node.write(output),
-        .taps = {static_cast<uint32_t>(filters.shape[0]), static_cast<uint32_t>(filters.shape[1])},
-        .step = node.param<uint32_t>(0)};
+    const View by_place = node.temporary(image.type, {inputs, bands.places, 1, 1});
+    const View columns = node.temporary(Type::F32, {bands.places, taps, 1, 1});
+    const auto add_band = [&](const View& from, const View& to, uint64_t skipped) {
+        const View turned = from.permuted({2, 0, 1, 3});
+        const uint64_t places = from.elements() / inputs;
+        node.become_copy(turned, start_of(by_place, turned.shape));
+        node.next_op();
+        become_matmul(node, start_of(by_place, {inputs, places, 1, 1}), by_tap,
+                      start_of(columns, {places, taps, 1, 1}));
+        node.next_op();
+        auto& params = node.become<OverlapAddOp>() = {
+            .columns =
+                node.read(start_of(columns, {from.shape[0], from.shape[1], from.shape[3], taps})),
+            .output = node.write(to),
+            .taps = {static_cast<uint32_t>(filters.shape[0]),
+                     static_cast<uint32_t>(filters.shape[1])},
+            .step = step};
+        params.padding[bands.axis] = static_cast<uint32_t>(skipped * step);
+    };
+    const size_t axis = bands.axis;
+    for (uint64_t group = 0; group < image.shape[3]; group += bands.images) {
+        const uint64_t group_end = std::min(group + bands.images, image.shape[3]);
+        for (uint64_t first = 0; first < image.shape[axis]; first += bands.length) {
+            if (group > 0 || first > 0) {
+                node.next_op();
+            }
+            const uint64_t before = std::min(first, bands.overlap);
+            const uint64_t end = std::min(first + bands.length, image.shape[axis]);
+            const uint64_t reach = end < image.shape[axis] ? end * step : output.shape[axis];
+            add_band(slice(slice(image, 3, group, group_end), axis, first - before, end),
+                     slice(slice(output, 3, group, group_end), axis, first * step, reach), before);
+        }
+    }
     return Done{};
 }
 
@@ -115,7 +177,7 @@ Result<> col2im(Node& node) {
         .output = node.write(node.result().permuted({0, 2, 1, 3})),
         .taps = {static_cast<uint32_t>(node.source(0).shape[0] / node.param(1)), 1},
         .step = node.param<uint32_t>(0),
-        .padding = node.param<uint32_t>(2)};
+        .padding = {node.param<uint32_t>(2), 0}};
     return Done{};
 }
 

@@ -1,5 +1,7 @@
 // Convolutions, pooling and resizing.
 
+#include <algorithm>
+
 #include "adapter/node.h"
 
 namespace hexloom::ggml {
@@ -53,11 +55,45 @@ Result<> im2col_3d(Node& node) {
     return Done{};
 }
 
+/// A convolution's kernel fills its vectors with places. With only a few, its patches are written
+/// out instead, and meet the filters as the tokens of a matmul.
+void multiply_few_places(Node& node) {
+    constexpr uint64_t most_places = convolution_places / 2;
+    constexpr uint64_t most_tokens = 256;
+    WindowOp& window = node.op.as<WindowOp>();
+    const View filters = node.op.operands[window.weights];
+    const View result = node.op.operands[window.output];
+    const uint64_t places = result.shape[0] * result.shape[1];
+    const uint64_t depth = filters.elements() / filters.shape[3];
+    const auto weights = filters.reshaped({depth, filters.shape[3], 1, 1});
+    const auto output = result.reshaped({places, result.shape[2], result.shape[3], 1});
+    if (places > most_places || places * window.images > most_tokens || !weights || !output ||
+        !weights->dense_rows() || !is_float(filters.type) || result.type != Type::F32) {
+        return;
+    }
+    const View patches = node.temporary(Type::F32, {depth, places, window.images, 1});
+    const View source = node.op.operands[window.source];
+    node.op.operands.clear();
+    window.kind = WindowKind::Columns;
+    window.source = node.read(source);
+    window.weights = no_operand;
+    window.output = node.write(patches);
+    node.next_op();
+    auto& matmul = node.become<MatMulOp>();
+    matmul.parts[0].weight = node.read(*weights);
+    matmul.activations.source.tensor = node.read(patches);
+    std::ranges::copy(patches.shape, matmul.activations.shape);
+    matmul.parts[0].output = node.write(output->permuted({1, 0, 2, 3}));
+}
+
 template <WindowKind Kind> Result<> convolution(Node& node) {
     WindowOp& params = become_window(node, Kind, node.source(1));
     params.weights = node.read(0);
     for (int axis = 0; axis < 2; ++axis) {
         params.axes[axis] = filter_axis(node, axis, 2, node.result().shape[axis]);
+    }
+    if (Kind == WindowKind::Convolution) {
+        multiply_few_places(node);
     }
     return Done{};
 }
@@ -85,6 +121,7 @@ Result<> convolution_3d(Node& node) {
     for (int axis = 0; axis < 3; ++axis) {
         params.axes[axis] = filter_axis(node, axis, 3, result.shape[axis]);
     }
+    multiply_few_places(node);
     return Done{};
 }
 

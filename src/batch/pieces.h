@@ -67,7 +67,7 @@ struct OverlapAddOp {
     uint16_t unused = 0;
     uint32_t taps[2]{};
     uint32_t step = 1;
-    uint32_t padding = 0; ///< along x
+    uint32_t padding[2]{};
 };
 
 using OverlapAddParams = Params<OverlapAddOp, ResultPieces>;

@@ -152,7 +152,11 @@ private:
         if (tiling_.on_amx) {
             return "amx-panels";
         }
-        return tiling_.group_tokens > 1 ? "tiled-panels" : "tiled-vector";
+        if (tiling_.group_tokens > 1) {
+            return "tiled-panels";
+        }
+        // An op is priced by its kernel's name, and with DMA "tiled-vector" is that of gemv.cpp.
+        return machine_.dma ? "tiled-spans" : "tiled-vector";
     }
 
     /// The block size, up to `most`, that cuts `count` most evenly.
@@ -182,7 +186,16 @@ private:
         return floats() && !routed_ && program.steps.count == 0 &&
                program.source.index == no_operand && source.type == Type::F32 &&
                source.contiguous() && source.rows() == program.rows() &&
-               source.shape[0] % 32 == 0 && source.bytes() <= UINT32_MAX;
+               (tiling_.float_panels || source.shape[0] % 32 == 0) && source.bytes() <= UINT32_MAX;
+    }
+
+    /// Long rows are an odd number of vectors apart, so that they fall in different cache sets. Dot
+    /// products read whole vectors.
+    [[nodiscard]] uint64_t float_stride(uint64_t columns) const {
+        if (columns >= 128) {
+            return (ceil_div(columns, 32) | 1) * region_alignment;
+        }
+        return align_up(columns * sizeof(float), tiling_.float_panels ? 1 : machine_.vector_bytes);
     }
 
     void lay_out_activations(bool repeat_prologue) {
@@ -195,10 +208,8 @@ private:
             tiling_.token_stride = static_cast<uint32_t>(columns * sizeof(float));
             return;
         }
-        // Records go span by span, so that a panel meets its tokens in one stream. Float rows are
-        // an odd number of vectors apart, so that they fall in different cache sets.
-        const uint64_t token_stride =
-            floats() ? (ceil_div(columns, 32) | 1) * region_alignment : record_bytes;
+        // Records go span by span, so that a panel meets its tokens in one stream.
+        const uint64_t token_stride = floats() ? float_stride(columns) : record_bytes;
         const uint64_t spans = floats() ? 1 : ceil_div(columns, span_columns);
         const uint64_t prepared = tokens * token_stride * spans;
         const uint64_t routing = routed_ ? routing_words(weight_.shape[2] + 1, pairs_) * 4 : 0;

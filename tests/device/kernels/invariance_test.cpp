@@ -1,6 +1,7 @@
 // A token's results have the same bits in a batch of any size. Each graph does an op on all its
 // tokens, and again on runs of them that other kernels take.
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -132,6 +133,19 @@ TEST_P(BatchInvariance, HoldsForALayerOfExperts) {
             g.output(ggml_add(g, sum, x));
         }
     });
+}
+
+// `explain` prices an op by the name of its kernel.
+TEST_P(BatchInvariance, HasAGemvOfItsOwnNameOnTheNpu) {
+    const auto kernel = [&](const char* invariant) {
+        const Build build = [](Builder& g) {
+            g.output(ggml_mul_mat(g, g.weight(GGML_TYPE_Q4_0, {256, 64}), g.input({256})));
+        };
+        return std::string(
+            check(build, {{"BATCH_INVARIANT", invariant}}).ops.at(0).solution.kernel);
+    };
+    EXPECT_EQ(kernel("0"), "tiled-vector");
+    EXPECT_EQ(kernel("1"), on_host() ? "tiled-vector" : "tiled-spans");
 }
 
 struct Heads {

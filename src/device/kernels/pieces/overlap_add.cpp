@@ -30,7 +30,7 @@ template <> void kernel<OverlapAddParams>(Call& call) {
         }
     };
     for_each_piece(call, params, [&](const Position& at, float* values) {
-        const uint32_t y = at.index[1];
+        const uint32_t y = at.index[1] + params.padding[1];
         for (uint32_t phase = 0; phase < smaller(step, at.count); ++phase) {
             const uint32_t count = ceil_div(at.count - phase, step);
             fill(sums, count, 0);
@@ -38,7 +38,7 @@ template <> void kernel<OverlapAddParams>(Call& call) {
                 if (const uint32_t line = (y - tap) / step; line < columns.shape(1)) {
                     add_taps({0, 0, {0, line, at.index[3]}},
                              (at.index[2] * params.taps[1] + tap) * params.taps[0],
-                             at.column + phase + params.padding, count);
+                             at.column + phase + params.padding[0], count);
                 }
             }
             for (size_t i = 0; i < count; ++i) {

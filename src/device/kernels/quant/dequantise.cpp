@@ -113,10 +113,23 @@ void dequantise(Type type, const uint8_t* from, size_t stride, uint32_t count, f
 void dequantise_tiled(Type type, const uint8_t* tiles, size_t tile_stride, uint32_t row,
                       uint32_t count, float* to, const CodebookEntry* codebook) {
     const TypeInfo& format = info(type);
-    for (size_t i = 0; i < count / format.block; ++i) {
-        uint8_t block[256];
-        get_block(type, tiles + i * tile_stride, row, block);
-        dequantise(type, block, 0, format.block, to + i * format.block, codebook);
+    uint8_t plain[1280];
+    const size_t pitch = format.bytes;
+    const size_t most = sizeof plain / pitch;
+    for (size_t left = count / format.block; left > 0;) {
+        const size_t blocks = smaller(most, left);
+        for_each_field(type, row,
+                       [&](size_t in_block, size_t in_tile, size_t bytes) HEXLOOM_LAMBDA {
+#pragma GCC unroll 4
+                           for (size_t i = 0; i < blocks; ++i) {
+                               __builtin_memcpy(plain + i * pitch + in_block,
+                                                tiles + i * tile_stride + in_tile, bytes);
+                           }
+                       });
+        dequantise(type, plain, pitch, blocks * format.block, to, codebook);
+        tiles += blocks * tile_stride;
+        to += blocks * format.block;
+        left -= blocks;
     }
 }
 

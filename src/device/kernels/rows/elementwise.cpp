@@ -191,10 +191,15 @@ const float* operand_values(const Tensor& operand, const Position& at, float* bu
         fill(buffer, at.count, buffer[0]);
         return buffer;
     }
-    for (uint32_t done = 0; done < at.count; column = 0) {
-        const uint32_t run = smaller(at.count - done, width - column);
+    uint32_t done = 0;
+    for (const uint32_t period = smaller(at.count, width); done < period; column = 0) {
+        const uint32_t run = smaller(period - done, width - column);
         to_floats(operand.type(), row + column * stride, stride, run, buffer + done);
         done += run;
+    }
+    for (; done < at.count; done *= 2) { // whole periods repeat
+        transform(buffer, buffer + done, smaller(done, at.count - done),
+                  [](F32 x) HEXLOOM_LAMBDA { return x; });
     }
     return buffer;
 }

@@ -146,21 +146,25 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
     };
     const auto use = [&](uint32_t, const Piece& piece) HEXLOOM_LAMBDA {
         const Position& at = cursor.at;
-        const float* values = work;
+        float* destination = sink.destination(at);
+        // A lookup with no steps is converted straight into its result, which is never its table.
+        const bool only_looks_up = program.steps.count == 0 && program.source.index != no_operand;
+        float* converted = only_looks_up && destination != nullptr ? destination : work;
+        const float* values = converted;
         if (piece.rows == 0) {
             Position from = at;
             if (!look_up(call, program.source, source, from)) {
                 cursor.advance(program, pieces.chunk);
                 return;
             }
-            read_scattered(source, call.codebook(source), from, work);
+            read_scattered(source, call.codebook(source), from, converted);
         } else if (type == Type::F32) {
             values = reinterpret_cast<const float*>(piece.data);
         } else {
-            to_floats(type, piece.data, source.stride(0), at.count, work, call.codebook(source));
+            to_floats(type, piece.data, source.stride(0), at.count, converted,
+                      call.codebook(source));
         }
         prefetch_operands(call, program, at);
-        float* destination = sink.destination(at);
         for (const Step& step : program.steps) {
             float* out =
                 destination != nullptr && &step == &program.steps.back() ? destination : work;
