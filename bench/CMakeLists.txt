@@ -10,6 +10,9 @@ if(HEXLOOM_SANITIZE OR NOT HEXLOOM_ISAS)
   return()
 endif()
 
+add_executable(hexloom-odd-shapes odd_shapes.cpp)
+target_link_libraries(hexloom-odd-shapes PRIVATE hexloom_ggml hexloom_ggml_headers)
+
 find_package(CLI11 REQUIRED)
 add_executable(hexloom-limits limits/main.cpp ${CMAKE_CURRENT_BINARY_DIR}/probes_of_set.cpp)
 target_include_directories(hexloom-limits PRIVATE limits)

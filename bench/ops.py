@@ -2,7 +2,8 @@
 
 test-export-graph-ops lists a model's distinct nodes, for one token and for a prompt, and
 test-backend-ops repeats each for a second. Nothing fuses, and the CPU backend's weights are not
-repacked, so this finds slow kernels; scripts/bench measures models.
+repacked, so this finds slow kernels; scripts/bench measures models. --odd-shapes times the graphs
+of bench/odd_shapes.cpp instead, on one thread.
 """
 
 import argparse
@@ -10,13 +11,18 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from bench.stats import paired_ratio
-from bench.stock import STOCK_BIN, environment
+from bench.stock import BUILD, STOCK_BIN, environment
 
 TIMING = re.compile(r"^\s*(\w+)\(.*?ne=\[(.*?)\].*?(\d+) runs -\s*([\d.]+) us/run", re.MULTILINE)
 ALLOWED_LOSS = 1.1
+ODD_SHAPE_ROUNDS = 9
+
+# A description, then the microseconds of each round on the CPU backend and on Hexloom.
+Timings = tuple[str, list[float], list[float]]
 
 
 def run(program: str, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
@@ -53,35 +59,58 @@ def time_node(file: Path, device: str, ops: str) -> tuple[str, float] | None:
     return f"{timing[1]} {timing[2]}", float(timing[4])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/bench-ops", description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path, help="GGUF files")
-    parser.add_argument("--nodes", type=Path, help="a file from test-export-graph-ops")
-    parser.add_argument("--ops", default=".*", help="names or regular expressions, with commas")
-    parser.add_argument("--device", default="LOOM0")
-    parser.add_argument("--rounds", type=int, default=1)
-    options = parser.parse_args()
-    if options.rounds < 1 or not (options.models or options.nodes):
-        parser.error("it needs a model or --nodes, and at least one round")
-
-    losses = 0
-    print(f"{'op and result':42} {'CPU us':>10} {'Hexloom us':>10}  speed-up")
+def time_nodes(options: argparse.Namespace) -> Iterator[Timings]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "node"
         given = options.nodes.read_text().splitlines() if options.nodes else []
         for node in given + nodes_of(options.models, Path(folder)):
             file.write_text(node + "\n")
             name, ours, theirs = "", [], []
-            for _ in range(options.rounds):
+            for _ in range(options.rounds or 1):
                 own = time_node(file, options.device, options.ops)
                 if own and (reference := time_node(file, "CPU", options.ops)):
                     name = own[0]
                     ours.append(own[1])
                     theirs.append(reference[1])
             if name:
-                ratio = paired_ratio(theirs, ours)
-                losses += ratio.median * ALLOWED_LOSS < 1
-                print(f"{name:42} {min(theirs):10.2f} {min(ours):10.2f}  {ratio}", flush=True)
+                yield name, theirs, ours
+
+
+def time_odd_shapes(options: argparse.Namespace) -> Iterator[Timings]:
+    rounds = str(options.rounds or ODD_SHAPE_ROUNDS)
+    result = subprocess.run(
+        [BUILD / "hexloom-odd-shapes", options.device, rounds],
+        cwd=STOCK_BIN,  # where ggml finds its CPU backend
+        env=environment(plugin=True),
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    for line in result.stdout.splitlines():
+        name, *times = line.split("\t")
+        yield name, list(map(float, times[::2])), list(map(float, times[1::2]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench-ops", description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, help="GGUF files")
+    parser.add_argument("--nodes", type=Path, help="a file from test-export-graph-ops")
+    parser.add_argument("--ops", default=".*", help="names or regular expressions, with commas")
+    parser.add_argument("--device", default="LOOM0")
+    parser.add_argument("--odd-shapes", action="store_true", help="in place of a model's nodes")
+    parser.add_argument("--rounds", type=int, help=f"1, or {ODD_SHAPE_ROUNDS} with --odd-shapes")
+    options = parser.parse_args()
+    if options.odd_shapes == bool(options.models or options.nodes):
+        parser.error("it needs a model or --nodes, or else --odd-shapes")
+    if options.rounds is not None and options.rounds < 1:
+        parser.error("it needs at least one round")
+
+    losses = 0
+    print(f"{'op and result':42} {'CPU us':>10} {'Hexloom us':>10}  speed-up")
+    for name, theirs, ours in (time_odd_shapes if options.odd_shapes else time_nodes)(options):
+        ratio = paired_ratio(theirs, ours)
+        losses += ratio.median * ALLOWED_LOSS < 1
+        print(f"{name:42} {min(theirs):10.2f} {min(ours):10.2f}  {ratio}", flush=True)
     print(f"{losses} nodes are more than a tenth slower")
 
 
