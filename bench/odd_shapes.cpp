@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <functional>
 #include <random>
 #include <string>
@@ -35,6 +36,9 @@ public:
         for (const auto& [tensor, rare_scale] : leaves_) {
             fill(tensor, rare_scale);
         }
+        if (mask_ != nullptr) {
+            ggml_backend_tensor_set(mask_, halves_.data(), 0, ggml_nbytes(mask_));
+        }
         compute(graph_);
         if (once != nullptr) {
             compute(graph_of(once));
@@ -49,6 +53,16 @@ public:
     }
     ggml_tensor* input(const std::vector<int64_t>& shape, ggml_type type = f32) {
         return leaf(*this, type, shape, 1);
+    }
+
+    /// The tokens have the last of the keys. Sequences take the cells in turn.
+    ggml_tensor* causal_mask(int64_t keys, int64_t tokens, int64_t sequences) {
+        for (int64_t i = 0; i < keys * tokens; ++i) {
+            const int64_t back = keys - tokens + i / keys - i % keys;
+            halves_.push_back(
+                ggml_fp32_to_fp16(back >= 0 && back % sequences == 0 ? 0 : -INFINITY));
+        }
+        return mask_ = ggml_new_tensor_2d(*this, f16, keys, tokens);
     }
 
     /// The best of the runs that fit in 40 ms, and of two at least.
@@ -111,6 +125,8 @@ private:
     ggml_context_ptr others_{ggml_init({1 << 16, nullptr, true})};
     std::vector<ggml_backend_buffer_ptr> buffers_;
     std::vector<std::pair<ggml_tensor*, float>> leaves_;
+    ggml_tensor* mask_ = nullptr;
+    std::vector<ggml_fp16_t> halves_;
     ggml_cgraph* graph_ = nullptr;
     std::minstd_rand random_{1}; // NOLINT(cert-msc32-c, cert-msc51-cpp): both get the same numbers
 };
@@ -164,6 +180,24 @@ std::vector<std::pair<std::string, Graph::Build>> cases() {
                      [](Graph& g) { return ggml_add(g, g.input({4096, 16}), g.input({2})); });
     all.emplace_back("add, two elements to each row",
                      [](Graph& g) { return ggml_add(g, g.input({2, 4096}), g.input({2})); });
+    struct Batch {
+        const char* name;
+        int64_t keys, tokens, sequences;
+    };
+    for (const Batch batch : {Batch{"attention, a token at 64", 64, 1, 1},
+                              {"attention, a token at 4,096", 4096, 1, 1},
+                              {"attention, a prompt of 256", 256, 256, 1},
+                              {"attention, 2 sequences in one cache", 4096, 2, 2},
+                              {"attention, 8 sequences in one cache", 4096, 8, 8}}) {
+        all.emplace_back(batch.name, [=](Graph& g) {
+            const auto cache = [&] {
+                return ggml_permute(g, g.input({64, 8, batch.keys}, f16), 0, 2, 1, 3);
+            };
+            return ggml_flash_attn_ext(g, g.input({64, batch.tokens, 32}), cache(), cache(),
+                                       g.causal_mask(batch.keys, batch.tokens, batch.sequences),
+                                       0.125F, 0, 0);
+        });
+    }
     return all;
 }
 

@@ -13,14 +13,16 @@ from bench.stock import model_file
 from tests.e2e.programs import Programs
 from tests.e2e.server import Server, llama_server
 
-# Long enough to cross the end of attention's first segment.
-PROMPT = " ".join(f"Line {n} is odd." if n % 2 else f"Then {n}." for n in range(52))
+LINES = [f"Line {n} is odd." if n % 2 else f"Then {n}." for n in range(80)]
+# Long enough to cross the end of attention's first segment. GPT-2 needs all the lines for that.
+PROMPT = " ".join(LINES[:52])
 STORY = "Once upon a time, in a small town by the sea, there"
 
 
 def logits(programs: Programs, model: Path, file: Path, *options: str) -> npt.NDArray[np.uint32]:
     """The bits of every logit of every token."""
-    common: list[str | Path] = ["-m", model, "-p", PROMPT, "-c", "512", "-fa", "on", "-o", file]
+    prompt = " ".join(LINES) if model.name.startswith("gpt2") else PROMPT
+    common: list[str | Path] = ["-m", model, "-p", prompt, "-c", "512", "-fa", "on", "-o", file]
     programs.run("llama-results", *common, *options)
     (tensor,) = (t for t in gguf.GGUFReader(file).tensors if t.name == "logits")
     bits = np.array(tensor.data).view(np.uint32)

@@ -90,7 +90,7 @@ void expect_right(const Backend& backend, Problem problem) {
         for (int64_t query = 0; query < tokens * problem.heads * problem.sequences; ++query) {
             problem.attend(results, query, exact.values);
         }
-        kernels.emplace_back(backend.plan().ops.at(0).solution.kernel);
+        kernels.emplace_back(backend.plan().ops.back().solution.kernel);
         EXPECT_EQ(difference(results[4], exact), "") << tokens << " tokens, " << kernels.back();
     }
     EXPECT_NE(kernels.front(), kernels.back());
