@@ -176,6 +176,13 @@ std::vector<std::pair<std::string, Graph::Build>> cases() {
                                            g.input({side, side, 1280}), 1, 1, 0, 0, 1, 1);
             });
     }
+    for (const int channels : {192, 640}) {
+        all.emplace_back(
+            "3x3 conv_2d, 16 x 16, channels: " + std::to_string(channels), [=](Graph& g) {
+                return ggml_conv_2d_direct(g, g.weight(f16, {3, 3, channels, channels}),
+                                           g.input({16, 16, channels}), 1, 1, 1, 1, 1, 1);
+            });
+    }
     all.emplace_back("add, two elements along a row",
                      [](Graph& g) { return ggml_add(g, g.input({4096, 16}), g.input({2})); });
     all.emplace_back("add, two elements to each row",

@@ -8,6 +8,7 @@ namespace {
 
 /// Floats that a task gathers at a time: with their results, they fit a first-level cache.
 constexpr uint64_t gathered_floats = 4096;
+constexpr uint64_t most_expanded_floats = 1 << 18;
 constexpr uint64_t most_taps = 1 << 20;
 /// Blocks of places are whole vectors on any machine.
 constexpr uint64_t least_places = 32;
@@ -86,13 +87,23 @@ void lay_out_pooling(const WindowOp& params, Solved<WindowTiling>& solution) {
     tiling.patches = solution.scratch.take("pixels", pooled_run * sizeof(float));
 }
 
-/// A task takes up to `filters` filters through `channels` channels at a time. The matrix unit's
-/// filters are packed once for `matrix_panels` panels of places; with none, the vector units work.
+bool needs_expanding(const View& weights) {
+    return weights.type != Type::F32 || !weights.contiguous();
+}
+
+/// Small filters are expanded once, in the workspace. Others are in scratch, a block at a time.
+bool expands_blocks(const View& weights) {
+    return needs_expanding(weights) && weights.elements() > most_expanded_floats;
+}
+
+/// A task takes up to `filters` filters through `channels` channels at a time. Each such block is
+/// expanded, or packed for the matrix unit, once for `panels` panels of places.
 void lay_out_convolution(const WindowOp& params, const View& weights, uint64_t channels,
-                         uint64_t filters, uint32_t matrix_panels, Solved<WindowTiling>& solution) {
+                         uint64_t filters, uint32_t panels, bool on_matrix_unit,
+                         Solved<WindowTiling>& solution) {
     WindowTiling& tiling = solution.tiling;
     const uint64_t all = weights.shape[3];
-    tiling.place_block = convolution_places * std::max(matrix_panels, 1U);
+    tiling.place_block = convolution_places * panels;
     tiling.channel_block = clamped(channels, params.channels);
     tiling.filter_block = clamped(ceil_div(all, ceil_div(all, filters)), all);
     const uint64_t depth = uint64_t{tiling.channel_block} * params.taps();
@@ -100,8 +111,10 @@ void lay_out_convolution(const WindowOp& params, const View& weights, uint64_t c
     tiling.patches = scratch.take("panel", depth * convolution_places * sizeof(float));
     tiling.results =
         scratch.take("sums", uint64_t{tiling.filter_block} * tiling.place_block * sizeof(float));
+    tiling.filters = scratch.take(
+        "filters", expands_blocks(weights) ? tiling.filter_block * depth * sizeof(float) : 0);
     tiling.matrix =
-        matrix_panels > 0 ? take_matrix_region(scratch, tiling.filter_block, depth) : MatrixPlan{};
+        on_matrix_unit ? take_matrix_region(scratch, tiling.filter_block, depth) : MatrixPlan{};
     tiling.matrix.format = TileFormat::Halves;
 }
 
@@ -117,7 +130,7 @@ uint64_t matrix_channels_for(const WindowOp& params, const View& weights, const 
         const uint64_t most = std::max<uint64_t>(depth / params.taps(), 1);
         const uint64_t channels = ceil_div(params.channels, ceil_div(params.channels, most));
         Solved<WindowTiling> trial;
-        lay_out_convolution(params, weights, channels, matrix_side, 4, trial);
+        lay_out_convolution(params, weights, channels, matrix_side, 4, true, trial);
         if (trial.scratch.fits(with_most_workers(machine))) {
             return channels;
         }
@@ -152,7 +165,7 @@ Solved<WindowTiling> solve_convolution(const Op& op, const WindowOp& params,
     WindowTiling& tiling = solution.tiling;
     const View& weights = op.operands[params.weights];
     const uint64_t filters = weights.shape[3];
-    tiling.expand_weights = weights.type != Type::F32 || !weights.contiguous();
+    tiling.expand_weights = needs_expanding(weights) && !expands_blocks(weights);
     if (tiling.expand_weights) {
         solution.workspace_bytes = weights.elements() * sizeof(float);
         solution.phases.push_back(filters);
@@ -164,13 +177,14 @@ Solved<WindowTiling> solve_convolution(const Op& op, const WindowOp& params,
         return uint64_t{params.images} * ceil_div(params.places(), tiling.place_block) *
                ceil_div(filters, tiling.filter_block);
     };
-    uint32_t panels = on_matrix_unit ? 16 : 0;
+    uint32_t panels = on_matrix_unit ? 16 : expands_blocks(weights) ? 4 : 1;
     for (uint64_t rows = 256;;) {
         lay_out_convolution(params, weights,
                             on_matrix_unit ? matrix_channels : rows / params.taps(), rows, panels,
-                            solution);
+                            on_matrix_unit, solution);
         const bool fits = solution.scratch.fits(machine);
-        if (panels > 4 && (!fits || tasks() < uint64_t{2} * machine.workers)) {
+        const bool few_tasks = tasks() < uint64_t{2} * machine.workers;
+        if (on_matrix_unit ? panels > 4 && (!fits || few_tasks) : panels > 1 && few_tasks) {
             panels /= 2;
         } else if (fits || rows == (on_matrix_unit ? matrix_side : 16)) {
             break;

@@ -89,6 +89,18 @@ TEST_P(OddShapes, ConvolutionsOfAFewPlacesAreMatmuls) {
     EXPECT_LT(plan.arena_bytes, 1280U * 40 * sizeof(float)); // no filters are expanded
 }
 
+TEST_P(OddShapes, LargeFiltersAreExpandedABlockAtATime) {
+    for (const char* matrix_units : {"0", "1"}) {
+        const Plan plan = check(
+            [](Builder& g) {
+                g.output(ggml_conv_2d_direct(g, g.weight(f16, {3, 3, 113, 260}),
+                                             g.input({7, 5, 113}), 1, 1, 1, 1, 1, 1));
+            },
+            {{"NHMX", matrix_units}});
+        EXPECT_EQ(plan.arena_bytes, 0U);
+    }
+}
+
 Build repeated_operand(int64_t period, int64_t columns) {
     return [=](Builder& g) { g.output(ggml_add(g, g.input({columns}), g.input({period}))); };
 }

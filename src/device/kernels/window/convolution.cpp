@@ -10,29 +10,45 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-void expand_filter(const Call& call, uint32_t filter) {
+/// Some channels of one filter, as contiguous F32.
+void expand_filter(const Call& call, uint32_t filter, Span channels, float* to) {
     const auto& params = call.params<WindowParams>();
     const Tensor weights = call.tensor(params.weights);
-    const uint32_t depth = params.taps() * params.channels;
-    float* to = reinterpret_cast<float*>(call.workspace()) + size_t{filter} * depth;
     if (weights.stride(1) == weights.shape(0) * weights.stride(0) &&
         weights.stride(2) == weights.shape(1) * weights.stride(1)) {
-        to_floats(weights.type(), weights.row(0, 0, filter), weights.stride(0), depth, to);
+        to_floats(weights.type(), weights.row(0, channels.first, filter), weights.stride(0),
+                  channels.count * params.taps(), to);
         return;
     }
-    for (uint32_t channel = 0; channel < params.channels; ++channel, to += params.taps()) {
-        read_tile(weights.type(),
-                  {weights.row(0, channel, filter), weights.stride(0), weights.stride(1)}, to,
-                  weights.shape(0), weights.shape(0), weights.shape(1));
+    for (uint32_t i = 0; i < channels.count; ++i, to += params.taps()) {
+        read_tile(
+            weights.type(),
+            {weights.row(0, channels.first + i, filter), weights.stride(0), weights.stride(1)}, to,
+            weights.shape(0), weights.shape(0), weights.shape(1));
     }
+}
+
+void set_filters(const Call& call, PanelProduct& product, Span filters, Span channels) {
+    const auto& params = call.params<WindowParams>();
+    const uint32_t depth = channels.count * params.taps();
+    if (params.filters.bytes > 0) {
+        float* block = call.scratch(params.filters);
+        for (uint32_t i = 0; i < filters.count; ++i) {
+            expand_filter(call, filters.first + i, channels, block + size_t{i} * depth);
+        }
+        product.set_left(block, depth, filters.count, depth);
+        return;
+    }
+    const size_t pitch = size_t{params.taps()} * params.channels;
+    const auto* all = reinterpret_cast<const float*>(
+        params.expand_weights ? call.workspace() : call.tensor(params.weights).data);
+    product.set_left(all + filters.first * pitch + channels.first * params.taps(), pitch,
+                     filters.count, depth);
 }
 
 void convolve(const Call& call, PanelProduct& product, uint32_t image, Span places, Span filters) {
     const auto& params = call.params<WindowParams>();
     const uint32_t taps = params.taps();
-    const size_t depth = size_t{taps} * params.channels;
-    const auto* weights = reinterpret_cast<const float*>(
-        params.expand_weights ? call.workspace() : call.tensor(params.weights).data);
     auto* panel = call.scratch(params.patches);
     auto* sums = call.scratch(params.results);
     // Calls use(its places, its sums) for each panel of the task.
@@ -44,8 +60,7 @@ void convolve(const Call& call, PanelProduct& product, uint32_t image, Span plac
     };
     for (uint32_t block = 0; block * params.channel_block < params.channels; ++block) {
         const Span channels = block_of(block, params.channel_block, params.channels);
-        product.set_left(weights + filters.first * depth + channels.first * taps, depth,
-                         filters.count, channels.count * taps);
+        set_filters(call, product, filters, channels);
         each_panel([&](Span some, float* own) {
             if (some.count < panel_width) {
                 fill(panel, channels.count * taps * panel_width, 0);
@@ -70,7 +85,9 @@ void run_convolution(Call& call) {
     PanelProduct product(call, params.matrix);
     for (uint32_t task = 0; call.next(task);) {
         if (params.expand_weights && call.phase() == 0) {
-            expand_filter(call, task);
+            auto* all = reinterpret_cast<float*>(call.workspace());
+            expand_filter(call, task, {0, params.channels},
+                          all + size_t{task} * params.taps() * params.channels);
             continue;
         }
         convolve(call, product, task / filter_blocks / place_blocks,
