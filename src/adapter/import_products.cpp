@@ -67,14 +67,14 @@ Result<> outer_product(Node& node) {
 }
 
 /// Positions `first` to `end - 1` along an axis.
-View slice(View view, size_t axis, uint64_t first, uint64_t end) {
+View part_along(View view, size_t axis, uint64_t first, uint64_t end) {
     view.offset += first * view.stride[axis];
     view.shape[axis] = end - first;
     return view;
 }
 
 /// The start of a temporary, as a contiguous tensor of another shape.
-View start_of(View temporary, const Shape& shape) {
+View front_of(View temporary, const Shape& shape) {
     temporary.shape = shape;
     temporary.stride = contiguous_strides(temporary.type, shape);
     return temporary;
@@ -123,14 +123,14 @@ Result<> transposed_convolution(Node& node, const View& filters, const View& ima
     const auto add_band = [&](const View& from, const View& to, uint64_t skipped) {
         const View turned = from.permuted({2, 0, 1, 3});
         const uint64_t places = from.elements() / inputs;
-        node.become_copy(turned, start_of(by_place, turned.shape));
+        node.become_copy(turned, front_of(by_place, turned.shape));
         node.next_op();
-        become_matmul(node, start_of(by_place, {inputs, places, 1, 1}), by_tap,
-                      start_of(columns, {places, taps, 1, 1}));
+        become_matmul(node, front_of(by_place, {inputs, places, 1, 1}), by_tap,
+                      front_of(columns, {places, taps, 1, 1}));
         node.next_op();
         auto& params = node.become<OverlapAddOp>() = {
             .columns =
-                node.read(start_of(columns, {from.shape[0], from.shape[1], from.shape[3], taps})),
+                node.read(front_of(columns, {from.shape[0], from.shape[1], from.shape[3], taps})),
             .output = node.write(to),
             .taps = {static_cast<uint32_t>(filters.shape[0]),
                      static_cast<uint32_t>(filters.shape[1])},
@@ -147,8 +147,9 @@ Result<> transposed_convolution(Node& node, const View& filters, const View& ima
             const uint64_t before = std::min(first, bands.overlap);
             const uint64_t end = std::min(first + bands.length, image.shape[axis]);
             const uint64_t reach = end < image.shape[axis] ? end * step : output.shape[axis];
-            add_band(slice(slice(image, 3, group, group_end), axis, first - before, end),
-                     slice(slice(output, 3, group, group_end), axis, first * step, reach), before);
+            add_band(part_along(part_along(image, 3, group, group_end), axis, first - before, end),
+                     part_along(part_along(output, 3, group, group_end), axis, first * step, reach),
+                     before);
         }
     }
     return Done{};

@@ -88,7 +88,7 @@ TEST_P(LongSums, DoNotDriftInAttentionOnTheVectorUnits) {
                                          g.input({32, keys}, constant(term)), nullptr, 1, 0, 0));
         };
         EXPECT_NEAR(run(build, {{"NHMX", "0"}})[0].back(), term,
-                    term * (slot_period + keys / slot_period) * 0x1p-24)
+                    term * (slot_period + 1.0 * keys / slot_period) * 0x1p-24)
             << tokens;
     }
 }
