@@ -13,14 +13,16 @@ from bench.stock import model_file
 from tests.e2e.programs import Programs
 from tests.e2e.server import Server, llama_server
 
-# Long enough to cross the end of attention's first segment.
-PROMPT = " ".join(f"Line {n} is odd." if n % 2 else f"Then {n}." for n in range(52))
+LINES = [f"Line {n} is odd." if n % 2 else f"Then {n}." for n in range(80)]
+# Long enough to cross the end of attention's first segment. GPT-2 needs all the lines for that.
+PROMPT = " ".join(LINES[:52])
 STORY = "Once upon a time, in a small town by the sea, there"
 
 
 def logits(programs: Programs, model: Path, file: Path, *options: str) -> npt.NDArray[np.uint32]:
     """The bits of every logit of every token."""
-    common: list[str | Path] = ["-m", model, "-p", PROMPT, "-c", "512", "-fa", "on", "-o", file]
+    prompt = " ".join(LINES) if model.name.startswith("gpt2") else PROMPT
+    common: list[str | Path] = ["-m", model, "-p", prompt, "-c", "512", "-fa", "on", "-o", file]
     programs.run("llama-results", *common, *options)
     (tensor,) = (t for t in gguf.GGUFReader(file).tensors if t.name == "logits")
     bits = np.array(tensor.data).view(np.uint32)
@@ -53,6 +55,30 @@ def complete(server: Server, prompt: str, tokens: int, **more: object) -> Any:
     """Sampled and not greedy, so that a small change in a logit soon changes the text."""
     settings = {"temperature": 1, "seed": 7, "cache_prompt": False, "ignore_eos": True}
     return server.post("/completion", prompt=prompt, n_predict=tokens, **settings, **more)
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_a_server_with_its_defaults_answers_alike_alone_and_together(
+    hexloom: Programs, cache: str, tmp_path: Path
+) -> None:
+    """Its four slots share one cache. Requests that end free cells below those that go on."""
+
+    def answer(number: int) -> tuple[str, Any]:
+        prompt = f"{number}. {PROMPT[: 5 + number * 37 % 90]}"
+        tokens = 3 + number * 5 % 11
+        settings = {"temperature": 1, "seed": number, "ignore_eos": True, "n_probs": 3}
+        reply = server.post("/completion", prompt=prompt, n_predict=tokens, **settings)
+        assert reply["tokens_predicted"] == tokens
+        return reply["content"], reply["completion_probabilities"]
+
+    model, options = model_file("gpt2", "Q8_0"), f"-ctk {cache} -ctv {cache}"
+    with (
+        llama_server(hexloom, model, tmp_path, options, prompt_cache=True) as server,
+        ThreadPoolExecutor(16) as pool,
+    ):
+        together = list(pool.map(answer, range(16)))
+        alone = [answer(number) for number in range(16)]
+    assert [number for number in range(16) if together[number] != alone[number]] == []
 
 
 def test_a_server_says_the_same_alone_among_others_and_with_a_draft(

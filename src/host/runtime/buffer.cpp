@@ -155,6 +155,7 @@ void Buffer::read(uint64_t offset, std::span<uint8_t> to) const {
 }
 
 void Buffer::prepare_write(uint64_t offset, uint64_t bytes) {
+    histories.note_write(offset, bytes);
     const std::span<Range> written = ranges_in(offset, bytes);
     if (written.empty()) {
         return;

@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "host/graph/view.h"
+#include "host/runtime/cache_history.h"
 #include "host/runtime/device.h"
 
 namespace hexloom {
@@ -80,6 +81,7 @@ public:
 
     /// Whether the host program places the values of its graphs here.
     bool is_compute_buffer = false;
+    CacheHistories histories;
 
 private:
     struct Range {

@@ -8,6 +8,7 @@ namespace {
 
 /// Floats that a task gathers at a time: with their results, they fit a first-level cache.
 constexpr uint64_t gathered_floats = 4096;
+constexpr uint64_t most_expanded_floats = 1 << 18;
 constexpr uint64_t most_taps = 1 << 20;
 /// Blocks of places are whole vectors on any machine.
 constexpr uint64_t least_places = 32;
@@ -67,13 +68,42 @@ void lay_out_window(const Op& op, const WindowOp& params, uint64_t floats,
         "filters", depthwise ? uint64_t{params.taps()} * tiling.channel_block * sizeof(float) : 0);
 }
 
-/// A task takes up to `filters` filters through `channels` channels at a time. The matrix unit's
-/// filters are packed once for `matrix_panels` panels of places; with none, the vector units work.
+/// Vectors along places gather each tap by itself, a line of places at a time, and add the taps one
+/// after another. That suits only small windows, many to a line.
+bool pools_along_taps(const WindowOp& params) {
+    const bool pools = params.kind == WindowKind::Max || params.kind == WindowKind::Mean ||
+                       params.kind == WindowKind::MeanInside;
+    const WindowAxis& across = params.axes[0];
+    const bool gathers = across.step > 1 && across.taps >= 24;
+    return pools && (gathers || params.taps() > 64 || across.places < 8);
+}
+
+void lay_out_pooling(const WindowOp& params, Solved<WindowTiling>& solution) {
+    WindowTiling& tiling = solution.tiling;
+    const uint64_t windows = 4 * gathered_floats / std::max(params.taps(), 32U);
+    tiling.along_taps = true;
+    tiling.place_block = clamped(windows, params.places());
+    tiling.channel_block = clamped(windows / tiling.place_block, params.channels);
+    tiling.patches = solution.scratch.take("pixels", pooled_run * sizeof(float));
+}
+
+bool needs_expanding(const View& weights) {
+    return weights.type != Type::F32 || !weights.contiguous();
+}
+
+/// Small filters are expanded once, in the workspace. Others are in scratch, a block at a time.
+bool expands_blocks(const View& weights) {
+    return needs_expanding(weights) && weights.elements() > most_expanded_floats;
+}
+
+/// A task takes up to `filters` filters through `channels` channels at a time. Each such block is
+/// expanded, or packed for the matrix unit, once for `panels` panels of places.
 void lay_out_convolution(const WindowOp& params, const View& weights, uint64_t channels,
-                         uint64_t filters, uint32_t matrix_panels, Solved<WindowTiling>& solution) {
+                         uint64_t filters, uint32_t panels, bool on_matrix_unit,
+                         Solved<WindowTiling>& solution) {
     WindowTiling& tiling = solution.tiling;
     const uint64_t all = weights.shape[3];
-    tiling.place_block = convolution_places * std::max(matrix_panels, 1U);
+    tiling.place_block = convolution_places * panels;
     tiling.channel_block = clamped(channels, params.channels);
     tiling.filter_block = clamped(ceil_div(all, ceil_div(all, filters)), all);
     const uint64_t depth = uint64_t{tiling.channel_block} * params.taps();
@@ -81,8 +111,10 @@ void lay_out_convolution(const WindowOp& params, const View& weights, uint64_t c
     tiling.patches = scratch.take("panel", depth * convolution_places * sizeof(float));
     tiling.results =
         scratch.take("sums", uint64_t{tiling.filter_block} * tiling.place_block * sizeof(float));
+    tiling.filters = scratch.take(
+        "filters", expands_blocks(weights) ? tiling.filter_block * depth * sizeof(float) : 0);
     tiling.matrix =
-        matrix_panels > 0 ? take_matrix_region(scratch, tiling.filter_block, depth) : MatrixPlan{};
+        on_matrix_unit ? take_matrix_region(scratch, tiling.filter_block, depth) : MatrixPlan{};
     tiling.matrix.format = TileFormat::Halves;
 }
 
@@ -98,7 +130,7 @@ uint64_t matrix_channels_for(const WindowOp& params, const View& weights, const 
         const uint64_t most = std::max<uint64_t>(depth / params.taps(), 1);
         const uint64_t channels = ceil_div(params.channels, ceil_div(params.channels, most));
         Solved<WindowTiling> trial;
-        lay_out_convolution(params, weights, channels, matrix_side, 4, trial);
+        lay_out_convolution(params, weights, channels, matrix_side, 4, true, trial);
         if (trial.scratch.fits(with_most_workers(machine))) {
             return channels;
         }
@@ -109,11 +141,16 @@ uint64_t matrix_channels_for(const WindowOp& params, const View& weights, const 
 Solved<WindowTiling> solve_window(const Op& op, const WindowOp& params, const Machine& machine) {
     Solved<WindowTiling> solution;
     WindowTiling& tiling = solution.tiling;
-    uint64_t floats = gathered_floats;
-    do {
-        lay_out_window(op, params, floats, solution);
-    } while (!solution.scratch.fits(machine) && (floats /= 2) >= 256);
-    solution.kernel = tiling.channels_last ? "channels-last" : "window";
+    if (pools_along_taps(params)) {
+        lay_out_pooling(params, solution);
+        solution.kernel = "along-taps";
+    } else {
+        uint64_t floats = gathered_floats;
+        do {
+            lay_out_window(op, params, floats, solution);
+        } while (!solution.scratch.fits(machine) && (floats /= 2) >= 256);
+        solution.kernel = tiling.channels_last ? "channels-last" : "window";
+    }
     solution.phases = {uint64_t{params.images} * ceil_div(params.places(), tiling.place_block) *
                        ceil_div(params.channels, tiling.channel_block)};
     if (params.kind == WindowKind::Depthwise) {
@@ -128,7 +165,7 @@ Solved<WindowTiling> solve_convolution(const Op& op, const WindowOp& params,
     WindowTiling& tiling = solution.tiling;
     const View& weights = op.operands[params.weights];
     const uint64_t filters = weights.shape[3];
-    tiling.expand_weights = weights.type != Type::F32 || !weights.contiguous();
+    tiling.expand_weights = needs_expanding(weights) && !expands_blocks(weights);
     if (tiling.expand_weights) {
         solution.workspace_bytes = weights.elements() * sizeof(float);
         solution.phases.push_back(filters);
@@ -140,13 +177,14 @@ Solved<WindowTiling> solve_convolution(const Op& op, const WindowOp& params,
         return uint64_t{params.images} * ceil_div(params.places(), tiling.place_block) *
                ceil_div(filters, tiling.filter_block);
     };
-    uint32_t panels = on_matrix_unit ? 16 : 0;
+    uint32_t panels = on_matrix_unit ? 16 : expands_blocks(weights) ? 4 : 1;
     for (uint64_t rows = 256;;) {
         lay_out_convolution(params, weights,
                             on_matrix_unit ? matrix_channels : rows / params.taps(), rows, panels,
-                            solution);
+                            on_matrix_unit, solution);
         const bool fits = solution.scratch.fits(machine);
-        if (panels > 4 && (!fits || tasks() < uint64_t{2} * machine.workers)) {
+        const bool few_tasks = tasks() < uint64_t{2} * machine.workers;
+        if (on_matrix_unit ? panels > 4 && (!fits || few_tasks) : panels > 1 && few_tasks) {
             panels /= 2;
         } else if (fits || rows == (on_matrix_unit ? matrix_side : 16)) {
             break;

@@ -135,6 +135,19 @@ TEST_P(BatchInvariance, HoldsForALayerOfExperts) {
     });
 }
 
+// `explain` prices an op by the name of its kernel.
+TEST_P(BatchInvariance, HasAGemvOfItsOwnNameOnTheNpu) {
+    const auto kernel = [&](const char* invariant) {
+        const Build build = [](Builder& g) {
+            g.output(ggml_mul_mat(g, g.weight(GGML_TYPE_Q4_0, {256, 64}), g.input({256})));
+        };
+        return std::string(
+            check(build, {{"BATCH_INVARIANT", invariant}}).ops.at(0).solution.kernel);
+    };
+    EXPECT_EQ(kernel("0"), "tiled-vector");
+    EXPECT_EQ(kernel("1"), on_host() ? "tiled-vector" : "tiled-spans");
+}
+
 struct Heads {
     ggml_type cache;
     int64_t width;
