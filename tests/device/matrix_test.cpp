@@ -164,10 +164,11 @@ TEST(MatrixUnit, IsLeftAloneWhereItsOperandsWouldSpill) {
         matmul(GGML_TYPE_Q4_0, 288, 40, 70)(g);
         Attend{.keys = 70}(g);
     };
+    const Target checked_target{"checked", {{"TARGET", "checked"}}}; // no chip has so many units
     const Settings cases[] = {{{"NHVX", "64"}, {"VTCM_SIZE", "2M"}},
                               {{"NHVX", "8"}, {"VTCM_SIZE", "256K"}, {"DEVICES", "HTP0[0-3]"}}};
     for (const Settings& settings : cases) {
-        EXPECT_EQ(on_matrix_unit(check(checked(settings), both)), 0U);
+        EXPECT_EQ(on_matrix_unit(check(Backend(checked_target, settings), both)), 0U);
     }
 }
 

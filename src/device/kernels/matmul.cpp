@@ -9,6 +9,7 @@
 #include "device/kernels/matmul/routing.h"
 #include "device/kernels/matmul/strip.h"
 #include "device/kernels/quant/convert.h"
+#include "device/simd/nonfinite.h"
 #include "device/simd/subnormals.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -188,6 +189,11 @@ private:
                 multiply_expanded(call_, params_, strip);
             } else {
                 multiply_quantised(call_, params_, strip);
+            }
+        }
+        for (size_t i = 0; Isa::qfloat && i < tokens_; ++i) {
+            if (is_nonfinite_token(params_, prepared_ + token_offsets_[i])) {
+                fill(sums + i * params_.task_columns, count, not_a_number);
             }
         }
     }

@@ -7,6 +7,7 @@
 // operands' exponents. So even an exact result may be off by a unit (1 * 1 is 1 + 2^-23), and a
 // difference is only as precise as its larger operand. Zero alone is exact. There is no infinity:
 // one that enters or leaves arithmetic gives a large number or NaN, and in this model always NaN.
+// Only the executor shows whether a kernel keeps one on a chip.
 
 #include "device/simd/ieee.h"
 // after Floats

@@ -4,9 +4,28 @@
 // few digits, as halves do, a result that lies exactly between two halves must stay there. Qfloat
 // sees to neither. With IEEE floats these are the plain operations.
 
-#include "device/simd/simd.h"
+#include "device/simd/any_lane.h"
 
 namespace hexloom::HEXLOOM_ISA {
+
+inline constexpr float not_a_number = __builtin_nanf("");
+
+HEXLOOM_INLINE I32 is_nonfinite(F32 a) { return bits(abs(a)) >= 0x7F800000U; }
+
+/// Up to v75, qfloat takes infinity and NaN for large numbers, and a small factor makes them
+/// ordinary. So a kernel that sums looks for them among its inputs, and writes NaN itself.
+inline bool has_nonfinite(const float* values, uint32_t count) {
+    I32 found{};
+    for_vectors(count, [&](uint32_t at, uint32_t some) HEXLOOM_LAMBDA {
+        found |= is_nonfinite(first_lanes_or(load(values + at, some), some, 0.0F));
+    });
+    return any_lane(found);
+}
+
+/// For a `result` that was worked out from `source`.
+HEXLOOM_INLINE F32 keep_nonfinite(F32 source, F32 result) {
+    return Isa::qfloat ? select(is_nonfinite(source), not_a_number, result) : result;
+}
 
 /// `sign` is that of an infinite result; `undefined` says where an infinite operand gives NaN.
 HEXLOOM_INLINE F32 restore_nonfinite(F32 result, F32 a, F32 b, U32 sign, I32 undefined) {
@@ -15,7 +34,7 @@ HEXLOOM_INLINE F32 restore_nonfinite(F32 result, F32 a, F32 b, U32 sign, I32 und
     const I32 few_digits = ((bits(a) | bits(b)) & 0x1FFFU) == 0;
     const F32 finite = select(few_digits, from_bits((bits(result) + 4U) & ~7U), result);
     const F32 endless = select((top > infinite) | ((top == infinite) & undefined),
-                               __builtin_nanf(""), from_bits((sign & 0x80000000U) | infinite));
+                               not_a_number, from_bits((sign & 0x80000000U) | infinite));
     return select((top >= infinite) | (bits(abs(result)) >= infinite), endless, finite);
 }
 

@@ -162,5 +162,37 @@ TEST_P(ExtremeNumbers, HalvesBetweenTwoLevelsAreQuantisedAsIeeeDoes) {
     expect_ggmls(run(build), build, 0);
 }
 
+// Up to v75, qfloat takes NaN for a large number, which a small weight would make an ordinary one.
+TEST_P(ExtremeNumbers, ATokenThatIsNotFiniteSpoilsItsOwnResultsAndNoOthers) {
+    constexpr int64_t columns = 512;
+    constexpr int64_t rows = 64;
+    for (const ggml_type type :
+         {GGML_TYPE_Q4_0, GGML_TYPE_Q4_K, GGML_TYPE_NVFP4, GGML_TYPE_F16, GGML_TYPE_F32}) {
+        for (const int64_t tokens : {1, 3, 40}) {
+            const Fill fill = [&](int64_t i, Random& random) {
+                const float bad = tokens == 3 ? -INFINITY : NAN;
+                return i == tokens * columns - 7 ? bad : random.real(-1, 1);
+            };
+            const std::vector<Values> results = run([&](Builder& g) {
+                const auto input = [&] { return g.state(GGML_TYPE_F32, {columns, tokens}, fill); };
+                const auto weighted = [&](ggml_tensor* x) {
+                    return ggml_mul(g, x, g.weight(GGML_TYPE_F32, {columns}, constant(0.01F)));
+                };
+                for (ggml_tensor* x : {input(), weighted(ggml_rms_norm(g, input(), 1e-5F)),
+                                       weighted(ggml_norm(g, input(), 1e-5F))}) {
+                    g.output(ggml_mul_mat(
+                        g, g.weight(type, {columns, rows}, uniform(-0.01F, 0.01F)), x));
+                }
+            });
+            for (size_t form = 0; form < 3; ++form) {
+                for (int64_t i = 0; i < tokens * rows; ++i) {
+                    ASSERT_EQ(std::isfinite(results[form][i]), i / rows != tokens - 1)
+                        << ggml_type_name(type) << ", " << tokens << " tokens, form " << form;
+                }
+            }
+        }
+    }
+}
+
 } // namespace
 } // namespace hexloom::test::extreme_numbers_test

@@ -380,12 +380,12 @@ TEST_P(MatMul, DoesNothingForNoTokens) {
 }
 
 TEST_P(MatMul, GivesTheSameBitsForAnyNumberOfWorkers) {
-    const int step = GetParam().emulated() ? 4 : 1;
+    const int step = GetParam().emulated() && GetParam().name != "npu" ? 4 : 1;
     for (const ggml_type type : {q4, f16}) {
         for (const int64_t tokens : {1, 5, 33}) {
             SCOPED_TRACE(text("{} with {} tokens", ggml_type_name(type), tokens));
             const auto build = [&](Builder& g) {
-                const int64_t columns = GetParam().emulated() ? 32 : 288;
+                const int64_t columns = step > 1 ? 32 : 288;
                 g.output(
                     ggml_mul_mat(g, g.weight(type, {columns, 530}), g.input({columns, tokens})));
             };

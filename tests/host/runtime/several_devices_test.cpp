@@ -228,8 +228,9 @@ TEST_P(SeveralDevices, AGroupOfCoresSplitsOpsAndGivesOneCoresBits) {
     for (const int64_t tokens : {1, 66}) {
         const Build build = [=](Builder& g) { attention_layer(g, tokens); };
         const std::vector<Values> alone = run(build);
-        const Backend group(
-            GetParam(), {{"DEVICES", tokens == 1 ? "HTP0[0-1:0]" : "HTP0[0-2]"}, {"PROFILE", "1"}});
+        const bool two = tokens == 1 || GetParam().name == "npu"; // FastRPC has no third core
+        const Backend group(GetParam(),
+                            {{"DEVICES", two ? "HTP0[0-1:0]" : "HTP0[0-2]"}, {"PROFILE", "1"}});
         EXPECT_TRUE(test::run(group, build) == alone);
         EXPECT_GE(shared_ops<MatMulOp>(group.plan()), 2U);
         EXPECT_EQ(shared_ops<AttentionOp>(group.plan()), 1U);

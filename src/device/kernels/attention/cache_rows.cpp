@@ -137,7 +137,7 @@ __attribute__((noinline)) bool unpack_tiles(const CacheRows& rows, Tile* __restr
 
 } // namespace
 
-__attribute__((noinline)) uint32_t largest_halfword(U32 halfwords) {
+uint32_t largest_halfword(U32 halfwords) {
     const uint32_t two = across_words(halfwords, larger_as<U16>)[0];
     return larger(two >> 16, two & 0xFFFFU);
 }

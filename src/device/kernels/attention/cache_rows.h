@@ -8,8 +8,6 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-/// Every test of a value's range goes through here. bench/npu, which computes no floats, makes it
-/// give zero, and so counts the path of ordinary values.
 uint32_t largest_halfword(U32 halfwords);
 
 /// A piece has room for its rows to be rounded up to a whole tile.

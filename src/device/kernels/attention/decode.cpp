@@ -16,6 +16,7 @@
 #include "device/kernels/attention/attention.h"
 #include "device/kernels/attention/cache_rows.h"
 #include "device/kernels/gemv/weight_queue.h"
+#include "device/simd/nonfinite.h"
 #include "device/simd/npu_extras.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -24,6 +25,9 @@ namespace {
 /// A head's query, and its weights, are scaled to a sum of magnitudes below 2^sum_bits. The unit
 /// divides by that again, so no result is larger than the largest key or value.
 constexpr int sum_bits = 14;
+/// So a result is the largest half, at which the unit saturates, only if an operand is not finite.
+constexpr uint32_t saturated_half = 0x7BFF;
+constexpr float saturated = 65504;
 
 /// 2^x for x up to 0, within 2e-4, which a half cannot tell. From 256 to 512 a float is a
 /// fixed-point number with 15 bits after the point.
@@ -275,8 +279,8 @@ private:
                               tiles_[plan_.weights_at + tile]);
         }
         block_top_ = top * factor;
-        block_total_ = select(bits(larger_magnitude(largest, score_factor_)) >= 0x7F800000U,
-                              __builtin_nanf(""), sum);
+        block_total_ = select((bits(largest) >= bits(saturated)) | is_nonfinite(score_factor_),
+                              not_a_number, sum);
     }
 
     /// Scales the scores, and applies the cap and the mask. Gives the highest.
@@ -333,19 +337,21 @@ private:
         const F32 kept = exp2(partial_->highest - highest);
         const F32 added = block_total_ * exp2(block_top_ - highest);
         partial_->highest = highest;
-        partial_->total = fma(partial_->total, kept, added);
+        partial_->total = keep_nonfinite(larger_magnitude(abs(block_total_), partial_->total),
+                                         fma(partial_->total, kept, added));
         const Lanes keep(kept);
         const Lanes gain(added * (2 * value_factor)); // the weights had a sum of one half
         const size_t count = value_vectors();
         F32* __restrict sums = partial_->sums();
         const Tile* means = tiles_ + plan_.sums_at;
+        I32 largest{};
         for (uint32_t head = 0, within = 0; head < heads_; ++head, sums += count) {
             const U32* __restrict from = vectors_of(means) + head % 16;
 #pragma GCC unroll 1
             for (size_t i = 0; i < count; ++i) {
-                const Unrounded term =
-                    finite_half(from[i * vectors_per_tile] >> head / 16 * 16, false) *
-                    unrounded(gain.at[head]);
+                const U32 mean = from[i * vectors_per_tile] >> head / 16 * 16;
+                largest = lane_larger(largest, bits_as<I32>(mean & 0x7FFFU));
+                const Unrounded term = finite_half(mean, false) * unrounded(gain.at[head]);
                 sums[i] = rounded(started_ ? term + product(sums[i], keep.at[head]) : term);
             }
             if (++within == group) {
@@ -354,6 +360,24 @@ private:
             }
         }
         started_ = true;
+        if (any_lane(words_of(largest) >= saturated_half)) {
+            mark_nonfinite_heads();
+        }
+    }
+
+    /// A head that has met a value that is not finite gets a total of NaN.
+    __attribute__((noinline)) void mark_nonfinite_heads() const {
+        Lanes totals(partial_->total);
+        for (uint32_t head = 0; head < heads_; ++head) {
+            const Tile* means = tiles_ + plan_.sums_at + head / group * value_vectors();
+            for (size_t i = 0; i < value_vectors(); ++i) {
+                const U32 mean = vectors_of(means + i)[head % 16] >> head / 16 * 16;
+                if (any_lane((mean & 0x7FFFU) >= saturated_half)) {
+                    totals.at[head] = not_a_number;
+                }
+            }
+        }
+        partial_->total = totals.vector();
     }
 
     /// Joins the team's segments, always in their order, and writes the results.
@@ -376,7 +400,8 @@ private:
         F32 total = sinks ? exp2(sink.vector() - highest) : 0.0F;
         for (uint32_t i = 0; i < count; ++i) {
             shares[i] = Lanes(exp2(live[i]->highest - highest));
-            total = fma(live[i]->total, shares[i].vector(), total);
+            total = keep_nonfinite(larger_magnitude(abs(total), live[i]->total),
+                                   fma(live[i]->total, shares[i].vector(), total));
         }
         const Lanes inverse(count > 0 ? F32(1.0F) / total : 0.0F);
         const size_t vectors = value_vectors();
@@ -388,7 +413,7 @@ private:
                 for (uint32_t i = 0; i < count; ++i) {
                     sum = fma(live[i]->sums()[head * vectors + at], shares[i].at[head], sum);
                 }
-                store(to + at * lanes, sum * inverse.at[head]);
+                store(to + at * lanes, keep_nonfinite(inverse.at[head], sum * inverse.at[head]));
             }
         }
     }

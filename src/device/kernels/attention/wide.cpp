@@ -4,6 +4,7 @@
 #include "device/kernels/attention/wide.h"
 #include "device/kernels/attention/key_walk.h"
 #include "device/kernels/matrix/product.h"
+#include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -294,10 +295,11 @@ private:
 
     /// A masked value has the weight zero, but zero times infinity is not zero. So in a block with
     /// masked keys, a value that is not finite leaves the product, and goes straight to the outputs
-    /// of the queries that give it weight.
+    /// of the queries that give it weight. Qfloat would not keep it there, and so in any block
+    /// those queries are marked instead.
     void set_aside_nonfinite(uint32_t keys, const Masking* maskings) const {
         constexpr uint32_t infinite = 0x7F800000U;
-        bool mixed = false;
+        bool mixed = Isa::qfloat;
         for (uint32_t panel = 0; panel < panels_; ++panel) {
             mixed = mixed || maskings[panel] == Masking::Mixed;
         }
@@ -308,9 +310,7 @@ private:
                 carries |= (bits(load(values + k * params.pitch + at)) & infinite) + (1U << 23);
             }
         }
-        const auto either = [](F32 a, F32 b)
-                                HEXLOOM_LAMBDA { return from_bits(bits(a) | bits(b)); };
-        if (!mixed || bits(across_lanes(from_bits(carries), either))[0] >> 31 == 0) {
+        if (!mixed || !any_lane(bits_as<I32>(carries) < 0)) {
             return;
         }
         for (size_t k = 0; k < keys; ++k) {
@@ -328,7 +328,8 @@ private:
         for (uint32_t panel = 0; panel < panels_; ++panel) {
             const float* weights =
                 panel_of(params.scores, panel, params.key_block) + k * panel_width;
-            float* sums = panel_of(params.outputs, panel, value.shape(0)) + column * panel_width;
+            float* sums = Isa::qfloat ? nonfinite_[panel]
+                                      : panel_of(params.outputs, panel, value.shape(0)) + column * panel_width;
             for (size_t at = 0; maskings[panel] != Masking::Dead && at < panel_width; at += lanes) {
                 store(sums + at, select(0.0F < load(weights + at), cell, load(sums + at)));
             }
@@ -386,10 +387,17 @@ private:
                 }
             }
         }
+        for (uint32_t lane = 0; Isa::qfloat && lane < width_of(panel); ++lane) {
+            if (nonfinite_[panel][lane] != 0) {
+                fill(rows[lane], value.shape(0), not_a_number);
+            }
+        }
     }
 
     uint32_t panels_ = ceil_div(query_count, panel_width);
     bool live_ = false;
+    /// For each query, a value that is not finite if it has met one.
+    mutable float nonfinite_[Isa::qfloat ? max_panels : 1][panel_width] = {};
     Progress progress_[max_panels];
     PanelSlots slots_[max_panels];
     mutable MatrixProduct product_{call, params.matrix};

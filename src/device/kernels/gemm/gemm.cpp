@@ -41,6 +41,7 @@ public:
         find_panels();
         if (step_ % 2 != 0) {
             constants().write(gemm_sum_shift, plan_.format);
+            find_nonfinite_tokens();
         }
         do {
             step_ % 2 == 0 ? pack(task) : multiply(task);
@@ -159,8 +160,11 @@ private:
     void put_chunk(const float* values) {
         Tile* panel = panels_[chunk_ * plan_.round_rows + panel_row_];
         const U32 factor = pack_token(packing_, values, columns_of(chunk_), token_, panel);
-        F32 all =
-            norm_ != nullptr ? from_bits(factor) * from_bits(norm_factor_) : from_bits(factor);
+        F32 all = from_bits(factor);
+        if (weights_ != nullptr) {
+            const F32 norm = from_bits(norm_factor_);
+            all = keep_nonfinite(larger_magnitude(all, norm), norm_ != nullptr ? all * norm : all);
+        }
         if (plan_.folded_steps != 0) {
             all = multiply_any(all, routing_weights_[token_ % gemm_pack_tokens]);
         }
@@ -304,13 +308,59 @@ private:
         float* sums = call_.scratch(params_.sums);
         float* partner = call_.scratch(plan_.partner);
         float* spare = call_.scratch(plan_.spare);
+        unrolled<max_gemm_strips>([&](int i) HEXLOOM_LAMBDA { largest_factors_[i] = 0.0F; });
         if (params_.paired) { // first, since the last results may still be leaving `sums`
             sum_block(params_.parts[1], block, epilogue, partner);
             epilogue.run(params_.parts[1], partner, nullptr, spare);
         }
         sum_block(part, block, epilogue, sums);
         epilogue.run(part, sums, partner, spare);
+        F32 largest = largest_token_factor_;
+        unrolled<max_gemm_strips>(
+            [&](int i) HEXLOOM_LAMBDA { largest = larger_magnitude(largest, largest_factors_[i]); });
+        if (any_lane(is_nonfinite(largest))) {
+            write_nans(block, epilogue.width() / lanes, reinterpret_cast<F32*>(sums));
+        }
         writing_ = epilogue.write(output, sums, written_);
+    }
+
+    /// Of all of a token's chunks. It is NaN if the token is not finite.
+    [[nodiscard]] F32 largest_factor_of(const TokenBlock& block, uint32_t token) const {
+        F32 largest = 0.0F;
+        for (uint32_t chunk = 0; chunk < plan_.chunks; ++chunk) {
+            Tile* panel = panels_[chunk * plan_.round_rows + block.row + (token >> panel_shift_)];
+            largest = larger_magnitude(
+                largest, from_bits(factors_of(panel)[token & (plan_.panel_tokens() - 1)]));
+        }
+        return largest;
+    }
+
+    void find_nonfinite_tokens() {
+        each_block(0, plan_.round_rows, [&](const TokenBlock& block) {
+            I32 largest = bits_as<I32>(largest_token_factor_); // a NaN factor has no sign
+            for (uint32_t first = 0; first < block.tokens; first += plan_.panel_tokens()) {
+                const uint32_t count = smaller(plan_.panel_tokens(), block.tokens - first);
+                for (uint32_t chunk = 0; chunk < plan_.chunks; ++chunk) {
+                    const auto* factors = reinterpret_cast<const I32*>(factors_of(
+                        panels_[chunk * plan_.round_rows + block.row + (first >> panel_shift_)]));
+                    for (uint32_t i = 0; i < count; ++i) {
+                        largest = lane_larger(largest, factors[i]);
+                    }
+                }
+            }
+            largest_token_factor_ = from_bits(words_of(largest));
+        });
+    }
+
+    /// A factor that is NaN does not survive qfloat's products.
+    __attribute__((noinline)) void write_nans(const TokenBlock& block, uint32_t strips,
+                                              F32* sums) const {
+        for (uint32_t token = 0; token < block.tokens; ++token) {
+            const F32 own = largest_factor_of(block, token);
+            for (uint32_t strip = 0; strip < strips; ++strip, ++sums) {
+                *sums = keep_nonfinite(larger_magnitude(own, largest_factors_[strip]), *sums);
+            }
+        }
     }
 
     void finish_writing() {
@@ -370,6 +420,8 @@ private:
                 {type, is_tiled(strip), piece, columns_of(chunk), call_.codebook(weight)},
                 tiles_ + constant_tiles + size_t{strip} * plan_.strip_tiles(),
                 constants().conversions + size_t{strip} * planes_of(TileFormat::Bytes)));
+            largest_factors_[strip] =
+                larger_magnitude(largest_factors_[strip], from_bits(factors[strip]));
             if (next.strip == 0) {
                 multiply_chunk(block, chunk, strips, factors, reinterpret_cast<F32*>(sums));
             }
@@ -440,6 +492,8 @@ private:
     U32 norm_factor_{};
     float routing_weights_[gemm_pack_tokens];
 
+    F32 largest_token_factor_ = 0.0F;      ///< of the round
+    F32 largest_factors_[max_gemm_strips]; ///< of the block's rows of weights
     bool writing_ = false;
     CopyTicket written_ = 0;
 };

@@ -3,6 +3,7 @@
 #ifdef HEXLOOM_SCRATCHPAD
 
 #include "device/kernels/gemm/gemm.h"
+#include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -127,11 +128,16 @@ U32 weigh_token(const Step* rms_norm, const F32* weights, const float* values, u
     for (;; rms_norm = nullptr, values = to) {
         const F32 squares = multiply_rows(reinterpret_cast<const F32*>(values), weights,
                                           columns / lanes, reinterpret_cast<F32*>(to));
+        if (F32 factor = 1.0F; rms_norm != nullptr
+                                   ? find_rms_factor(*rms_norm, columns, lane_sum(squares), factor)
+                                   : !any_lane(is_nonfinite(squares))) {
+            return bits(factor);
+        }
+        if (has_nonfinite(values, columns)) {
+            return bits(not_a_number);
+        }
         if (rms_norm == nullptr) {
             return bits(1.0F);
-        }
-        if (F32 factor; find_rms_factor(*rms_norm, columns, lane_sum(squares), factor)) {
-            return bits(factor);
         }
         norm_step(*rms_norm, columns, values, to);
     }

@@ -9,6 +9,7 @@
 
 #include "device/kernels/gemv/weight_queue.h"
 #include "device/kernels/matmul/epilogue.h"
+#include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -54,7 +55,17 @@ private:
         for (uint32_t spins = 0; __atomic_load_n(done, __ATOMIC_ACQUIRE) != pieces.count; ++spins) {
             call_.platform().relax(spins);
         }
+        const uint32_t rows = params_.activations.shape[1] * params_.activations.shape[2];
+        for (uint32_t row = 0; row < rows; ++row) {
+            any_nonfinite_ = any_nonfinite_ || is_nonfinite_row(row);
+        }
         prepared_ = true;
+    }
+
+    [[nodiscard]] bool is_nonfinite_row(size_t row) const {
+        const uint8_t* scales = activations_ + row * params_.token_stride + params_.gemv.scales_at();
+        return has_nonfinite(reinterpret_cast<const float*>(scales),
+                             params_.activations.shape[0] / 32);
     }
 
     float* destination(const Position& /*at*/) override { return nullptr; }
@@ -93,6 +104,9 @@ private:
                            reinterpret_cast<const int16_t*>(of_blocks + plan.half_sums_at()),
                            sums_of(chunk.pass, token) + size_t{chunk.first_strip} * tile_rows,
                            codebook, call_.scratch<uint8_t>(params_.panel)});
+            if (any_nonfinite_ && is_nonfinite_row(first_row + token)) {
+                fill(sums_of(chunk.pass, token), width_, not_a_number);
+            }
         }
     }
 
@@ -122,6 +136,7 @@ private:
     size_t width_;
     float* sums_; ///< behind a row for the epilogue's operands
     bool prepared_ = false;
+    bool any_nonfinite_ = false;
     Type type_ = Type::Count;
     GemvMicroKernel* micro_kernel_ = nullptr;
 };

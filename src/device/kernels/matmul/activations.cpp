@@ -1,6 +1,6 @@
 #include "device/kernels/matmul/activations.h"
 
-#include "device/simd/shuffle.h"
+#include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -79,6 +79,23 @@ void ActivationSink::put(uint32_t row, const Position& at, const float* values) 
             write_record(values + done, *reinterpret_cast<SuperBlockRecord*>(record));
         }
     }
+}
+
+bool is_nonfinite_token(const MatMulParams& params, const uint8_t* token) {
+    const uint32_t columns = params.activations.shape[0];
+    if (params.format == ActivationFormat::Floats) {
+        return has_nonfinite(reinterpret_cast<const float*>(token), columns);
+    }
+    static_assert(offsetof(BlockRecord, scale) == offsetof(HalfBlockRecord, scale));
+    const bool super = params.format == ActivationFormat::SuperBlocks;
+    token += super ? offsetof(SuperBlockRecord, scale) : offsetof(BlockRecord, scale);
+    I32 found{};
+    for (uint32_t done = 0; done < columns; done += span_columns, token += params.span_stride) {
+        const uint32_t count = super ? 1 : smaller(span_columns, columns - done) / 32;
+        found |= is_nonfinite(
+            first_lanes_or(load(reinterpret_cast<const float*>(token), count), count, 0.0F));
+    }
+    return any_lane(found);
 }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -19,4 +19,7 @@ private:
     uint8_t* prepared_;
 };
 
+/// Whether the token that was prepared here had a value that is not finite.
+bool is_nonfinite_token(const MatMulParams& params, const uint8_t* token);
+
 } // namespace hexloom::HEXLOOM_ISA

@@ -5,6 +5,7 @@
 #include "device/kernels/rows/steps.h"
 #include "device/simd/long_sum.h"
 #include "device/simd/math.h"
+#include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -114,6 +115,10 @@ void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
     }
     float epsilon = step.a;
     if (!(squares < 0x1p120F)) { // the sum may have overflowed, and no norm depends on the scale
+        if (Isa::qfloat && has_nonfinite(in, count)) {
+            fill(out, count, not_a_number);
+            return;
+        }
         transform(in, out, count, [](F32 x) HEXLOOM_LAMBDA { return x * 0x1p-80F; });
         in = out;
         squares = sum_of_squares(in, count);
@@ -138,11 +143,8 @@ void norm_heads(const Step& step, uint32_t width, uint32_t heads, float* values)
         for (size_t head = count; step.op == StepOp::RmsNorm && head-- > 0;) {
             squares = first_lanes_or(squares_of(rows + head * width, width), head + 1, squares);
         }
-        const U32 beyond = bits_as<U32>(bits(abs(squares)) >= bits(0x1p100F));
-        const bool together = takes_vector_root(step, 0) &&
-                              bits(across_lanes(from_bits(beyond), [](F32 a, F32 b) HEXLOOM_LAMBDA {
-                                  return from_bits(bits(a) | bits(b));
-                              }))[0] == 0;
+        const bool together =
+            takes_vector_root(step, 0) && !any_lane(bits(abs(squares)) >= bits(0x1p100F));
         store(factors, rms_factor(squares, width, step.a));
         for (size_t head = 0; head < count; ++head) {
             float* row = rows + head * width;
@@ -181,9 +183,14 @@ void softmax_step(const Call& call, const Step& step, const Position& at, uint32
         sinks ? read_as<float>(sinks.data + at.index[2] * sinks.stride(0)) * per_unit : no_score;
 
     F32 highest = larger(sink, least_score);
+    I32 undefined{};
     for_vectors(at.count, [&](uint32_t i, uint32_t count) HEXLOOM_LAMBDA {
         F32 lesser = load(in + i, count);
         F32 score = lesser * scale;
+        if constexpr (Isa::qfloat) {
+            const F32 own = first_lanes_or(lesser, count, 0.0F);
+            undefined |= is_nonfinite(own) & (bits(own) != bits(-infinity));
+        }
         if (bias != nullptr) {
             score = fma(load(bias + i, count), slope, score);
             lesser = min(lesser, load(bias + i, count));
@@ -192,6 +199,10 @@ void softmax_step(const Call& call, const Step& step, const Position& at, uint32
         store(out + i, score, count);
         highest = max(highest, first_lanes_or(score, count, no_score));
     });
+    if (Isa::qfloat && any_lane(undefined)) {
+        fill(out, at.count, not_a_number);
+        return;
+    }
     highest = lane_max(highest);
 
     const F32 to_exponent = log2_e * unit;
