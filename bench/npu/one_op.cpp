@@ -142,7 +142,8 @@ private:
         } else if (tensor.type == GGML_TYPE_I32) {
             std::copy_n(words.begin(), values.size(), values.begin());
         } else {
-            ggml_get_type_traits(tensor.type)->to_float(words.data(), values.data(), std::ssize(values));
+            ggml_get_type_traits(tensor.type)
+                ->to_float(words.data(), values.data(), std::ssize(values));
         }
         return values;
     }

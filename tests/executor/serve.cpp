@@ -58,9 +58,9 @@ int invoke(uint32_t entry, DeviceCall& call) {
     }
     call.arguments[buffers] = handle;
     const auto run = [&] {
-        const uint32_t result = run_call(entry, {static_cast<uint32_t>(handle),
-                                                 static_cast<uint32_t>(handle >> 32), scalars.word,
-                                                 call_data_start});
+        const uint32_t result =
+            run_call(entry, {static_cast<uint32_t>(handle), static_cast<uint32_t>(handle >> 32),
+                             scalars.word, call_data_start});
         self->now += timing.call;
         return result;
     };

@@ -1,5 +1,5 @@
-// A loop that reads its vectors one turn ahead, as the kernels do. Unless it is switched off, LLVM's
-// pass that aligns vectors drops the loads within the loop, in clang 19 and 22.
+// A loop that reads its vectors one turn ahead, as the kernels do. Unless it is switched off,
+// LLVM's pass that aligns vectors drops the loads within the loop, in clang 19 and 22.
 
 typedef unsigned Vector __attribute__((vector_size(128)));
 

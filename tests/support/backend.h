@@ -31,7 +31,9 @@ struct Target {
     Settings settings;
 
     /// Such a target is slow, and long tests do less on it.
-    [[nodiscard]] bool emulated() const { return name == "npu" || name.find("emulat") != std::string::npos; }
+    [[nodiscard]] bool emulated() const {
+        return name == "npu" || name.find("emulat") != std::string::npos;
+    }
     /// Makes one device in a way that the settings cannot name.
     std::unique_ptr<Device> (*open)(const Options& options) = nullptr;
 };

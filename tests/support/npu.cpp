@@ -25,8 +25,9 @@ std::unique_ptr<Device> open_without_self_test(const Options& options) {
     const npu::FastRpc& fastrpc = *value_of(npu::load_fastrpc(options.vendor_folder));
     const uint32_t version = value_of(npu::ask_version(fastrpc, 0));
     return value_of(npu::open_npu(
-        npu::fastrpc_transport(fastrpc, {.session = 1, .version = version, .library = library_under_test}), options,
-        npu::wanted_paths(options, version, npu::all_paths)));
+        npu::fastrpc_transport(fastrpc,
+                               {.session = 1, .version = version, .library = library_under_test}),
+        options, npu::wanted_paths(options, version, npu::all_paths)));
 }
 
 } // namespace

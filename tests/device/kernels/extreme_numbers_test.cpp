@@ -173,7 +173,7 @@ TEST_P(ExtremeNumbers, ATokenThatIsNotFiniteSpoilsItsOwnResultsAndNoOthers) {
                 const float bad = tokens == 3 ? -INFINITY : NAN;
                 return i == tokens * columns - 7 ? bad : random.real(-1, 1);
             };
-            const std::vector<Values> results = run([&](Builder& g) {
+            std::vector<Values> results = run([&](Builder& g) {
                 const auto input = [&] { return g.state(GGML_TYPE_F32, {columns, tokens}, fill); };
                 const auto weighted = [&](ggml_tensor* x) {
                     return ggml_mul(g, x, g.weight(GGML_TYPE_F32, {columns}, constant(0.01F)));
@@ -184,6 +184,9 @@ TEST_P(ExtremeNumbers, ATokenThatIsNotFiniteSpoilsItsOwnResultsAndNoOthers) {
                         g, g.weight(type, {columns, rows}, uniform(-0.01F, 0.01F)), x));
                 }
             });
+            std::erase_if(results,
+                          [&](const Values& each) { return std::ssize(each) != tokens * rows; });
+            ASSERT_EQ(results.size(), 3U);
             for (size_t form = 0; form < 3; ++form) {
                 for (int64_t i = 0; i < tokens * rows; ++i) {
                     ASSERT_EQ(std::isfinite(results[form][i]), i / rows != tokens - 1)

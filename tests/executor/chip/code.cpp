@@ -14,8 +14,9 @@ uint8_t* coverage;
 
 const char* kind_of(const PacketText& packet, bool uses_vectors) {
     static constexpr std::pair<const char*, const char*> marks[] = {
-        {"mx", "HMX"},           {"dmlink", "DMA"},       {"dmpoll", "DMA"},
-        {"vrmpy(v", "dot product"}, {".qf", "vector float"}, {".sf", "vector float"},
+        {"mx", "HMX"},           {"dmlink", "DMA"},
+        {"dmpoll", "DMA"},       {"vrmpy(v", "dot product"},
+        {".qf", "vector float"}, {".sf", "vector float"},
         {".hf", "vector float"}};
     for (const auto& [mark, kind] : marks) {
         for (const std::string& instruction : packet.instructions) {

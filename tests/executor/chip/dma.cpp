@@ -51,11 +51,12 @@ struct Transfer {
     /// Null if a chip accepts it.
     [[nodiscard]] const char* broken_rule() const {
         const bool has_known_type = timing.version >= 75 && (words_at(descriptor)[4] & 0xFF) == 9;
-        return descriptor % (has_rows ? 32 : 16) != 0     ? "is not aligned"
-               : (control & done) != 0                    ? "is done already"
-               : destination_bypass && timing.version < 73 ? "bypasses the cache into VTCM before v73"
-               : is_wide && !has_known_type               ? "has a type that this version lacks"
-               : rows == 0 || row_bytes == 0              ? "is empty"
+        return descriptor % (has_rows ? 32 : 16) != 0 ? "is not aligned"
+               : (control & done) != 0                ? "is done already"
+               : destination_bypass && timing.version < 73
+                   ? "bypasses the cache into VTCM before v73"
+               : is_wide && !has_known_type  ? "has a type that this version lacks"
+               : rows == 0 || row_bytes == 0 ? "is empty"
                : has_rows && (from_stride == 0 || to_stride == 0)
                    ? "has a stride of 0, which means the largest stride"
                    : nullptr;

@@ -96,8 +96,8 @@ void multiply_halves(const uint8_t* activations, const uint8_t* weights) {
 void multiply_bytes(const uint8_t* activations, const uint8_t* weights) {
     I32 right[channels];
     for (uint32_t k = 0; k < channels; ++k) {
-        right[k] =
-            lanewise<int32_t>([&](uint32_t i) { return static_cast<int8_t>(weights[offset_of(k, i)]); });
+        right[k] = lanewise<int32_t>(
+            [&](uint32_t i) { return static_cast<int8_t>(weights[offset_of(k, i)]); });
     }
     for (uint32_t position = 0; position < positions; ++position) {
         U32 sums = as<U32>(integer_sums[position]);

@@ -24,9 +24,9 @@ std::map<uint32_t, uint32_t> mappings; ///< the bytes of each
 std::vector<uint32_t> cached;          ///< addresses of lines
 
 uint8_t* zeros(void* at, uint64_t bytes) {
-    void* start = mmap(at, bytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at != nullptr ? MAP_FIXED : 0),
-                       -1, 0);
+    void* start =
+        mmap(at, bytes, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at != nullptr ? MAP_FIXED : 0), -1, 0);
     if (start == MAP_FAILED) {
         fail("the executor cannot reserve its 8 GiB of addresses");
     }
@@ -116,8 +116,9 @@ uint32_t map_shared(int descriptor, uint32_t bytes) {
             address = start + align_up(its_bytes, page_bytes) + page_bytes;
         }
     }
-    if (address + needed > vtcm_start || mmap(host_view + address, bytes, PROT_READ | PROT_WRITE,
-                                              MAP_SHARED | MAP_FIXED, descriptor, 0) == MAP_FAILED) {
+    if (address + needed > vtcm_start ||
+        mmap(host_view + address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, descriptor,
+             0) == MAP_FAILED) {
         return 0;
     }
     mappings[address] = bytes;

@@ -104,8 +104,8 @@ Forms access_forms() {
         {"R=upmucnt(R)", [](u32 counter) { return read_event_counter(counter); }},
         {"P=memw_locked(R,R)",
          [](u32 address, u32 value) {
-             const bool kept = std::exchange(self->reservation, {}) ==
-                               std::pair(address, load<u32>(address));
+             const bool kept =
+                 std::exchange(self->reservation, {}) == std::pair(address, load<u32>(address));
              if (kept) {
                  store(address, value);
              }

@@ -33,8 +33,8 @@ LLVMDisasmContextRef open_llvm() {
     LLVMInitializeHexagonDisassembler();
     return LLVMCreateDisasmCPUFeatures(
         "hexagon", text("hexagonv{}", timing.costs.version).c_str(),
-        text("+hvxv{},+hvx-length128b,+hvx-qfloat", timing.costs.version).c_str(), nullptr, 0, nullptr,
-        nullptr);
+        text("+hvxv{},+hvx-length128b,+hvx-qfloat", timing.costs.version).c_str(), nullptr, 0,
+        nullptr, nullptr);
 }
 
 /// Nothing if the word is for LLVM. A product is two words, which this begins and ends.

@@ -217,7 +217,8 @@ template <class Unit> Forms forms_of() {
          [](const Pair<Extended>& a) {
              return lanewise<uint32_t>([&](uint32_t i) {
                  const auto narrow = [&](const Extended& side) {
-                     return Half::rounded(Unit::for_conversion(lane_of(side, i)), Unit::beyond_half);
+                     return Half::rounded(Unit::for_conversion(lane_of(side, i)),
+                                          Unit::beyond_half);
                  };
                  return narrow(a.low) | narrow(a.high) << 16;
              });

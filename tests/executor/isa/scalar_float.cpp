@@ -56,7 +56,8 @@ uint32_t library_step(float sum, float a, float b) {
     if (sum == 0 && (a == 0 || b == 0) && exact == 0) {
         return result(sum);
     }
-    const bool overflows = std::isinf(exact) && !std::isinf(sum) && !std::isinf(a) && !std::isinf(b);
+    const bool overflows =
+        std::isinf(exact) && !std::isinf(sum) && !std::isinf(a) && !std::isinf(b);
     return result(exact) - (overflows ? 1 : 0);
 }
 
@@ -73,8 +74,10 @@ Forms scalar_float_forms() {
         {"R=sfmpy(R,R)", [](float a, float b) { return result(a * b); }},
         {"R+=sfmpy(R,R)", [](float sum, float a, float b) { return result(std::fma(a, b, sum)); }},
         {"R-=sfmpy(R,R)", [](float sum, float a, float b) { return result(std::fma(-a, b, sum)); }},
-        {"R=sfmax(R,R)", [](float a, float b) { return result(std::isnan(a) || is_below(a, b) ? b : a); }},
-        {"R=sfmin(R,R)", [](float a, float b) { return result(std::isnan(a) || is_below(b, a) ? b : a); }},
+        {"R=sfmax(R,R)",
+         [](float a, float b) { return result(std::isnan(a) || is_below(a, b) ? b : a); }},
+        {"R=sfmin(R,R)",
+         [](float a, float b) { return result(std::isnan(a) || is_below(b, a) ? b : a); }},
         {"P=sfcmp.eq(R,R)", [](float a, float b) { return a == b; }},
         {"P=sfcmp.ge(R,R)", [](float a, float b) { return a >= b; }},
         {"P=sfcmp.gt(R,R)", [](float a, float b) { return a > b; }},

@@ -222,8 +222,8 @@ private:
         const Term& to = *statement.target;
         if (to.kind == Term::Kind::Register) {
             const std::string type = register_value(to).type;
-            const bool flat = std::ranges::count(statement.value.operands, Term::Kind::Call,
-                                                 &Term::kind) == 0;
+            const bool flat =
+                std::ranges::count(statement.value.operands, Term::Kind::Call, &Term::kind) == 0;
             if (flat && find_form(type + statement.assignment +
                                   spelled(statement.value, type).type) != nullptr) {
                 return;
@@ -266,7 +266,8 @@ private:
         // A store. One that changes memory in place works its value out first.
         const bool in_place = statement.target->name.starts_with("mem");
         Value place = spelled(*statement.target, "R");
-        const Value right = in_place ? operand(statement.value, "R") : spelled(statement.value, "V");
+        const Value right =
+            in_place ? operand(statement.value, "R") : spelled(statement.value, "V");
         place.slots.insert(place.slots.end(), right.slots.begin(), right.slots.end());
         add_step(place.type + statement.assignment + right.type, {}, place.slots);
     }

@@ -50,8 +50,12 @@ template <auto From, class V> V permuted(V low, V high) {
     }(std::make_index_sequence<vector_bytes / sizeof(low[0])>{});
 }
 
-template <size_t Run> constexpr size_t even_runs(size_t i) { return (i & Run) != 0 ? 128 + i - Run : i; }
-template <size_t Run> constexpr size_t odd_runs(size_t i) { return (i & Run) != 0 ? 128 + i : i + Run; }
+template <size_t Run> constexpr size_t even_runs(size_t i) {
+    return (i & Run) != 0 ? 128 + i - Run : i;
+}
+template <size_t Run> constexpr size_t odd_runs(size_t i) {
+    return (i & Run) != 0 ? 128 + i : i + Run;
+}
 template <size_t Run> constexpr size_t neighbour(size_t i) { return i ^ Run; }
 constexpr size_t every_other(size_t i) { return 2 * i; }
 constexpr size_t halves_in_turn(size_t i) { return i / 2 + i % 2 * 32; }
@@ -79,8 +83,7 @@ template <bool Upwards> Pair<U8> transposed(U8 high, U8 low, uint32_t stages) {
 /// The network of vdelta and vrdelta.
 template <bool Upwards> U8 routed(U8 a, U8 controls) {
     each_distance<Upwards>([&]<size_t Run>(std::integral_constant<size_t, Run>) {
-        a = choose(mask((controls & uint8_t{Run}) != 0),
-                   permuted<neighbour<Run>>(a, a), a);
+        a = choose(mask((controls & uint8_t{Run}) != 0), permuted<neighbour<Run>>(a, a), a);
     });
     return a;
 }
@@ -274,10 +277,8 @@ Forms permutation_forms() {
         {"V.b=vshuffo(V.b,V.b)", [](U16 a, U16 b) { return joined(odd(a), odd(b)); }},
         {"V.h=vshuffe(V.h,V.h)", [](U32 a, U32 b) { return joined(a, b); }},
         {"V.h=vshuffo(V.h,V.h)", [](U32 a, U32 b) { return joined(odd(a), odd(b)); }},
-        {"V.h=vshuff(V.h)",
-         [](U16 a) { return permuted<halves_in_turn>(a, a); }},
-        {"V.h=vdeal(V.h)",
-         [](U16 a) { return permuted<evens_then_odds>(a, a); }},
+        {"V.h=vshuff(V.h)", [](U16 a) { return permuted<halves_in_turn>(a, a); }},
+        {"V.h=vdeal(V.h)", [](U16 a) { return permuted<evens_then_odds>(a, a); }},
         {"W=vshuff(V,V,R)", [](U8 a, U8 b, uint32_t runs) { return transposed<true>(a, b, runs); }},
         {"W=vdeal(V,V,R)", [](U8 a, U8 b, uint32_t runs) { return transposed<false>(a, b, runs); }},
         {"V=vdelta(V,V)", [](U8 a, U8 controls) { return routed<false>(a, controls); }},

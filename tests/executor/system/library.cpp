@@ -58,7 +58,8 @@ bool relocate(int32_t list, int32_t bytes) {
             return false;
         }
         const uint32_t word = value + each.r_addend;
-        std::memcpy(writable(library_start + each.r_offset, sizeof word, false), &word, sizeof word);
+        std::memcpy(writable(library_start + each.r_offset, sizeof word, false), &word,
+                    sizeof word);
     }
     return true;
 }
@@ -66,7 +67,8 @@ bool relocate(int32_t list, int32_t bytes) {
 void read_functions(const std::string& file, const Elf32_Ehdr& header) {
     const auto sections = part<Elf32_Shdr>(file, header.e_shoff, header.e_shnum);
     for (const Elf32_Shdr& section : sections) {
-        const size_t count = section.sh_type == SHT_SYMTAB ? section.sh_size / sizeof(Elf32_Sym) : 0;
+        const size_t count =
+            section.sh_type == SHT_SYMTAB ? section.sh_size / sizeof(Elf32_Sym) : 0;
         for (const Elf32_Sym& symbol : part<Elf32_Sym>(file, section.sh_offset, count)) {
             if (ELF32_ST_TYPE(symbol.st_info) == STT_FUNC) {
                 functions[library_start + symbol.st_value] = {
@@ -99,7 +101,8 @@ bool load_library(const std::filesystem::path& path) {
             (++loaded > 2 || !load_segment(file, segment, path.filename()))) {
             return false;
         }
-        const size_t count = segment.p_type == PT_DYNAMIC ? segment.p_filesz / sizeof(Elf32_Dyn) : 0;
+        const size_t count =
+            segment.p_type == PT_DYNAMIC ? segment.p_filesz / sizeof(Elf32_Dyn) : 0;
         for (const Elf32_Dyn& entry : part<Elf32_Dyn>(file, segment.p_offset, count)) {
             tags[entry.d_tag] = entry.d_un.d_val;
         }
