@@ -14,7 +14,7 @@ from tests.e2e.divergence import ALLOWED_RATIO
 from tests.npu.accuracy import GENERATED, MODELS, PROMPT, Gate
 from tests.npu.coverage import Coverage, executed, kernels_of
 from tests.npu.mutants import Mutant, mutants
-from tests.npu.suite import LIBRARIES, Subject, checks_of
+from tests.npu.suite import LIBRARIES, Subject, checks
 
 LEAST_COVERAGE = 0.95
 LEAST_NOTICED = 0.9
@@ -40,7 +40,7 @@ def run_check(subject: Subject, check: str) -> Outcome:
 
 
 def run_checks(subject: Subject) -> tuple[list[Outcome], Coverage]:
-    outcomes = in_parallel(run_check, [(subject, check) for check in checks_of(subject.library)])
+    outcomes = in_parallel(run_check, [(subject, check) for check in checks()])
     coverage = Coverage(kernels_of(subject.file), set().union(*(o.addresses for o in outcomes)))
     REPORTS.mkdir(exist_ok=True)
     report = REPORTS / f"{subject.library}.txt"

@@ -15,7 +15,6 @@ _TESTS = BUILD / "hexloom-tests"
 # Beside the tests for every target, the suites for the NPU's own kernels.
 _MATRIX_SUITES = ("Gemm", "MatrixUnit", "TiledAttention", "Int8Attention", "Qfloat")
 _FILTER = ":".join(["*/npu", "Heads.*", *(f"{suite}.*" for suite in _MATRIX_SUITES)])
-_NEEDS_INT8 = re.compile(r"Int8|Bytes")
 
 
 def file_name(library: str) -> str:
@@ -27,26 +26,16 @@ def version_of(library: str) -> int:
 
 
 @cache
-def _all_tests() -> list[str]:
+def checks() -> list[str]:
     command = [str(_TESTS), "--gtest_list_tests", f"--gtest_filter={_FILTER}"]
     variables = environment(plugin=False, TEST_ON_NPU="v73")
-    names, suite = [], ""
+    names, suite = [SELF_TEST], ""
     for line in subprocess.check_output(command, env=variables, text=True).splitlines():
         if line.startswith(" "):
             names.append(suite + line.split()[0])
         else:
             suite = line.split()[0]
     return names
-
-
-def checks_of(library: str) -> list[str]:
-    """Those for which the library has the units."""
-    return [SELF_TEST] + [
-        name
-        for name in _all_tests()
-        if not (library == "scalar" and name.split(".")[0] in _MATRIX_SUITES)
-        and not (version_of(library) < 73 and _NEEDS_INT8.search(name))
-    ]
 
 
 def expected_paths(library: str) -> set[str]:

@@ -21,7 +21,9 @@ template <class T> T value_of(Result<T> result) {
 
 /// The self-test would switch a faulty path off, and so hide it from the test. Each device reserves
 /// a session, so that a test may have several.
-std::unique_ptr<Device> open_without_self_test(const Options& options) {
+std::unique_ptr<Device> open_without_self_test(const Options& given) {
+    Options options = given;
+    options.qfloat.reset(); // so that the scalar library's matrix kernels run too
     const npu::FastRpc& fastrpc = *value_of(npu::load_fastrpc(options.vendor_folder));
     const uint32_t version = value_of(npu::ask_version(fastrpc, 0));
     return value_of(npu::open_npu(
@@ -35,11 +37,14 @@ std::unique_ptr<Device> open_without_self_test(const Options& options) {
 Target shipped_library(const std::string& name) {
     const std::filesystem::path build = npu::device_folders().front();
     const bool scalar = name == "scalar";
+    const std::string version = scalar ? "v68" : name;
     library_under_test = build / text("libhexloom_{}_skel.so", name);
-    setenv("STAND_IN_VERSION", scalar ? "v68" : name.c_str(), 1);
+    // An earlier library's int8 kernels need the matrix unit of a later chip.
+    setenv("STAND_IN_VERSION", std::max<std::string>(version, "v73").c_str(), 1);
     return {"npu",
             {{"TARGET", "hexagon"},
              {"FASTRPC_DIR", build / "stand-in"},
+             {"ARCH", version},
              {"QFLOAT", scalar ? "0" : "1"}},
             open_without_self_test};
 }

@@ -4,7 +4,7 @@
 
 namespace hexloom::test {
 
-/// A device library, such as "v73" or "scalar", on the stand-in's chip of that version.
+/// A device library, such as "v73" or "scalar", on the stand-in.
 Target shipped_library(const std::string& name);
 
 } // namespace hexloom::test

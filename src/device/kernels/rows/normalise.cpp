@@ -90,9 +90,13 @@ void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
     };
     float mean = 0;
     float squares = 0;
+    bool undefined = false;
     const auto centre = [&]() HEXLOOM_LAMBDA {
         if (step.op == StepOp::Norm) {
             mean = sum_of(in, count) / size;
+            if (Isa::qfloat && !(__builtin_fabsf(mean) < 0x1p90F)) {
+                undefined = undefined || has_nonfinite(in, count);
+            }
             subtract(mean);
         }
         squares = sum_of_squares(in, count);
@@ -108,6 +112,10 @@ void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
     if (spread_is_below(0x1p-4F)) { // the rounding of the mean shows. ggml sums in doubles
         centre();
     }
+    if (undefined || (Isa::qfloat && !(squares < 0x1p120F) && has_nonfinite(in, count))) {
+        fill(out, count, not_a_number);
+        return;
+    }
     if (takes_vector_root(step, squares)) {
         const F32 factor = rms_factor(squares, count, step.a);
         transform(in, out, count, [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
@@ -115,10 +123,6 @@ void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
     }
     float epsilon = step.a;
     if (!(squares < 0x1p120F)) { // the sum may have overflowed, and no norm depends on the scale
-        if (Isa::qfloat && has_nonfinite(in, count)) {
-            fill(out, count, not_a_number);
-            return;
-        }
         transform(in, out, count, [](F32 x) HEXLOOM_LAMBDA { return x * 0x1p-80F; });
         in = out;
         squares = sum_of_squares(in, count);
