@@ -90,9 +90,7 @@ def executed(counts: Counts) -> list[float]:
     """As Executed in src/host/estimate/demand.h."""
     direct = counts["bypassing_bytes"] + counts["outward_bytes"]
     cached = counts["dma_bytes"] - direct + counts["prefetched_bytes"]
-    matrix = [
-        counts[name] for name in ("half_products", "byte_products", "wide_products", "drains")
-    ]
+    matrix = [counts[name] for name in ("half_products", "byte_products", "drains")]
     return [
         counts.packets,
         counts.vtcm_scalar_loads,

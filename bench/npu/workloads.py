@@ -161,7 +161,9 @@ class Model:
                 _write_random(Path(folder) / name, each, self._types(each, wider))
                 for name, each in (("model", shape), ("filler", thin))
             )
-            return count([_ONE_BATCH, "run", model, str(self.tokens), filler, str(self.depth)], chip)
+            return count(
+                [_ONE_BATCH, "run", model, str(self.tokens), filler, str(self.depth)], chip
+            )
 
     def count(self, chip: Chip) -> Counts:
         """A layer of each kind and a part of the head are counted, and multiplied.

@@ -1,6 +1,12 @@
 import pytest
 
+from tests.e2e.models import WITHOUT_INSTRUCTED, follows_instructions, text_model_name
 from tests.e2e.programs import Programs
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    if text_model_name.cache_info().currsize and not follows_instructions():
+        terminalreporter.write_line(WITHOUT_INSTRUCTED, yellow=True)
 
 
 @pytest.fixture(scope="session")

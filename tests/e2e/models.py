@@ -1,4 +1,4 @@
-"""The real models of the tests. SmolLM2 cannot be had everywhere, and GPT-2 then takes its place."""
+"""The tests' real models. SmolLM2 cannot be had everywhere, and GPT-2 then takes its place."""
 
 import subprocess
 from functools import cache
@@ -27,11 +27,12 @@ def follows_instructions() -> bool:
 
 
 def text_model(weight_type: str) -> Path:
-    return model_file(text_model_name(), weight_type)
+    """SmolLM2's rows are no multiple of a K-quant's block, so GPT-2 always serves for those."""
+    return model_file("gpt2" if "_K" in weight_type else text_model_name(), weight_type)
 
 
 def gpt2_with_f16_head(weight_type: str, folder: Path) -> Path:
-    """GPT-2 has outliers. Quantised, its output head causes 99% of the error, and hides the rest."""
+    """GPT-2 has outliers. A quantised output head would cause 99% of the error, hiding the rest."""
     model = folder / f"gpt2-{weight_type}-F16-head.gguf"
     head = ["--token-embedding-type", "f16", "--output-tensor-type", "f16"]
     Programs("CPU").run("llama-quantize", *head, model_file("gpt2", "F16"), model, weight_type)
@@ -39,7 +40,11 @@ def gpt2_with_f16_head(weight_type: str, folder: Path) -> Path:
 
 
 @cache
+def architecture_of(model: Path) -> str:
+    return str(gguf.GGUFReader(model).fields["general.architecture"].contents())
+
+
+@cache
 def size_of(model: Path, key: str) -> int:
     """Such as its "block_count"."""
-    fields = gguf.GGUFReader(model).fields
-    return int(fields[f"{fields['general.architecture'].contents()}.{key}"].contents())
+    return int(gguf.GGUFReader(model).fields[f"{architecture_of(model)}.{key}"].contents())

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from bench.stock import model_file
 from tests.e2e.divergence import ALLOWED_RATIO, Trial
+from tests.e2e.models import gpt2_with_f16_head, text_model
 from tests.e2e.programs import Programs
 
 
@@ -20,14 +20,11 @@ def divergences(
     return ours, theirs
 
 
-@pytest.mark.parametrize(
-    ("name", "weight_type"),
-    [("smollm2-135m", "Q8_0"), ("smollm2-135m", "Q4_0"), ("gpt2", "Q4_K_M")],
-)
+@pytest.mark.parametrize("weight_type", ["Q8_0", "Q4_0", "Q4_K_M"])
 def test_kl_divergence_is_close_to_stocks(
-    stock: Programs, hexloom: Programs, tmp_path: Path, name: str, weight_type: str
+    stock: Programs, hexloom: Programs, tmp_path: Path, weight_type: str
 ) -> None:
-    ours, theirs = divergences(stock, hexloom, model_file(name, weight_type), tmp_path)
+    ours, theirs = divergences(stock, hexloom, text_model(weight_type), tmp_path)
     assert ours <= ALLOWED_RATIO * theirs
 
 
@@ -35,9 +32,5 @@ def test_kl_divergence_is_close_to_stocks(
 def test_k_quant_layers_are_close_to_stocks_without_the_heads_error(
     stock: Programs, hexloom: Programs, tmp_path: Path
 ) -> None:
-    """GPT-2's quantised output head causes 99% of stock's divergence, and would hide the rest."""
-    model = tmp_path / "gpt2-Q4_K_M-F16-head.gguf"
-    head = ["--token-embedding-type", "f16", "--output-tensor-type", "f16"]
-    stock.run("llama-quantize", *head, model_file("gpt2", "F16"), model, "Q4_K_M")
-    ours, theirs = divergences(stock, hexloom, model, tmp_path)
+    ours, theirs = divergences(stock, hexloom, gpt2_with_f16_head("Q4_K_M", tmp_path), tmp_path)
     assert ours <= ALLOWED_RATIO * theirs

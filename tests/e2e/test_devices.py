@@ -13,8 +13,8 @@ import pytest
 
 from bench.random_model import Shape, describe, tensors
 from bench.servers import NO_COMM, serve
-from bench.stock import model_file
 from tests.e2e.divergence import ALLOWED_RATIO, Trial, working_devices
+from tests.e2e.models import text_model
 from tests.e2e.programs import Programs
 
 
@@ -52,7 +52,7 @@ def tiny(stock: Programs, tmp_path_factory: pytest.TempPathFactory) -> Trial:
 @pytest.fixture(scope="module")
 def real(stock: Programs, tmp_path_factory: pytest.TempPathFactory) -> Trial:
     """It scores 189 tokens. Over 31, the order of a sum alone moves the divergence threefold."""
-    model = model_file("smollm2-135m", "Q8_0")
+    model = text_model("Q8_0")
     return Trial.of(stock, model, tmp_path_factory.mktemp("real"), 128, 3)
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from bench.stock import STOCK_BIN, environment, model_file
+from bench.stock import STOCK_BIN, environment
 from tests.e2e.divergence import ALLOWED_RATIO, Trial
+from tests.e2e.models import size_of, text_model
 from tests.e2e.op_sample import Case, accepted, expect_to_pass, sample
 from tests.e2e.programs import Programs
 
@@ -28,7 +29,7 @@ def emulator() -> Programs:
 def test_a_model_larger_than_the_address_window_generates_text(
     hexloom: Programs, emulator: Programs
 ) -> None:
-    model = model_file("smollm2-135m", "Q4_0")
+    model = text_model("Q4_0")
     assert model.stat().st_size > 64 << 20
     cramped = emulator.with_settings(
         HEXLOOM_VMEM="64M", HEXLOOM_MBUF="8M,8M", HEXLOOM_VTCM_SIZE="256K"
@@ -39,7 +40,7 @@ def test_a_model_larger_than_the_address_window_generates_text(
     assert result.stdout == hexloom.complete(model, "The capital of France is", 2, *options).stdout
     nodes = re.search(r"HTP0 ran ([1-9]\d*) nodes", result.stderr)
     assert nodes, result.stderr[-2000:]
-    assert int(nodes[1]) > 2 * 30 * 15  # two tokens, thirty layers
+    assert int(nodes[1]) > 2 * size_of(model, "block_count") * 15  # for two tokens
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_a_model_larger_than_the_address_window_generates_text(
 def test_kl_divergence_is_close_to_the_cpu_targets(
     stock: Programs, hexloom: Programs, others: list[dict[str, str]], tmp_path: Path
 ) -> None:
-    trial = Trial.of(stock, model_file("smollm2-135m", "Q4_0"), tmp_path, 128, 1)
+    trial = Trial.of(stock, text_model("Q4_0"), tmp_path, 128, 1)
     cpu, _ = trial.run(hexloom, working=1)
     for settings in others:
         divergence, _ = trial.run(hexloom.with_settings(**settings), working=1)
@@ -64,7 +65,7 @@ def test_kl_divergence_is_close_to_the_cpu_targets(
 def test_a_q8_0_cache_is_close_to_the_cpu_target_in_f16_and_in_int8(
     stock: Programs, hexloom: Programs, tmp_path: Path
 ) -> None:
-    trial = Trial.of(stock, model_file("smollm2-135m", "Q4_0"), tmp_path, 128, 1)
+    trial = Trial.of(stock, text_model("Q4_0"), tmp_path, 128, 1)
     cache = ["-ctk", "q8_0", "-ctv", "q8_0"]
     cpu, _ = trial.run(hexloom, *cache, working=1)
     checked = hexloom.with_settings(HEXLOOM_TARGET="checked")
@@ -98,7 +99,7 @@ def state_and_parent(process: Path) -> tuple[str, int]:
 
 def test_a_busy_emulator_ends_with_a_program_that_is_killed(emulator: Programs) -> None:
     """The batch would take minutes, and the child reads nothing from its parent meanwhile."""
-    model = model_file("smollm2-135m", "Q4_0")
+    model = text_model("Q4_0")
     with subprocess.Popen(
         [STOCK_BIN / "llama-bench", "-m", model, "-p", "512", "-n", "0"],
         env=environment(plugin=True, **emulator.settings),

@@ -167,7 +167,9 @@ QUEUE = """r1 = add(r0,#64); memw(r0+#8) = r1; r1 = add(r0,#68); memw(r0+#12) = 
     r1 = add(r0,#32); dmlink(r1,r0); loop0(1f,#1000); 1: { pause(#255) }; { nop; nop }:endloop0"""
 
 
-@pytest.mark.parametrize(("wait", "word"), [("nop", 0), ("r1 = memw(r0+#4)", 7), ("r1 = dmpoll", 7)])
+@pytest.mark.parametrize(
+    ("wait", "word"), [("nop", 0), ("r1 = memw(r0+#4)", 7), ("r1 = dmpoll", 7)]
+)
 def test_a_dmas_bytes_arrive_when_it_is_waited_for(wait: str, word: int, tmp_path: Path) -> None:
     data = struct.pack("<2I56xI60x", 0, 4, 7)
     output = on_executor(f"{QUEUE}\n{wait}", data, tmp_path).stdout

@@ -11,22 +11,23 @@ import numpy as np
 import pytest
 
 from bench.hollow_model import TINY, hollow_model
-from bench.random_model import SHAPES
-from bench.stock import ROOT, environment, model_file
+from bench.stock import ROOT, environment
+from tests.e2e.models import architecture_of, size_of, text_model
 from tests.e2e.programs import Programs
 from tests.e2e.tool import LLAMA_BENCH
 
 
-def write_adapter(path: Path) -> Path:
-    shape, rank = SHAPES["smol-135m"], 8
-    out = gguf.GGUFWriter(path, "llama")
+def write_adapter(model: Path, path: Path) -> Path:
+    width, rank = size_of(model, "embedding_length"), 8
+    adapted = {"attn_output": width, "ffn_up": size_of(model, "feed_forward_length")}
+    out = gguf.GGUFWriter(path, architecture_of(model))
     out.add_type("adapter")
     out.add_string("adapter.type", "lora")
     out.add_float32("adapter.lora.alpha", rank)
     rng = np.random.default_rng(0)
-    for layer in range(0, shape.layers, 3):
-        for name, rows in [("attn_q", shape.width), ("ffn_up", shape.hidden)]:
-            for half, dims in [("a", (rank, shape.width)), ("b", (rows, rank))]:
+    for layer in range(0, size_of(model, "block_count"), 3):
+        for name, rows in adapted.items():
+            for half, dims in [("a", (rank, width)), ("b", (rows, rank))]:
                 values = (rng.standard_normal(dims) * 0.2).astype(np.float16)
                 out.add_tensor(f"blk.{layer}.{name}.weight.lora_{half}", values)
     out.write_header_to_file()
@@ -40,21 +41,21 @@ def test_a_lora_adapter_acts_as_on_the_cpu(
     hexloom: Programs, stock: Programs, tmp_path: Path
 ) -> None:
     # Over so few tokens, rounding activations to 8 bits moves either side by several per cent.
-    model = model_file("smollm2-135m", "F16")
+    model = text_model("F16")
 
     def perplexity(programs: Programs, *more: str | Path) -> float:
         options = ("-m", model, "-f", ROOT / "LICENSE", "-c", 64, "-b", 64, "--chunks", 1)
         result = programs.run("llama-perplexity", *options, *more)
         return float(re.findall(r"PPL = ([\d.]+)", result.stdout + result.stderr)[0])
 
-    adapter = ("--lora", write_adapter(tmp_path / "adapter.gguf"))
+    adapter = ("--lora", write_adapter(model, tmp_path / "adapter.gguf"))
     adapted = perplexity(hexloom, *adapter)
     assert adapted == pytest.approx(perplexity(stock, *adapter), rel=0.01)
     assert adapted > 1.5 * perplexity(hexloom)
 
 
 def test_speculative_decoding_accepts_a_good_draft(hexloom: Programs) -> None:
-    models = ("-m", model_file("smollm2-135m", "Q8_0"), "-md", model_file("smollm2-135m", "Q4_0"))
+    models = ("-m", text_model("Q8_0"), "-md", text_model("Q4_0"))
     options = f"-n 24 -c 256 --temp 0 -dev {hexloom.device} -devd {hexloom.device}".split()
     result = hexloom.run(
         "llama-speculative-simple",
@@ -92,18 +93,18 @@ def test_a_hundred_loads_take_no_more_memory_than_a_few(hexloom: Programs, tmp_p
 
 
 def test_work_left_to_the_cpu_gets_one_line(hexloom: Programs) -> None:
-    model = model_file("smollm2-135m", "Q4_0")
-    filtered = hexloom.with_settings(HEXLOOM_OPFILTER="ROPE")
+    model = text_model("Q4_0")
+    filtered = hexloom.with_settings(HEXLOOM_OPFILTER="FLASH_ATTN_EXT")
     [line] = re.findall(
-        r".* to the CPU backend.*", filtered.complete(model, "A", 3, "-no-cnv").stderr
+        r".* to the CPU backend.*", filtered.complete(model, "A", 3, "-no-cnv", "-fa", "on").stderr
     )
-    assert "leaves 60 " in line
-    assert "ROPE: it matches OPFILTER" in line
+    assert f"leaves {size_of(model, 'block_count')} " in line
+    assert "FLASH_ATTN_EXT: it matches OPFILTER" in line
     assert " to the CPU backend" not in hexloom.complete(model, "A", 3, "-no-cnv").stderr
 
 
 def test_a_real_model_passes_verify(hexloom: Programs) -> None:
-    model = model_file("smollm2-135m", "Q4_0")
+    model = text_model("Q4_0")
     verifying = hexloom.with_settings(HEXLOOM_VERIFY="1")
     result = verifying.complete(model, "1, 2, 3, 4, 5,", 3, "-no-cnv", "-v", "-ctk", "q8_0")
     assert result.stdout.startswith(" 6,")

@@ -3,6 +3,7 @@
 import pytest
 
 from bench.stock import model_file
+from tests.e2e.models import follows_instructions, text_model
 from tests.e2e.programs import Programs
 
 
@@ -11,7 +12,9 @@ from tests.e2e.programs import Programs
 def test_an_instructed_model_answers_a_question(
     hexloom: Programs, weight_type: str, flash_attention: str
 ) -> None:
-    model = model_file("smollm2-135m", weight_type)
+    if not follows_instructions():
+        pytest.skip("it needs an instructed model")
+    model = text_model(weight_type)
     question = "What is the capital of France?"
     answer = hexloom.complete(model, question, 12, "--single-turn", "-fa", flash_attention)
     assert "Paris" in answer.stdout
@@ -25,7 +28,7 @@ def test_gpt2_continues_a_sequence(hexloom: Programs, flash_attention: str) -> N
 
 
 def test_the_text_is_the_same_for_any_thread_count(hexloom: Programs) -> None:
-    model = model_file("smollm2-135m", "Q4_0")
+    model = text_model("Q4_0")
     texts = [
         hexloom.complete(model, "Once upon a time", 32, "-no-cnv", "-t", threads).stdout
         for threads in (1, 2, 3)

@@ -6,16 +6,16 @@ import numpy as np
 from gguf.gguf_reader import GGUFReader
 from numpy.typing import NDArray
 
-from bench.stock import model_file
 from tests.e2e.divergence import TEXT
+from tests.e2e.models import size_of, text_model
 from tests.e2e.programs import Programs
 
-# Stock rounds activations to F16 in each of 210 matmuls; a square doubles their relative error.
+# Stock rounds activations to F16 in up to 210 matmuls; a square doubles their relative error.
 TOLERANCE = 2 * 2**-11 * 210**0.5
 
 
 def importance(programs: Programs, output: Path) -> dict[str, NDArray[np.float32]]:
-    model = model_file("smollm2-135m", "F16")
+    model = text_model("F16")
     options = ["-c", "64", "-b", "64", "--chunks", "1", "--no-ppl", "-dev"]
     device = "none" if programs.device == "CPU" else programs.device
     programs.run("llama-imatrix", "-m", model, "-f", TEXT, "-o", output, *options, device)
@@ -27,7 +27,7 @@ def test_imatrix_is_the_same_as_stocks(stock: Programs, hexloom: Programs, tmp_p
     ours = importance(hexloom, tmp_path / "ours.gguf")
     theirs = importance(stock, tmp_path / "theirs.gguf")
     assert ours.keys() == theirs.keys()
-    assert len(ours) == 210
+    assert len(ours) >= 4 * size_of(text_model("F16"), "block_count")
     errors = {
         name: float(np.linalg.norm(ours[name] - values) / np.linalg.norm(values))
         for name, values in theirs.items()

@@ -10,6 +10,7 @@ import numpy.typing as npt
 import pytest
 
 from bench.stock import model_file
+from tests.e2e.models import text_model
 from tests.e2e.programs import Programs
 from tests.e2e.server import Server, llama_server
 
@@ -31,17 +32,13 @@ def logits(programs: Programs, model: Path, file: Path, *options: str) -> npt.ND
 
 
 @pytest.mark.parametrize(
-    ("name", "weight_type"),
-    [
-        ("smollm2-135m", "Q4_0"),
-        pytest.param("smollm2-135m", "F16", marks=pytest.mark.long),
-        pytest.param("gpt2", "Q4_K_M", marks=pytest.mark.long),
-    ],
+    "weight_type",
+    ["Q4_0", *(pytest.param(each, marks=pytest.mark.long) for each in ("F16", "Q4_K_M"))],
 )
 def test_logits_are_the_same_at_any_batch_size(
-    hexloom: Programs, name: str, weight_type: str, tmp_path: Path
+    hexloom: Programs, weight_type: str, tmp_path: Path
 ) -> None:
-    model, file = model_file(name, weight_type), tmp_path / "results.gguf"
+    model, file = text_model(weight_type), tmp_path / "results.gguf"
     whole = logits(hexloom, model, file, "-ub", "512")
     assert whole.size > 300 * 49000
     assert np.isfinite(whole.view(np.float32)).all()
@@ -84,7 +81,7 @@ def test_a_server_with_its_defaults_answers_alike_alone_and_together(
 def test_a_server_says_the_same_alone_among_others_and_with_a_draft(
     hexloom: Programs, tmp_path: Path
 ) -> None:
-    model = model_file("smollm2-135m", "Q8_0")
+    model = text_model("Q8_0")
     options = f"-dev {hexloom.device} -fa on -c 1024 -np 4 --no-kv-unified"
     with llama_server(hexloom, model, tmp_path, options) as server, ThreadPoolExecutor(4) as pool:
         alone = complete(server, STORY, 48, n_probs=2)
@@ -95,7 +92,7 @@ def test_a_server_says_the_same_alone_among_others_and_with_a_draft(
     assert among_others["content"] == alone["content"]
     assert among_others["completion_probabilities"] == alone["completion_probabilities"]
 
-    draft = f"--spec-type draft-simple -md {model_file('smollm2-135m', 'Q4_0')}"
+    draft = f"--spec-type draft-simple -md {text_model('Q4_0')}"
     with llama_server(hexloom, model, tmp_path, f"{options} {draft}") as server:
         drafted = complete(server, STORY, 48)
     assert drafted["timings"]["draft_n_accepted"] > 0

@@ -15,6 +15,7 @@ from tests.e2e.coverage import (
     documented,
     without_counts,
 )
+from tests.e2e.models import text_model
 from tests.e2e.programs import Programs
 
 WHOLE = ["llama", "qwen3", "qwen3moe", "qwen35", "gemma3", "gpt-oss", "lfm2"]
@@ -35,7 +36,7 @@ def test_every_architecture_agrees_with_the_cpu_backend(hexloom: Programs) -> No
 
 def test_contexts_in_several_threads_share_the_device(hexloom: Programs) -> None:
     options = ["-p", "The loom", "-n", "8", "-c", "256", "-ub", "32", "-np", "2", "-t", "2", "-v"]
-    result = hexloom.run("test-thread-safety", "-m", model_file("smollm2-135m", "Q4_0"), *options)
+    result = hexloom.run("test-thread-safety", "-m", text_model("Q4_0"), *options)
     assert sum(count > 1000 for count in nodes_run(result.stderr)) >= 2
 
 

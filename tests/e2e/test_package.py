@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from bench.hollow_model import TINY, hollow_model
-from bench.stock import PLUGIN, ROOT, STOCK_BIN, model_file
+from bench.stock import PLUGIN, ROOT, STOCK_BIN
+from tests.e2e.models import text_model
 from tests.e2e.peers import from_pypi
 from tests.e2e.tool import LLAMA_BENCH, TOOL, run_copy, run_tool
 
@@ -87,7 +88,7 @@ def install(how: str, into: Path) -> Path:
 def test_an_installed_copy_generates_text(how: str, tmp_path: Path) -> None:
     prefix = tmp_path / "my programs"
     tool = install(how, prefix)
-    model = model_file("smollm2-135m", "Q4_0")
+    model = text_model("Q4_0")
     options = ["-p", "1, 2, 3, 4, 5,", *"-n 6 -c 256 --temp 0 -no-cnv -v -dev LOOM0".split()]
     result = run_copy(tool, "exec", "--", STOCK_BIN / "llama-completion", "-m", model, *options)
     assert "5, 6, 7" in result.stdout, result.stderr[-2000:]

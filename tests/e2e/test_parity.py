@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from bench.footprint import peak_resident_bytes
-from bench.stock import STOCK_BIN, environment, model_file
+from bench.stock import STOCK_BIN, environment
+from tests.e2e.models import size_of, text_model
 from tests.e2e.programs import DRAIN_LOG, Programs
 from tests.e2e.server import llama_server
 from tests.e2e.test_devices import write_tiny_model
@@ -32,7 +33,7 @@ def experts(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 @pytest.fixture(scope="module")
 def real() -> Path:
-    return model_file("smollm2-135m", "Q8_0")
+    return text_model("Q8_0")
 
 
 def buffers(log: str, kind: str) -> dict[str, float]:
@@ -65,7 +66,7 @@ def test_the_program_is_not_aborted(
     hexloom: Programs, real: Path, settings: dict[str, str], options: list[str]
 ) -> None:
     run = hexloom.with_settings(**settings).complete(real, PROMPT, 3, "-no-cnv", *options)
-    assert run.stdout.strip() == "6,"
+    assert run.stdout.startswith(" 6,")
 
 
 def test_sixteen_devices_split_by_tensor_but_not_by_layer(hexloom: Programs, tiny: Path) -> None:
@@ -159,7 +160,7 @@ def test_nan_in_the_cache_does_not_spoil_later_requests(
         fresh = [answer(prompt) for prompt in prompts]
         answer(PROMPT * 4)
         server.post("/slots/0?action=save", filename="slot")
-        # The file ends with the last layer's values: 192 halves for each of over 50 cells.
+        # The file ends with the last layer's values: at least 192 halves for each of over 40 cells.
         saved = (tmp_path / "slot").read_bytes()
         spoilt = 20 * 192
         (tmp_path / "slot").write_bytes(saved[: -2 * spoilt] + b"\x00\x7e" * spoilt)
@@ -190,13 +191,13 @@ def test_servers_share_the_weight_cache(hexloom: Programs, real: Path, tmp_path:
     ):
         for server in (first, second):
             answer = server.post("/completion", prompt=PROMPT, n_predict=3, temperature=0)
-            assert answer["content"] == " 6,"
+            assert answer["content"].startswith(" 6,")
         for server in (first, second):
             assert 0.45 * size < mapped_from_cache(server.pid) < 0.55 * size
 
 
 def test_weights_on_the_host_keep_stocks_layout(stock: Programs, hexloom: Programs) -> None:
-    model = model_file("smollm2-135m", "Q4_0")
+    model = text_model("Q4_0")
     ours, theirs = (
         buffers(programs.complete(model, PROMPT, 1, "-no-cnv", "-v", "-ngl", 0).stderr, "model")
         for programs in (hexloom, stock)
@@ -245,7 +246,7 @@ def test_fit_counts_the_arena_and_a_cache_on_the_host(hexloom: Programs, real: P
 
     usual = planned("-fa", "on")
     assert planned("-fa", "on", "-nkvo") >= usual - 16
-    scores = 8192 * 512 * 9 * 4 / 2**20
+    scores = 8192 * 512 * size_of(real, "attention.head_count") * 4 / 2**20
     assert planned("-fa", "off") >= usual + scores
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from bench.stock import model_file
+from tests.e2e.models import text_model
 from tests.e2e.programs import Programs
 
 # A node as GGML_SCHED_DEBUG=2 prints it, with names cut to 20 characters and backends to 5.
@@ -17,16 +17,13 @@ EMBEDDING_TABLES = {"token_embd.weight", "position_embd.weight"}
 
 
 @pytest.mark.parametrize("flash_attention", ["on", "off"])
-@pytest.mark.parametrize(
-    ("name", "weight_type"),
-    [("smollm2-135m", "Q8_0"), ("smollm2-135m", "Q4_0"), ("gpt2", "Q4_K_M")],
-)
+@pytest.mark.parametrize("weight_type", ["Q8_0", "Q4_0", "Q4_K_M"])
 def test_only_the_embedding_lookup_falls_to_the_cpu_backend(
-    hexloom: Programs, name: str, weight_type: str, flash_attention: str
+    hexloom: Programs, weight_type: str, flash_attention: str
 ) -> None:
     options = ["-no-cnv", "-fa", flash_attention, "-v", "--no-log-prefix", "--no-log-timestamps"]
     traced = hexloom.with_settings(GGML_SCHED_DEBUG="2")
-    log = traced.complete(model_file(name, weight_type), "The loom weaves", 2, *options).stderr
+    log = traced.complete(text_model(weight_type), "The loom weaves", 2, *options).stderr
 
     nodes = list(NODE.finditer(log))
     assert len(nodes) == log.count("node #")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.stock import model_file
+from tests.e2e.models import follows_instructions, text_model
 from tests.e2e.programs import Programs
 from tests.e2e.server import Server, llama_server
 
@@ -28,7 +28,7 @@ def resident_mib(server: Server) -> float:
 @pytest.fixture
 def server(hexloom: Programs, tmp_path: Path) -> Iterator[Server]:
     options = f"-np {SLOTS} -c 1024 -dev {hexloom.device}"
-    with llama_server(hexloom, model_file("smollm2-135m", "Q8_0"), tmp_path, options) as started:
+    with llama_server(hexloom, text_model("Q8_0"), tmp_path, options) as started:
         yield started
 
 
@@ -62,7 +62,8 @@ def client(server: Server, slot: int, rounds: range) -> None:
         chat = server.post(
             "/v1/chat/completions", messages=question, max_tokens=8, temperature=0, id_slot=slot
         )
-        assert "Paris" in chat["choices"][0]["message"]["content"]
+        answer = chat["choices"][0]["message"]["content"]
+        assert "Paris" in answer if follows_instructions() else answer
         server.post(f"/slots/{slot}?action=erase")
         server.post(f"/slots/{slot}?action=restore", filename=f"slot{slot}")
         assert count(server, slot, range(first, numbers.stop + 2)) >= len(numbers)

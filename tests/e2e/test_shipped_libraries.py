@@ -7,7 +7,7 @@ import pytest
 
 from tests.e2e.phone import EXECUTOR
 from tests.npu.accuracy import MODELS, Gate
-from tests.npu.suite import LIBRARIES, SELF_TEST, Subject, version_of
+from tests.npu.suite import EVERY_KERNEL, LIBRARIES, SELF_TEST, Subject, version_of
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -21,6 +21,13 @@ def test_the_executor_knows_every_instruction(library: str) -> None:
     ran = subprocess.run(command, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert ran.stdout.count("\n") > 50_000
+
+
+@pytest.mark.parametrize("library", ["v73", "v79"])
+def test_every_kernel_type_and_fusion_gives_right_answers(library: str) -> None:
+    """The C++ tests of the kernels, whose shapes and values are seeded."""
+    failure = Subject(library).failure(EVERY_KERNEL)
+    assert failure is None, failure[-20000:]
 
 
 @pytest.mark.parametrize("model", MODELS)

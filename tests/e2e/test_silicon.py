@@ -1,4 +1,4 @@
-"""The device libraries never run here, so they are read instead."""
+"""Reads the device libraries for what a chip's loader and the kernels' speed ask of them."""
 
 import re
 import subprocess

@@ -111,7 +111,8 @@ def main() -> bool:
         type=str.lower,
         choices=["kernels", "models", "mutants"],
         help="kernels: the self-test and every test of a kernel, with their coverage; "
-        "models: the accuracy of real models; mutants: whether `kernels` notices a wrong instruction",
+        "models: the accuracy of real models; "
+        "mutants: whether `kernels` notices a wrong instruction",
     )
     parser.add_argument(
         "--library",

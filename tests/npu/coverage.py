@@ -43,7 +43,7 @@ class Coverage:
         return sum(packet.address in self.addresses for packet in packets) / len(packets)
 
     def report(self) -> str:
-        """The basic blocks that never ran, by function, the function with the most packets first."""
+        """The basic blocks that never ran, by function, starting with the one that missed most."""
         entries = []
         for function in self.functions:
             blocks = [each for each in _blocks(function) if each[-1].address not in self.addresses]

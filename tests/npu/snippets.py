@@ -38,7 +38,7 @@ def _assemble(source: str, folder: Path) -> Path:
 def call(
     compiled: Path, data: bytes, version: int = 73, **settings: str
 ) -> subprocess.CompletedProcess[bytes]:
-    """Links an object whose function `run` gets the address of the data. Its output is that data."""
+    """Links an object whose function `run` gets the address of the data, and outputs the data."""
     library = compiled.with_suffix(".so")
     subprocess.run(["ld.lld-19", *_LIBRARY.split(), compiled, "-o", library], check=True)
     command = [str(EXECUTOR), "call", str(version), str(library), "run"]

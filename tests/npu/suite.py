@@ -14,7 +14,10 @@ SELF_TEST = "the self-test"
 _TESTS = BUILD / "hexloom-tests"
 # Beside the tests for every target, the suites for the NPU's own kernels.
 _MATRIX_SUITES = ("Gemm", "MatrixUnit", "TiledAttention", "Int8Attention", "Qfloat")
-_FILTER = ":".join(["*/npu", "Heads.*", *(f"{suite}.*" for suite in _MATRIX_SUITES)])
+_CHOSEN = ("*/npu", "Heads.*", *(f"{suite}.*" for suite in _MATRIX_SUITES))
+# These skip themselves: one needs AMX, and one an op of ggml 1.1.
+_LEFT_OUT = ("*OnAmx/npu", "Pieces.KeepTheChosenColumnsOfAMask/npu")
+EVERY_KERNEL = f"{':'.join(_CHOSEN)}-{':'.join(_LEFT_OUT)}"
 
 
 def file_name(library: str) -> str:
@@ -27,7 +30,7 @@ def version_of(library: str) -> int:
 
 @cache
 def checks() -> list[str]:
-    command = [str(_TESTS), "--gtest_list_tests", f"--gtest_filter={_FILTER}"]
+    command = [str(_TESTS), "--gtest_list_tests", f"--gtest_filter={EVERY_KERNEL}"]
     variables = environment(plugin=False, TEST_ON_NPU="v73")
     names, suite = [SELF_TEST], ""
     for line in subprocess.check_output(command, env=variables, text=True).splitlines():
@@ -81,5 +84,5 @@ class Subject:
         if check == SELF_TEST:
             whole = "HTP0:" in log and paths_of(log) == expected_paths(self.library)
         else:
-            whole = re.search(r"\[ +(OK|SKIPPED) +\]", log) is not None
+            whole = "[       OK ]" in log
         return None if whole else log

@@ -33,8 +33,8 @@ HEXLOOM_INLINE F32 restore_nonfinite(F32 result, F32 a, F32 b, U32 sign, I32 und
     const U32 top = bits(abs(a)) > bits(abs(b)) ? bits(abs(a)) : bits(abs(b));
     const I32 few_digits = ((bits(a) | bits(b)) & 0x1FFFU) == 0;
     const F32 finite = select(few_digits, from_bits((bits(result) + 4U) & ~7U), result);
-    const F32 endless = select((top > infinite) | ((top == infinite) & undefined),
-                               not_a_number, from_bits((sign & 0x80000000U) | infinite));
+    const F32 endless = select((top > infinite) | ((top == infinite) & undefined), not_a_number,
+                               from_bits((sign & 0x80000000U) | infinite));
     return select((top >= infinite) | (bits(abs(result)) >= infinite), endless, finite);
 }
 

@@ -17,14 +17,13 @@ struct Executed {
     double cached_bytes; ///< by DMA through the cache, or by a prefetch
     double half_products;
     double byte_products;
-    double wide_products;
     double drains;
 
     void add(const Executed& each, double amount) {
         for (double Executed::* count :
              {&Executed::packets, &Executed::vtcm_scalar_loads, &Executed::missed_bytes,
               &Executed::direct_bytes, &Executed::cached_bytes, &Executed::half_products,
-              &Executed::byte_products, &Executed::wide_products, &Executed::drains}) {
+              &Executed::byte_products, &Executed::drains}) {
             this->*count += each.*count * amount;
         }
     }
@@ -51,7 +50,6 @@ inline Demand demand_of(const Executed& work, uint32_t workers, const Costs& cos
                       workers,
             .matrix = work.half_products * costs.half_product_cycles +
                       work.byte_products * costs.byte_product_cycles +
-                      work.wide_products * costs.wide_product_cycles +
                       work.drains * costs.drain_cycles};
 }
 

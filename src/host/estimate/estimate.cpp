@@ -38,8 +38,7 @@ bool add_term(const Term& term, Executed& total) {
 double roof_cycles(const PlannedOp& planned, const Executed& work, const Costs& costs) {
     constexpr double product = 32 * 32 * 32;
     constexpr double dot_product_instruction = 128;
-    const double integer_products = work.byte_products + work.wide_products;
-    const double cycles_each = integer_products > 0     ? costs.wide_product_cycles / product
+    const double cycles_each = work.byte_products > 0   ? costs.wide_product_cycles / product
                                : work.half_products > 0 ? costs.half_product_cycles / product
                                                         : costs.thread_cycles / costs.vector_units /
                                                               2 / dot_product_instruction;

@@ -3,8 +3,6 @@
 // What work costs on each Hexagon version: the one table behind the solver's choices, the modelled
 // speed in `hexloom explain`, and the clock of `scripts/bench --npu`. Every figure was measured by
 // others or is assumed; none comes from a run of Hexloom. docs/cost-model.md explains the model.
-//
-// This header is freestanding, since the counting program is compiled for Hexagon.
 
 #include <stdint.h>
 

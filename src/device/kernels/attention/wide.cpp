@@ -329,7 +329,8 @@ private:
             const float* weights =
                 panel_of(params.scores, panel, params.key_block) + k * panel_width;
             float* sums = Isa::qfloat ? nonfinite_[panel]
-                                      : panel_of(params.outputs, panel, value.shape(0)) + column * panel_width;
+                                      : panel_of(params.outputs, panel, value.shape(0)) +
+                                            column * panel_width;
             for (size_t at = 0; maskings[panel] != Masking::Dead && at < panel_width; at += lanes) {
                 store(sums + at, select(0.0F < load(weights + at), cell, load(sums + at)));
             }

@@ -316,8 +316,9 @@ private:
         sum_block(part, block, epilogue, sums);
         epilogue.run(part, sums, partner, spare);
         F32 largest = largest_token_factor_;
-        unrolled<max_gemm_strips>(
-            [&](int i) HEXLOOM_LAMBDA { largest = larger_magnitude(largest, largest_factors_[i]); });
+        unrolled<max_gemm_strips>([&](int i) HEXLOOM_LAMBDA {
+            largest = larger_magnitude(largest, largest_factors_[i]);
+        });
         if (any_lane(is_nonfinite(largest))) {
             write_nans(block, epilogue.width() / lanes, reinterpret_cast<F32*>(sums));
         }

@@ -63,7 +63,8 @@ private:
     }
 
     [[nodiscard]] bool is_nonfinite_row(size_t row) const {
-        const uint8_t* scales = activations_ + row * params_.token_stride + params_.gemv.scales_at();
+        const uint8_t* scales =
+            activations_ + row * params_.token_stride + params_.gemv.scales_at();
         return has_nonfinite(reinterpret_cast<const float*>(scales),
                              params_.activations.shape[0] / 32);
     }

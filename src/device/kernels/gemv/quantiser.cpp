@@ -64,7 +64,8 @@ void quantise_group(const MatMulParams& params, const float* values, uint32_t bl
     }
     alignas(vector_bytes) float factors[lanes];
     store(factors, select(0x1p-120F < largest, F32(127.0F) / largest, 0.0F));
-    write_aligned(row + params.gemv.scales_at() + column / 8, keep_nonfinite(largest, largest * (1.0F / 127)).v);
+    write_aligned(row + params.gemv.scales_at() + column / 8,
+                  keep_nonfinite(largest, largest * (1.0F / 127)).v);
 
     for (size_t quad = 0; quad < used; ++quad) {
         const auto two = [&](size_t first) HEXLOOM_LAMBDA {
