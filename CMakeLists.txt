@@ -12,7 +12,7 @@ if(SKBUILD AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
     set(CMAKE_CXX_COMPILER ${clang})
   endif()
 endif()
-project(Hexloom VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A ggml backend for Hexagon NPUs and host vector units")
+project(Hexloom VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "A ggml backend for Hexagon NPUs and host vector units")
 
 set(GGML_SOURCE_DIR "" CACHE PATH "A ggml source (with include/ and src/) to build an adapter for")
 set(HEXLOOM_GGML_LIBRARY_DIR "" CACHE PATH "ggml's libraries of that version, for the tests")

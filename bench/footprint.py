@@ -1,9 +1,8 @@
 """How much memory a process holds, mapped pages included."""
 
 import re
-import shlex
 import subprocess
-import time
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,17 +16,19 @@ def _bytes_in(file: str, field: str) -> int:
     return 0
 
 
+def run_with_peak(
+    command: Sequence[str | Path], env: dict[str, str] | None = None
+) -> tuple[subprocess.CompletedProcess[str], int]:
+    """With its peak of resident bytes. That of our own `wait4` would count this process's too."""
+    with tempfile.NamedTemporaryFile("r") as kibibytes:
+        timed = ["time", "--quiet", "--format=%M", "--output", kibibytes.name, *command]
+        ran = subprocess.run(timed, env=env, capture_output=True, text=True, errors="replace")
+        return ran, 1024 * int(kibibytes.read())
+
+
 def peak_resident_bytes(command: Sequence[str], env: dict[str, str]) -> int:
-    """Reads the kernel's high-water mark. That of `wait4` would count this process's memory too."""
-    peak = 0
-    with subprocess.Popen(
-        command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        while process.poll() is None:
-            peak = _bytes_in(f"/proc/{process.pid}/status", "VmHWM") or peak
-            time.sleep(0.005)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, shlex.join(command))
+    ran, peak = run_with_peak(command, env)
+    ran.check_returncode()
     return peak
 
 

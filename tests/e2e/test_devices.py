@@ -145,7 +145,7 @@ def test_two_rpc_servers_run_the_model_with_tiled_weights(
     settings = hexloom.settings | {"HEXLOOM_VERBOSE": "1"}
     with (
         serve(hexloom.device, 1, logs[0], **settings) as first,
-        serve(hexloom.device, 1, logs[1], **settings, HEXLOOM_OPFILTER="ROPE") as second,
+        serve(hexloom.device, 1, logs[1], **settings, HEXLOOM_OPFILTER="FLASH_ATTN_EXT") as second,
     ):
         options = ["--rpc", f"{first},{second}", "-dev", "RPC0,RPC1", "-sm", mode]
         divergence, _ = real.run(stock.with_settings(**NO_COMM), *options)
@@ -153,7 +153,7 @@ def test_two_rpc_servers_run_the_model_with_tiled_weights(
     for log in (path.read_text() for path in logs):
         assert "|tiled-" in log
         assert "|retiled" not in log
-    assert "ggml's CPU backend: ROPE" in logs[1].read_text()
+    assert "ggml's CPU backend: FLASH_ATTN_EXT" in logs[1].read_text()
 
 
 def test_profile_lines_have_the_fields_that_the_in_tree_scripts_read(

@@ -5,13 +5,13 @@ import json
 import mmap
 import os
 import re
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from bench.footprint import run_with_peak
 from bench.hollow_model import TINY, hollow_model
 from bench.random_model import SHAPES
 from bench.stock import ROOT
@@ -92,7 +92,8 @@ def test_more_layers_add_counts_but_no_lines(tmp_path: Path) -> None:
 
 def test_fusion_is_counted(tiny: Path) -> None:
     fused, plain = plan_of(tiny)["totals"], plan_of(tiny, HEXLOOM_OPFUSION="0")["totals"]
-    assert fused["ops"] < fused["nodes"] == plain["nodes"] == plain["ops"]
+    assert fused["ops"] < fused["nodes"] == plain["nodes"]
+    assert plain["ops"] == plain["nodes"] + 1  # RANK_KEYS stands for no node
 
 
 def test_the_scratch_budget_is_the_one_asked_for(tiny: Path) -> None:
@@ -157,11 +158,9 @@ def test_a_large_batch_takes_no_memory(tiny: Path) -> None:
     """The masks alone would take 0.5, 2 and 8 GiB."""
     verdicts = []
     for tokens in ("16384", "32768", "65536"):
-        command = [TOOL, *EXPLAIN, tiny, "--machine", "v73", "--tokens", tokens]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            assert process.stdout
-            verdicts.append(process.stdout.read().split(" v73")[0])
-            assert os.wait4(process.pid, 0)[2].ru_maxrss < 400 << 10
+        ran, peak = run_with_peak([TOOL, *EXPLAIN, tiny, "--machine", "v73", "--tokens", tokens])
+        verdicts.append(ran.stdout.split(" v73")[0])
+        assert peak < 400 << 20
     assert verdicts == ["Verdict  The model fits", *["Verdict  The model does not fit"] * 2]
 
 

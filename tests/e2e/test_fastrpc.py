@@ -31,7 +31,8 @@ def test_without_an_npu_the_default_is_the_cpu_target() -> None:
 
 @pytest.mark.parametrize(("reported", "library"), [("8c73", "v73"), ("69", "v69")])
 def test_paths_that_take_the_device_down_are_switched_off(reported: str, library: str) -> None:
-    report = doctor(**PHONE, STAND_IN_VERSION=reported, STAND_IN_FAULT="no-qfloat,no-dma")
+    chip = {"STAND_IN_VERSION": reported, "STAND_IN_FAULT": "no-qfloat,no-dma"}
+    report = doctor(LD_LIBRARY_PATH=PHONE["LD_LIBRARY_PATH"], **chip)
     assert f"libhexloom_{library}_skel.so" in report.stdout
     for path in ("qfloat", "DMA"):
         assert re.search(f"{path} fails the self-test.* our process", report.stdout)

@@ -1,8 +1,6 @@
 """llama.cpp's ways of using a backend beyond plain generation, and Hexloom's own checks."""
 
-import os
 import re
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +8,7 @@ import gguf
 import numpy as np
 import pytest
 
+from bench.footprint import run_with_peak
 from bench.hollow_model import TINY, hollow_model
 from bench.stock import ROOT, environment
 from tests.e2e.models import architecture_of, size_of, text_model
@@ -76,18 +75,11 @@ def test_a_hundred_loads_take_no_more_memory_than_a_few(hexloom: Programs, tmp_p
     def peak_kib(loads: int) -> int:
         # llama-bench loads the model anew for each number of layers.
         options = f"-ngl 100-{99 + loads} -p 0 -n 1 -r 1 -v -dev {hexloom.device}".split()
-        log = tmp_path / "log"
-        with log.open("w") as out:
-            process = subprocess.Popen(
-                [LLAMA_BENCH, "-m", model, *options],
-                env=environment(plugin=True, **hexloom.settings),
-                stdout=out,
-                stderr=out,
-            )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        assert process.returncode == 0
-        assert log.read_text().count(f"{hexloom.device} model buffer size") == loads
-        return usage.ru_maxrss
+        variables = environment(plugin=True, **hexloom.settings)
+        ran, peak = run_with_peak([LLAMA_BENCH, "-m", model, *options], variables)
+        assert ran.returncode == 0
+        assert ran.stderr.count(f"{hexloom.device} model buffer size") == loads
+        return peak // 1024
 
     assert peak_kib(100) - peak_kib(10) < 8 * 1024
 

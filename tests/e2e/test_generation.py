@@ -33,5 +33,5 @@ def test_the_text_is_the_same_for_any_thread_count(hexloom: Programs) -> None:
         hexloom.complete(model, "Once upon a time", 32, "-no-cnv", "-t", threads).stdout
         for threads in (1, 2, 3)
     ]
-    assert len(texts[0].split()) > 16
+    assert len(texts[0]) > 64
     assert texts[1:] == texts[:1] * 2

@@ -1,6 +1,6 @@
 #pragma once
 
-// The solver is a pure function of an op and a Machine, and it alone decides what is supported.
+// The solver is a pure function of an op and a Machine, and refuses what no kernel can run.
 // What it accepts runs correctly: kernels check nothing again.
 
 #include "diagnostics/result.h"

@@ -137,7 +137,6 @@ private:
             }
             if (attempt.reason.empty()) {
                 tally.fired.insert(attempt.rule);
-                exact = exact && !changes_rounding(attempt.rule);
             }
         }
         std::vector<Estimate> expected = Program::reference(build);

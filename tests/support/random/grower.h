@@ -67,9 +67,6 @@ void delta_net(Grower& g);
 /// A rule that no pattern makes fire fails the test of random graphs.
 std::span<const Pattern> pattern_table();
 
-/// Whether a fusion rule changes the order of a sum or a rounding. The others must change no bit.
-bool changes_rounding(std::string_view rule);
-
 /// A graph of one pattern for each seed. Leaving seeds out gives smaller graphs of the same kind.
 Build random_graph(std::vector<uint64_t> seeds);
 

@@ -262,9 +262,4 @@ std::span<const Pattern> pattern_table() {
     return patterns;
 }
 
-bool changes_rounding(std::string_view rule) {
-    const std::vector<std::string_view> rules{};
-    return std::ranges::count(rules, rule) > 0;
-}
-
 } // namespace hexloom::test

@@ -69,6 +69,9 @@ template <Type T> HEXLOOM_INLINE F32 dots_of(const Piece& piece, uint32_t top, c
         sums[i] = zero_for(rows[i]);
     });
     uint32_t at = 0;
+#if __HVX_ARCH__ >= 79
+#pragma clang loop pipeline(disable) // its stages would move qfloats between registers
+#endif
 #pragma GCC unroll 1
     do {
         const Products<T> times(x + at / info(T).bytes);
