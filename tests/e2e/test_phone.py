@@ -61,7 +61,7 @@ def test_what_cannot_be_had_is_done_without(fault: str, words: str, lost: set[st
 
 
 def test_of_two_sessions_that_can_run_together_one_has_hmx() -> None:
-    log = start_up(HEXLOOM_DEVICES="HTP0:0,HTP0:1")
+    log = start_up(HEXLOOM_DEVICES="HTP0:0,HTP0:1", HEXLOOM_VTCM_SIZE="4M")
     assert paths_of(log, "HTP0:0") == ALL_PATHS
     assert paths_of(log, "HTP0:1") == ALL_PATHS - HMX
 
