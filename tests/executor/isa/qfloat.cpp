@@ -129,7 +129,9 @@ struct LateUnit {
         const int32_t exponent = std::clamp(needed, lowest, highest);
         const double units = exponent < highest ? magnitude * power_of_two(23 - exponent) : 0;
         const double rest = is_negative(exact.value) ? -exact.rest : exact.rest;
-        const double nudged = units + (rest > 0 ? 0x1p-28 : rest < 0 ? -0x1p-28 : 0);
+        // The rest decides only at a whole number or a tie. Elsewhere a nudge could pass one.
+        const double nudge = 2 * units == std::floor(2 * units) ? 0x1p-28 : 0;
+        const double nudged = units + (rest > 0 ? nudge : rest < 0 ? -nudge : 0);
         const double whole = finite && nudged > 0 ? std::floor(nudged) : 0;
         const int32_t increment = std::rint(nudged) > whole ? 1 : 0;
         const int32_t inexact = nudged != whole ? 1 : 0;
