@@ -193,10 +193,13 @@ TEST(Qfloat, IsInexactButGraphsKeepTheirTiesAndInfinities) {
         })[0];
     };
     constexpr float long_digits = 1 + 0x1p-21F;
+    // The scalar library has no qfloat, and from v79 it rounds as IEEE does.
+    Settings chip = targets().front().settings;
+    const float last_bit = chip["QFLOAT"] == "0" || chip["ARCH"] >= "v79" ? 0 : 0x1p-23F;
     EXPECT_EQ(apply(ggml_add, {long_digits, 1, -INFINITY, -3e38F}, {0, 2, 5, -3e38F}),
-              (Values{long_digits + 0x1p-23F, 3, -INFINITY, -INFINITY}));
+              (Values{long_digits + last_bit, 3, -INFINITY, -INFINITY}));
     EXPECT_EQ(apply(ggml_mul, {long_digits, 1, -INFINITY, 0}, {1, 1, 0.5F, 7}),
-              (Values{long_digits + 0x1p-23F, 1, -INFINITY, 0}));
+              (Values{long_digits + last_bit, 1, -INFINITY, 0}));
     const Values quotients = apply(ggml_div, {1, -3e38F, 0, 5, 1}, {3, 7e30F, 2, 0, INFINITY});
     EXPECT_FLOAT_EQ(quotients[0], 1.0F / 3);
     EXPECT_FLOAT_EQ(quotients[1], -3e38F / 7e30F);

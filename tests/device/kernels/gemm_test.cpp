@@ -32,9 +32,16 @@ TEST(Gemm, AddsUpChunksOfColumns) {
 }
 
 TEST(Gemm, GoesInRoundsWhenThePanelsDoNotFit) {
-    for (const char* devices : {"HTP0", "HTP0[0-1]"}) {
-        const Plan plan = check(checked({{"VTCM_SIZE", "1M"}, {"NHVX", "8"}, {"DEVICES", devices}}),
-                                product(q4, {256, 64}, {256, 1300}));
+    for (const bool group : {false, true}) {
+        Settings settings = targets().front().settings;
+        if (group && settings["QFLOAT"] == "0") {
+            continue; // a group is opened as a user's is, and then has no matrix unit
+        }
+        settings = {{"VTCM_SIZE", "1M"}, {"NHVX", "8"}};
+        if (group) {
+            settings.emplace("DEVICES", "HTP0[0-1]");
+        }
+        const Plan plan = check(checked(settings), product(q4, {256, 64}, {256, 1300}));
         EXPECT_TRUE(gemm_of(plan).used());
         EXPECT_GT(plan.ops[0].solution.phases.size(), 2U);
         EXPECT_FALSE(plan.ops[0].spills);
