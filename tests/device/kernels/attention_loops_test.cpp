@@ -124,6 +124,8 @@ TEST_P(AttentionLoops, EveryQuantisedCacheMayHaveValuesBeyondTheRangeOfF16) {
 
 TEST_P(AttentionLoops, OneTokenTakesManySegmentsOnTheMatrixUnit) {
     expect_within_halves({1, 4500, 2, 32, 32});
+    expect_within_halves({1, 2400, 1, 512, 32});
+    expect_within_halves({1, 1100, 16, 64, 288});
 }
 
 TEST_P(AttentionLoops, AValueThatIsNotFiniteSpoilsOnlyTheHeadsThatReadIt) {

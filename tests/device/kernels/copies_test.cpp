@@ -43,15 +43,18 @@ TEST_P(Copies, ConvertRowsOfAnyWidthDenseOrNot) {
 }
 
 TEST_P(Copies, QuantiseAsGgmlDoes) {
-    // In the second, values lie between two levels, and the ends of a block's range often tie.
+    // In these two, values lie between two levels, and the ends of a block's range often tie.
     const Fill sixteenths = [](int64_t, Random& random) {
         return static_cast<float>(random.between(-16, 16)) / 16;
+    };
+    const Fill from_zero = [](int64_t i, Random& random) {
+        return i % 32 == 5 ? 0 : static_cast<float>(random.between(0, 16)) / 16;
     };
     for (const ggml_type type : {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1, GGML_TYPE_Q5_0,
                                  GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL}) {
         SCOPED_TRACE(ggml_type_name(type));
         expect_exact([&](Builder& g) {
-            for (const Fill& fill : {uniform(), sixteenths, constant(0)}) {
+            for (const Fill& fill : {uniform(), sixteenths, from_zero, constant(0)}) {
                 g.expand(ggml_cpy(g, g.input({352, 5}, fill), g.state(type, {352, 5})));
             }
         });

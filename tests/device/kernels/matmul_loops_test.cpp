@@ -83,6 +83,7 @@ TEST_P(MatMulLoops, ExpertsAreSummedOverAnyNumberOfSlots) {
                                                         choices(g, slots, tokens, 12));
                     each = g.expand(ggml_mul(g, each, g.input({1, slots, tokens})));
                     std::vector<ggml_tensor*> terms;
+                    terms.reserve(slots);
                     for (int64_t slot = 0; slot < slots; ++slot) {
                         terms.push_back(g.expand(
                             ggml_view_2d(g, each, rows, tokens, each->nb[2], slot * each->nb[1])));
