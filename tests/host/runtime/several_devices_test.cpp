@@ -228,7 +228,8 @@ TEST_P(SeveralDevices, AGroupOfCoresSplitsOpsAndGivesOneCoresBits) {
     for (const int64_t tokens : {1, 66}) {
         const Build build = [=](Builder& g) { attention_layer(g, tokens); };
         // Opened as the group is, so that both have the same units.
-        const std::vector<Values> alone = run(build, {{"DEVICES", "HTP0"}});
+        const std::vector<Values> alone =
+            test::run(Backend(GetParam(), {{"DEVICES", "HTP0"}}), build);
         const bool two = tokens == 1 || GetParam().name == "npu"; // FastRPC has no third core
         const Backend group(GetParam(),
                             {{"DEVICES", two ? "HTP0[0-1:0]" : "HTP0[0-2]"}, {"PROFILE", "1"}});
