@@ -1,6 +1,7 @@
 """A real model on a shipped library, with every path on: a prompt, and then generated tokens."""
 
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from tests.npu.suite import Subject, expected_paths, version_of
 PROMPT = 64
 GENERATED = 8
 _PARTS = {"prompt": slice(PROMPT), "generated": slice(PROMPT, None)}
-MODELS = {
+MODELS: dict[str, Callable[[Path], Path]] = {
     "text": lambda _folder: text_model("Q4_0"),
     "outliers": lambda folder: gpt2_with_f16_head("Q4_0", folder),
 }

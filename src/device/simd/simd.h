@@ -61,8 +61,8 @@ template <class Body> HEXLOOM_INLINE void for_vectors(uint32_t elements, const B
     for (; at + lanes <= elements; at += lanes) {
         body(at, lanes);
     }
-    if (at < elements) {
-        body(at, elements - at);
+    if (elements % lanes != 0) { // in this form the compiler knows that it is no whole vector
+        body(at, elements % lanes);
     }
 }
 

@@ -358,6 +358,7 @@ private:
                                               F32* sums) const {
         for (uint32_t token = 0; token < block.tokens; ++token) {
             const F32 own = largest_factor_of(block, token);
+#pragma GCC unroll 1
             for (uint32_t strip = 0; strip < strips; ++strip, ++sums) {
                 *sums = keep_nonfinite(larger_magnitude(own, largest_factors_[strip]), *sums);
             }

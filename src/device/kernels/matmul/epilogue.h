@@ -23,9 +23,12 @@ HEXLOOM_INLINE void run_epilogue(const Call& call, const MatMulParams& params,
                                  const MatMulPart& part, const Position& at, float* sums,
                                  float* partner, ResultRow result) {
     auto* buffer = call.scratch(params.sums);
-    for (uint32_t s = 0; params.paired && s < params.parts[1].epilogue.count; ++s) {
+    const uint32_t partner_steps = params.paired ? params.parts[1].epilogue.count : 0;
+#pragma GCC unroll 1
+    for (uint32_t s = 0; s < partner_steps; ++s) {
         elementwise_step(call, params.parts[1].epilogue.at[s], at, partner, partner, buffer);
     }
+#pragma GCC unroll 1
     for (const Step& step : part.epilogue) {
         const bool last = result.direct() && &step == &part.epilogue.back();
         float* out = last ? reinterpret_cast<float*>(result.data) : sums;
@@ -43,6 +46,7 @@ inline void mix_slots(const Call& call, const MatMulParams& params, const Positi
         elementwise_step(call, {.op = StepOp::Add, .operand = partner_operand}, at, sum, sum,
                          nullptr, sum + slot * params.task_columns);
     }
+#pragma GCC unroll 1
     for (const Step& step : params.after_mixing) {
         elementwise_step(call, step, at, sum, sum, call.scratch(params.sums));
     }

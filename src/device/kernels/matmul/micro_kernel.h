@@ -154,7 +154,8 @@ template <class Q> void pack_panel(Tiles<Q> tiles, uint32_t blocks, Panel& __res
     using A = Arithmetic<Q>;
     // Arm loads and stores two neighbouring vectors in one instruction.
     constexpr size_t together = A::whole_sub_blocks ? 2 : 1;
-    for (size_t block = 0; block < blocks; ++block) {
+    const uint32_t count = Q::block == span_columns ? 1 : blocks; // a panel is one span wide
+    for (size_t block = 0; block < count; ++block) {
         for (size_t first = 0; first < tile_vectors; first += together) {
             unrolled<Q::block / 8 * together>([&](size_t i) HEXLOOM_LAMBDA {
                 const size_t plane = i / together * 2;

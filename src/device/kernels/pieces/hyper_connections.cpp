@@ -67,7 +67,7 @@ template <> void kernel<SinkhornParams>(Call& call) {
                 matrix[i] -= highest;
             }
         }
-        transform(matrix, matrix, at.count, [](F32 x) HEXLOOM_LAMBDA { return exp(x); });
+        transform(matrix, matrix, side * side, [](F32 x) HEXLOOM_LAMBDA { return exp(x); });
         normalise(matrix, side, 1, 0);
         for (float& element : matrix) {
             element += params.epsilon;

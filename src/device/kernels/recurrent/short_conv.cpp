@@ -52,6 +52,7 @@ void run_task(const Call& call, uint32_t task) {
             }
             store(out + at, sum, count);
         });
+#pragma GCC unroll 1
         for (const Step& step : params.epilogue) {
             elementwise_step(call, step, {left, channels, {}}, out, out, nullptr);
         }

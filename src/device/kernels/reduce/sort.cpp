@@ -156,6 +156,7 @@ private:
         for (uint32_t i = 0; i < at.count; ++i) {
             out[i] = values[best_.columns[i]];
         }
+#pragma GCC unroll 1
         for (const Step& step : params_.epilogue) {
             if (step.op == StepOp::Softmax) {
                 softmax_step(call_, step, at, chosen.shape(2), out, out, nullptr);

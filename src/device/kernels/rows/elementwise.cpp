@@ -137,7 +137,16 @@ void binary_step(const Step& step, const float* left, const float* right, uint32
     });
 }
 
-void binary_step(const Step& step, const float* left, F32 right, uint32_t elements, float* out) {
+bool is_arithmetic(StepOp op) {
+    return op == StepOp::Add || op == StepOp::Sub || op == StepOp::Mul || op == StepOp::Div;
+}
+
+/// No gate has one number for its operand.
+void arithmetic_step(const Step& step, const float* left, F32 right, uint32_t elements,
+                     float* out) {
+    if (!is_arithmetic(step.op)) {
+        __builtin_unreachable();
+    }
     with_binary(step, [&](const auto& function) HEXLOOM_LAMBDA {
         transform(left, out, elements, [&](F32 x) HEXLOOM_LAMBDA { return function(x, right); });
     });
@@ -221,8 +230,9 @@ void elementwise_step(const Call& call, const Step& step, const Position& at, co
     const float* other = partner;
     if (step.operand != partner_operand) {
         const Tensor operand = call.tensor(step.operand);
-        if (operand.shape(0) == 1 && operand.type() == Type::F32 && !step.swapped) {
-            binary_step(step, in, read_as<float>(at.row_in(operand)), at.count, out);
+        if (operand.shape(0) == 1 && operand.type() == Type::F32 && !step.swapped &&
+            is_arithmetic(step.op)) {
+            arithmetic_step(step, in, read_as<float>(at.row_in(operand)), at.count, out);
             return;
         }
         other = operand_values(operand, at, buffer);
