@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "adapter/bands.h"
 #include "adapter/node.h"
 
 namespace hexloom::ggml {
@@ -51,8 +52,8 @@ Result<> group_norm(Node& node) {
     return Done{};
 }
 
-/// Cuts [channels, x, y] into square windows [channels, x, y, window], or joins them again. The
-/// image passes through a copy that is padded to whole windows.
+/// Cuts [channels, x, y] into square windows [channels, x, y, window], or joins them again. Each
+/// band of the image passes through a copy that is padded to whole windows.
 template <bool Cuts> Result<> partition(Node& node) {
     const View image = Cuts ? node.source(0) : node.result();
     const View windows = Cuts ? node.result() : node.source(0);
@@ -64,17 +65,30 @@ template <bool Cuts> Result<> partition(Node& node) {
     if (!pieces) {
         return Error{"its windows do not fit its image"};
     }
-    View padded = node.temporary(image.type, {image.shape[0], across * side, down * side, 1});
-    const View in_windows = padded.reshaped({line, across, side, down})->permuted({0, 2, 1, 3});
-    if (Cuts) {
-        node.become_copy(image, padded).kind = MoveKind::Pad;
-        node.next_op();
-        node.become_copy(in_windows, *pieces);
-    } else {
-        node.become_copy(*pieces, in_windows);
-        node.next_op();
-        padded.shape = image.shape;
-        node.become_copy(padded, image);
+    constexpr uint64_t most_bands = 1024;
+    const uint64_t step =
+        std::min(down, std::max(band_floats / (line * side * across), down / most_bands + 1));
+    const View room = node.temporary(image.type, {line, across, side, step});
+    for (uint64_t first = 0; first < down; first += step) {
+        if (first > 0) {
+            node.next_op();
+        }
+        const uint64_t count = std::min(step, down - first);
+        const View band =
+            part_along(image, 2, first * side, std::min((first + count) * side, image.shape[2]));
+        const View its_pieces = part_along(*pieces, 3, first, first + count);
+        const View in_windows = front_of(room, {line, across, side, count}).permuted({0, 2, 1, 3});
+        View padded = front_of(room, {image.shape[0], across * side, count * side, 1});
+        if (Cuts) {
+            node.become_copy(band, padded).kind = MoveKind::Pad;
+            node.next_op();
+            node.become_copy(in_windows, its_pieces);
+        } else {
+            node.become_copy(its_pieces, in_windows);
+            node.next_op();
+            padded.shape = band.shape;
+            node.become_copy(padded, band);
+        }
     }
     return Done{};
 }

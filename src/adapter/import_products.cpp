@@ -2,15 +2,20 @@
 
 #include <algorithm>
 
+#include "adapter/bands.h"
 #include "adapter/node.h"
 
 namespace hexloom::ggml {
 namespace {
 
+void become_zeros(Node& node, const View& output) {
+    node.become<MoveOp>() = {.kind = MoveKind::Pad, .parts = {{.to = node.write(output)}}};
+}
+
 /// With no columns, a product is zeros.
 void become_matmul(Node& node, const View& weight, const View& activations, const View& output) {
     if (weight.shape[0] == 0) {
-        node.become<MoveOp>() = {.kind = MoveKind::Pad, .parts = {{.to = node.write(output)}}};
+        become_zeros(node, output);
         return;
     }
     auto& params = node.become<MatMulOp>();
@@ -33,36 +38,78 @@ Result<> matmul(Node& node) {
     return Done{};
 }
 
+/// One source of an outer product, transposed into F32 a band of its columns at a time.
+class TransposedBands {
+public:
+    TransposedBands(Node& node, const View& source) : node_(node), source_(source) {
+        constexpr uint64_t unit = 256; // whole blocks, and enough to pay for reading the other
+        constexpr uint64_t most_bands = 32;
+        const uint64_t columns = source.shape[0];
+        const uint64_t wanted = std::max(band_floats / source.rows(), columns / most_bands);
+        const bool in_place = source.type == Type::F32 && turned(source).contiguous();
+        length = in_place ? columns : std::min(columns, align_up(std::max(wanted, unit), unit));
+        const Shape band = {length, source.shape[1], source.shape[2], source.shape[3]};
+        if (source.type != Type::F32) {
+            floats_ = node.temporary(Type::F32, band);
+        }
+        if (!in_place) {
+            packed_ = node.temporary(Type::F32, band);
+        }
+    }
+
+    /// Call this before starting on the op that reads the result.
+    View from(uint64_t first) {
+        View band = source_;
+        band.offset += first / info(band.type).block * band.stride[0];
+        band.shape[0] = std::min(length, source_.shape[0] - first);
+        if (floats_) {
+            node_.become_rows(band, front_of(*floats_, band.shape));
+            node_.next_op();
+            band = front_of(*floats_, band.shape);
+        }
+        if (!packed_) {
+            return node_.packed(turned(band));
+        }
+        const View packed = front_of(*packed_, turned(band).shape);
+        node_.become_copy(turned(band), packed);
+        node_.next_op();
+        return packed;
+    }
+
+    uint64_t length;
+
+private:
+    static View turned(const View& view) { return view.permuted({1, 0, 2, 3}); }
+
+    Node& node_;
+    View source_;
+    std::optional<View> floats_;
+    std::optional<View> packed_;
+};
+
 /// A matmul of both sources, transposed.
 Result<> outer_product(Node& node) {
-    View left = node.source(0);
-    if (left.type != Type::F32 && left.elements() > 0) {
-        const View floats = node.temporary(Type::F32, left.shape);
-        node.become_rows(left, floats);
-        node.next_op();
-        left = floats;
+    const View result = node.result();
+    if (node.source(0).elements() == 0) {
+        become_zeros(node, result);
+        return Done{};
     }
-    const auto transposed = [&](const View& view) {
-        const View turned = view.permuted({1, 0, 2, 3});
-        return view.elements() == 0 ? turned : node.packed(turned);
-    };
-    left = transposed(left);
-    become_matmul(node, left, transposed(node.source(1)), node.result());
+    TransposedBands left(node, node.source(0));
+    TransposedBands right(node, node.source(1));
+    View weight;
+    for (uint64_t column = 0; column < result.shape[0]; column += left.length) {
+        for (uint64_t row = 0; row < result.shape[1]; row += right.length) {
+            if (column > 0 || row > 0) {
+                node.next_op();
+            }
+            weight = row == 0 ? left.from(column) : weight;
+            const View activations = right.from(row);
+            const View columns = part_along(result, 0, column, column + weight.shape[1]);
+            become_matmul(node, weight, activations,
+                          part_along(columns, 1, row, row + activations.shape[1]));
+        }
+    }
     return Done{};
-}
-
-/// Positions `first` to `end - 1` along an axis.
-View part_along(View view, size_t axis, uint64_t first, uint64_t end) {
-    view.offset += first * view.stride[axis];
-    view.shape[axis] = end - first;
-    return view;
-}
-
-/// The start of a temporary, as a contiguous tensor of another shape.
-View front_of(View temporary, const Shape& shape) {
-    temporary.shape = shape;
-    temporary.stride = contiguous_strides(temporary.type, shape);
-    return temporary;
 }
 
 /// How a transposed convolution is cut up: into a few images, or some lines of one, or some places
@@ -76,7 +123,6 @@ struct Bands {
 
     Bands(const View& filters, const View& image, uint64_t step)
         : axis(image.shape[1] > 1 ? 1 : 0), overlap((filters.shape[axis] - 1) / step) {
-        constexpr uint64_t band_floats = 1 << 19;
         constexpr uint64_t least_places = 256; // for which it pays to read the filters
         constexpr uint64_t most_bands = 1024;
         const uint64_t inputs = image.shape[2];

@@ -42,6 +42,28 @@ TEST_P(OddShapes, TransposedConvolutionsTakeManySmallImagesInGroups) {
     EXPECT_EQ(count_kernel(plan, "pieces"), 2U);
 }
 
+TEST_P(OddShapes, ImagesAreCutIntoWindowsInBands) {
+    const Plan plan = check([](Builder& g) {
+        ggml_tensor* windows = g.output(ggml_win_part(g, g.input({64, 100, 150}), 14));
+        g.output(ggml_win_unpart(g, windows, 100, 150, 14));
+    });
+    EXPECT_LT(plan.arena_bytes, 2U << 20); // the padded image would be 4.4 MB
+}
+
+TEST_P(OddShapes, OuterProductsGoInBands) {
+    const auto product = [&](ggml_type type, int64_t left, int64_t right) {
+        return check([=](Builder& g) {
+            g.output(ggml_out_prod(g, g.weight(type, {left, 2048}), g.input({right, 2048})));
+        });
+    };
+    EXPECT_LT(product(f32, 800, 2).arena_bytes, 3U << 20); // a whole source would be 6.5 MB
+    EXPECT_LT(product(GGML_TYPE_Q8_0, 800, 2).arena_bytes, 5U << 20);
+    EXPECT_LT(product(f32, 2, 800).arena_bytes, 5U << 20);
+    if (GetParam().name == "avx2") { // too slow under emulation
+        product(f32, 300, 270);
+    }
+}
+
 TEST_P(OddShapes, ShortRowsOfActivationsAreNotPadded) {
     constexpr int64_t tokens = 5000;
     for (const int64_t columns : {3, 40}) {
