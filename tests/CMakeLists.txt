@@ -39,8 +39,8 @@ endforeach()
 
 if(HEXLOOM_DEVICE_FILES)
   add_test(NAME emulator-sample COMMAND hexloom-tests --gtest_brief=1 --gtest_filter=*/emulator)
-  set_tests_properties(emulator-sample PROPERTIES
-    ENVIRONMENT "TEST_ON_EMULATOR=1;HEXLOOM_TEST_SAMPLE=3;OMP_WAIT_POLICY=passive"
+  set_tests_properties(emulator-sample PROPERTIES COST 1
+    ENVIRONMENT "TEST_ON_EMULATOR=1;HEXLOOM_TEST_SAMPLE=10;OMP_WAIT_POLICY=passive"
     FAIL_REGULAR_EXPRESSION "PASSED  . 0 tests")
 endif()
 

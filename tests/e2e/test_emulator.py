@@ -43,11 +43,12 @@ def test_a_model_larger_than_the_address_window_generates_text(
     assert int(nodes[1]) > 2 * size_of(model, "block_count") * 15  # for two tokens
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "others",
     [
         [{"HEXLOOM_TARGET": "checked", "HEXLOOM_NHMX": "0"}, {"HEXLOOM_TARGET": "checked"}],
-        pytest.param([{"HEXLOOM_TARGET": "emulator"}], marks=pytest.mark.long),
+        [{"HEXLOOM_TARGET": "emulator"}],
     ],
     ids=["checked", "emulator"],
 )
@@ -74,6 +75,7 @@ def test_a_q8_0_cache_is_close_to_the_cpu_target_in_f16_and_in_int8(
     assert 0 < halves < int8 <= ALLOWED_RATIO * cpu
 
 
+@pytest.mark.long
 def test_a_seeded_sample_of_ggmls_op_tests_passes(emulator: Programs) -> None:
     """Of each op, and for matmuls of each type, a few of the small cases that HTP0 accepts."""
     small = [case for case in accepted(emulator) if case.rough_size() <= LARGEST]

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from bench.npu.count import in_parallel
 from tests.e2e.phone import EXECUTOR
 from tests.npu.accuracy import MODELS, Gate
 from tests.npu.suite import EVERY_KERNEL, LIBRARIES, SELF_TEST, Subject, version_of
+
+GATED = (Subject("v73"), Subject("v79"))
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -23,16 +26,16 @@ def test_the_executor_knows_every_instruction(library: str) -> None:
     assert ran.stdout.count("\n") > 50_000
 
 
-@pytest.mark.parametrize("library", ["v73", "v79"])
-def test_every_kernel_type_and_fusion_gives_right_answers(library: str) -> None:
+def test_every_kernel_type_and_fusion_gives_right_answers() -> None:
     """The C++ tests of the kernels, whose shapes and values are seeded."""
-    failure = Subject(library).failure(EVERY_KERNEL)
-    assert failure is None, failure[-20000:]
+    failures = in_parallel(Subject.failure, [(subject, EVERY_KERNEL) for subject in GATED])
+    for subject, failure in zip(GATED, failures, strict=True):
+        assert failure is None, f"{subject.library}: {failure[-20000:]}"
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_real_model_is_as_accurate_as_on_the_cpu_target(model: str, tmp_path: Path) -> None:
     gate = Gate(MODELS[model](tmp_path), tmp_path)
-    for library in ("v73", "v79"):
-        verdict = gate.judge(Subject(library))
-        assert verdict.passes, f"{library}: {verdict}"
+    verdicts = in_parallel(gate.judge, [(subject,) for subject in GATED])
+    for subject, verdict in zip(GATED, verdicts, strict=True):
+        assert verdict.passes, f"{subject.library}: {verdict}"

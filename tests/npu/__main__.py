@@ -71,8 +71,8 @@ def check_models(subjects: list[Subject]) -> bool:
     for make in MODELS.values():
         with tempfile.TemporaryDirectory() as folder:
             gate = Gate(make(Path(folder)), Path(folder))
-            for subject in subjects:
-                verdict = gate.judge(subject)
+            verdicts = in_parallel(gate.judge, [(subject,) for subject in subjects])
+            for subject, verdict in zip(subjects, verdicts, strict=True):
                 word = "passes" if verdict.passes else "FAILS"
                 print(f"{gate.model.stem} on {subject.library} {word}: {verdict}", flush=True)
                 passed &= verdict.passes

@@ -121,7 +121,9 @@ TEST_P(Elementwise, TrianglesEndAtAnyColumn) {
     check([](Builder& g) {
         ggml_tensor* x = g.input({301, 301});
         g.output(ggml_tri(g, x, GGML_TRI_TYPE_UPPER));
+#if HEXLOOM_GGML_MAJOR == 0
         g.output(ggml_diag_mask_inf(g, g.input({625, 5}), 310));
+#endif
     });
 }
 
