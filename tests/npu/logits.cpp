@@ -18,10 +18,11 @@ int main(int count, char** arguments) {
 
     std::ostringstream input;
     input << std::cin.rdbuf();
-    const auto bytes = static_cast<int32_t>(input.view().size());
+    const std::string text = input.str();
+    const auto bytes = static_cast<int32_t>(text.size());
     std::vector<llama_token> tokens(bytes + 1);
-    require(llama_tokenize(session.vocabulary(), input.view().data(), bytes, tokens.data(),
-                           bytes + 1, true, false) >= prompt,
+    require(llama_tokenize(session.vocabulary(), text.c_str(), bytes, tokens.data(), bytes + 1,
+                           true, false) >= prompt,
             "the text is too short");
     tokens.resize(prompt);
     for (int i = 0; i <= later; ++i) {

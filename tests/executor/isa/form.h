@@ -55,7 +55,7 @@ template <class To, class From> To as(const From& from) { return __builtin_bit_c
 template <class T, class Each> Lanes<T> lanewise(const Each& each) {
     T result[vector_bytes / sizeof(T)];
     for (uint32_t i = 0; i < vector_bytes / sizeof(T); ++i) {
-        result[i] = static_cast<T>(each(i));
+        result[i] = static_cast<T>(each(i)); // NOLINT(bugprone-signed-char-misuse): it is a number
     }
     return as<Lanes<T>>(result);
 }
