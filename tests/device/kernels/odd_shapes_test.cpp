@@ -47,7 +47,7 @@ TEST_P(OddShapes, ImagesAreCutIntoWindowsInBands) {
         ggml_tensor* windows = g.output(ggml_win_part(g, g.input({64, 100, 150}), 14));
         g.output(ggml_win_unpart(g, windows, 100, 150, 14));
     });
-    EXPECT_LT(plan.arena_bytes, 2U << 20); // the padded image would be 4.4 MB
+    EXPECT_LT(plan.arena_bytes, 2 * (2U << 20)); // a band for each op; an image would be 4.4 MB
 }
 
 TEST_P(OddShapes, OuterProductsGoInBands) {
