@@ -13,6 +13,17 @@ inline const char* counts_file() { return std::getenv("STAND_IN_COUNTS"); }
 /// Drops what the self-test has added to the counts.
 inline void start_counting() { std::remove(counts_file()); }
 
+/// The modes that round far more coarsely than ggml does. The kernels' tests bound them closely.
+inline bool asks_for_int8() {
+    const auto level = [](const char* name) {
+        const char* value = std::getenv(name);
+        return value == nullptr ? 0 : std::atoi(value);
+    };
+    return level("HEXLOOM_MM_SELECT") == 4 || level("HEXLOOM_FA_SELECT") >= 3;
+}
+
+inline constexpr double within_a_tenth = 0.01;
+
 /// `bound` is for the squared error, over the squares of the right values.
 inline void require_agreement(std::span<const float> npu, std::span<const float> host,
                               double bound) {

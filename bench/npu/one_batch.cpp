@@ -51,7 +51,6 @@ void run(const char* model, int32_t tokens, const char* filler, int32_t depth) {
         session.set_cache(cache);
         return decode_random(session, tokens);
     };
-    constexpr double within_a_tenth = 0.01;
     start_counting();
     const std::vector<float> npu = logits_on("HTP0");
     require_agreement(npu, logits_on("LOOM0"), within_a_tenth);

@@ -207,5 +207,6 @@ int main(int count, char** arguments) {
     constexpr double as_in_ggmls_tests = 5e-4;
     start_counting();
     const std::vector<float> npu = run_on("HTP0", count, arguments);
-    require_agreement(npu, run_on("LOOM0", count, arguments), as_in_ggmls_tests);
+    require_agreement(npu, run_on("LOOM0", count, arguments),
+                      asks_for_int8() ? within_a_tenth : as_in_ggmls_tests);
 }
