@@ -17,6 +17,7 @@ _ARITHMETIC_OR_LOAD = re.compile(
     r"(?:if \(\S+\) )?[rv]\d+(?::\d+)?(?:\.\w+)* [-+&|^]?= \S*[rv]\d+[^;]*"
 )
 _MOVE = re.compile(r"= [rv]\d+$")
+_HINTS = re.compile(r":nt|\.cur")
 _PARSE_BITS = (14, 15)
 
 
@@ -30,6 +31,11 @@ class Mutant:
 def _is_candidate(instruction: str) -> bool:
     bare = instruction.lstrip("{ \t").partition("}")[0].strip()
     return bool(_ARITHMETIC_OR_LOAD.fullmatch(bare)) and not _MOVE.search(bare)
+
+
+def _is_change(before: str, after: str) -> bool:
+    """A load means the same with a hint for the cache, or for readers in its own packet."""
+    return _is_candidate(after) and _HINTS.sub("", before) != _HINTS.sub("", after)
 
 
 def _read(subject: Subject, address: int) -> list[str]:
@@ -65,7 +71,7 @@ def mutants(
             subject.file.write_bytes(changed)
             after = _read(subject, packet.address)
             pairs = [pair for pair in zip(before, after, strict=False) if pair[0] != pair[1]]
-            if len(after) == len(before) and len(pairs) == 1 and _is_candidate(pairs[0][1]):
+            if len(after) == len(before) and len(pairs) == 1 and _is_change(*pairs[0]):
                 change = f"'{pairs[0][0]}' to '{pairs[0][1]}'"
                 yield Mutant(subject, packet.address, f"{change} at {at:x} in {function.name}")
                 break

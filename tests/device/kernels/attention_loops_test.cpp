@@ -128,6 +128,10 @@ TEST_P(AttentionLoops, OneTokenTakesManySegmentsOnTheMatrixUnit) {
     expect_within_halves({1, 1100, 16, 64, 288});
 }
 
+TEST_P(AttentionLoops, OneTokenTakesACapWithNoMask) {
+    expect_within_halves({1, 64, 2, 32, 32, Mask::None, 1.5F});
+}
+
 TEST_P(AttentionLoops, AValueThatIsNotFiniteSpoilsOnlyTheHeadsThatReadIt) {
     for (const auto& [tokens, width] : {std::pair{1, 32}, {1, 96}, {1, 352}, {5, 40}, {5, 289}}) {
         const Fill values = [&](int64_t i, Random& random) {
