@@ -114,21 +114,40 @@ TEST_P(SinglePlaces, OneKeyMayBeMaskedOrAloneAtAnyPlace) {
     }
 }
 
-TEST_P(SinglePlaces, ANanInAnyTokenSpoilsThatTokenAlone) {
-    constexpr int64_t tokens = 40;
+TEST_P(SinglePlaces, ANanInAnyTokenOfAnyPlaneSpoilsThatTokenAlone) {
+    constexpr int64_t tokens = 35;
+    constexpr int64_t planes = 3;
     constexpr int64_t columns = 64;
     const std::vector<Values> results = run([](Builder& g) {
-        ggml_tensor* weight = g.weight(GGML_TYPE_Q4_0, {columns, 32});
-        for (int64_t place = 0; place < columns; ++place) {
+        ggml_tensor* weight = g.weight(GGML_TYPE_Q4_0, {columns, 32, planes});
+        for (int64_t token = 0; token < tokens * planes; ++token) {
             const Fill fill = [=](int64_t i, Random& random) {
-                return i == place % tokens * columns + place ? NAN : random.real(-1, 1);
+                return i == token * columns + token % columns ? NAN : random.real(-1, 1);
             };
-            g.output(ggml_mul_mat(g, weight, g.input({columns, tokens}, fill)));
+            g.output(ggml_mul_mat(g, weight, g.input({columns, tokens, planes}, fill)));
         }
     });
-    for (int64_t place = 0; place < columns; ++place) {
-        for (int64_t i = 0; i < 32 * tokens; ++i) {
-            ASSERT_EQ(std::isnan(results[place][i]), i / 32 == place % tokens) << place << ' ' << i;
+    for (int64_t token = 0; token < tokens * planes; ++token) {
+        for (int64_t i = 0; i < 32 * tokens * planes; ++i) {
+            ASSERT_EQ(std::isnan(results[token][i]), i / 32 == token) << token << ' ' << i;
+        }
+    }
+}
+
+TEST_P(SinglePlaces, ArithmeticKeepsWhatIsNotFiniteAtAnyPlaceOfARow) {
+    constexpr int64_t columns = 301;
+    const float specials[] = {INFINITY, -INFINITY, NAN, 0, 2, -3};
+    const Fill fill = [&](int64_t, Random& random) { return specials[random.between(0, 5)]; };
+    for (const auto operation : {ggml_add, ggml_sub, ggml_mul}) {
+        const Build build = [&](Builder& g) {
+            ggml_tensor* left = g.input({columns, 40}, fill);
+            g.output(operation(g, left, g.input({columns, 40}, fill)));
+        };
+        const Values ours = run(build)[0];
+        const Values right = Program::reference(build)[0].values;
+        for (size_t i = 0; i < right.size(); ++i) {
+            ASSERT_TRUE(std::isnan(right[i]) ? std::isnan(ours[i]) : ours[i] == right[i])
+                << i << ": " << ours[i] << " for " << right[i];
         }
     }
 }
