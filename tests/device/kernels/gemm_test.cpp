@@ -164,6 +164,23 @@ TEST(Gemm, KeepsANanInItsOwnToken) {
     }
 }
 
+TEST(Gemm, FindsANanInAnyPlaneOfAnyRound) {
+    constexpr int64_t tokens = 259;
+    constexpr int64_t planes = 5;
+    const Backend backend = checked({{"VTCM_SIZE", "1M"}, {"NHVX", "8"}});
+    for (int64_t token = tokens - 1; token < tokens * planes; token += tokens) {
+        const Fill fill = [=](int64_t i, Random&) { return i == token * 256 ? NAN : 1; };
+        const Values sums = run(backend, [&](Builder& g) {
+            ggml_tensor* weight = g.weight(q4, {256, 32, planes});
+            g.output(ggml_mul_mat(g, weight, g.input({256, tokens, planes}, fill)));
+        })[0];
+        EXPECT_GT(backend.plan().ops[0].solution.phases.size(), 2U);
+        for (int64_t i = 0; i < std::ssize(sums); ++i) {
+            ASSERT_EQ(std::isnan(sums[i]), i / 32 == token) << token << ' ' << i;
+        }
+    }
+}
+
 TEST(Gemm, HasItsStagesToItself) {
     const Plan plan = check(checked(), [](Builder& g) {
         g.output(ggml_sqr(g, g.input({64, 40})));
