@@ -8,27 +8,9 @@
 namespace hexloom::ggml {
 namespace {
 
-void become_zeros(Node& node, const View& output) {
-    node.become<MoveOp>() = {.kind = MoveKind::Pad, .parts = {{.to = node.write(output)}}};
-}
-
-/// With no columns, a product is zeros.
-void become_matmul(Node& node, const View& weight, const View& activations, const View& output) {
-    if (weight.shape[0] == 0) {
-        become_zeros(node, output);
-        return;
-    }
-    auto& params = node.become<MatMulOp>();
-    params.parts[0].weight = node.read(weight);
-    params.activations.source.tensor = node.read(activations);
-    std::ranges::copy(activations.shape, params.activations.shape);
-    params.experts = node.read(2);
-    params.parts[0].output = node.write(output);
-}
-
 // The Hadamard hint only allows a shortcut.
 Result<> matmul(Node& node) {
-    become_matmul(node, node.source(0), node.source(1), node.result());
+    node.become_matmul(node.source(0), node.source(1), node.result());
     if (node.op.is<MatMulOp>()) {
         constexpr int32_t half_precision = 20; // ggml_prec's values rise as precision falls
         auto& params = node.op.as<MatMulOp>();
@@ -91,7 +73,7 @@ private:
 Result<> outer_product(Node& node) {
     const View result = node.result();
     if (node.source(0).elements() == 0) {
-        become_zeros(node, result);
+        node.become_zeros(result);
         return Done{};
     }
     TransposedBands left(node, node.source(0));
@@ -105,8 +87,8 @@ Result<> outer_product(Node& node) {
             weight = row == 0 ? left.from(column) : weight;
             const View activations = right.from(row);
             const View columns = part_along(result, 0, column, column + weight.shape[1]);
-            become_matmul(node, weight, activations,
-                          part_along(columns, 1, row, row + activations.shape[1]));
+            node.become_matmul(weight, activations,
+                               part_along(columns, 1, row, row + activations.shape[1]));
         }
     }
     return Done{};
@@ -156,8 +138,8 @@ Result<> transposed_convolution(Node& node, const View& filters, const View& ima
         const uint64_t places = from.elements() / inputs;
         node.become_copy(turned, front_of(by_place, turned.shape));
         node.next_op();
-        become_matmul(node, front_of(by_place, {inputs, places, 1, 1}), by_tap,
-                      front_of(columns, {places, taps, 1, 1}));
+        node.become_matmul(front_of(by_place, {inputs, places, 1, 1}), by_tap,
+                           front_of(columns, {places, taps, 1, 1}));
         node.next_op();
         auto& params = node.become<OverlapAddOp>() = {
             .columns =

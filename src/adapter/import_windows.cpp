@@ -1,7 +1,5 @@
 // Convolutions, pooling and resizing.
 
-#include <algorithm>
-
 #include "adapter/node.h"
 
 namespace hexloom::ggml {
@@ -79,11 +77,7 @@ void multiply_few_places(Node& node) {
     window.weights = no_operand;
     window.output = node.write(patches);
     node.next_op();
-    auto& matmul = node.become<MatMulOp>();
-    matmul.parts[0].weight = node.read(*weights);
-    matmul.activations.source.tensor = node.read(patches);
-    std::ranges::copy(patches.shape, matmul.activations.shape);
-    matmul.parts[0].output = node.write(output->permuted({1, 0, 2, 3}));
+    node.become_matmul(*weights, patches, output->permuted({1, 0, 2, 3}));
 }
 
 template <WindowKind Kind> Result<> convolution(Node& node) {

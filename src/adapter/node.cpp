@@ -122,6 +122,23 @@ MoveOp& Node::become_copy(const View& from, const View& to) {
     return become<MoveOp>() = {.parts = {{.from = read(from), .to = write(to)}}};
 }
 
+void Node::become_zeros(const View& to) {
+    become<MoveOp>() = {.kind = MoveKind::Pad, .parts = {{.to = write(to)}}};
+}
+
+void Node::become_matmul(const View& weight, const View& activations, const View& output) {
+    if (weight.shape[0] == 0) {
+        become_zeros(output);
+        return;
+    }
+    auto& params = become<MatMulOp>();
+    params.parts[0].weight = read(weight);
+    params.activations.source.tensor = read(activations);
+    std::ranges::copy(activations.shape, params.activations.shape);
+    params.experts = read(2);
+    params.parts[0].output = write(output);
+}
+
 View Node::temporary(Type type, const Shape& shape) const {
     View view{.type = type, .shape = shape, .stride = contiguous_strides(type, shape)};
     view.value = values_.temporary(view.bytes());

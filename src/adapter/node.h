@@ -58,6 +58,9 @@ public:
     RowsOp& become_rows(const View& from, const View& to);
     /// Between two views of one shape and type.
     MoveOp& become_copy(const View& from, const View& to);
+    void become_zeros(const View& to);
+    /// A third source of the node chooses experts. With no columns, a product is zeros.
+    void become_matmul(const View& weight, const View& activations, const View& output);
 
     /// Ends `op`, and starts one that runs after it.
     void next_op() { earlier.push_back(std::exchange(op, {})); }
