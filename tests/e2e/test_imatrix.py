@@ -7,7 +7,7 @@ from gguf.gguf_reader import GGUFReader
 from numpy.typing import NDArray
 
 from tests.e2e.divergence import TEXT
-from tests.e2e.models import size_of, text_model
+from tests.e2e.models import follows_instructions, text_model
 from tests.e2e.programs import Programs
 
 # Stock rounds activations to F16 in up to 210 matmuls; a square doubles their relative error.
@@ -27,7 +27,7 @@ def test_imatrix_is_the_same_as_stocks(stock: Programs, hexloom: Programs, tmp_p
     ours = importance(hexloom, tmp_path / "ours.gguf")
     theirs = importance(stock, tmp_path / "theirs.gguf")
     assert ours.keys() == theirs.keys()
-    assert len(ours) >= 4 * size_of(text_model("F16"), "block_count")
+    assert len(ours) == (210 if follows_instructions() else 48)
     errors = {
         name: float(np.linalg.norm(ours[name] - values) / np.linalg.norm(values))
         for name, values in theirs.items()

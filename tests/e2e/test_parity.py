@@ -13,7 +13,7 @@ import pytest
 
 from bench.footprint import peak_resident_bytes
 from bench.stock import STOCK_BIN, environment
-from tests.e2e.models import size_of, text_model
+from tests.e2e.models import follows_instructions, size_of, text_model
 from tests.e2e.programs import DRAIN_LOG, Programs
 from tests.e2e.server import llama_server
 from tests.e2e.test_devices import write_tiny_model
@@ -34,6 +34,11 @@ def experts(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture(scope="module")
 def real() -> Path:
     return text_model("Q8_0")
+
+
+def three_more_tokens() -> str:
+    """After PROMPT. GPT-2 has one token for a space and a digit."""
+    return " 6," if follows_instructions() else " 6, 7"
 
 
 def buffers(log: str, kind: str) -> dict[str, float]:
@@ -66,7 +71,7 @@ def test_the_program_is_not_aborted(
     hexloom: Programs, real: Path, settings: dict[str, str], options: list[str]
 ) -> None:
     run = hexloom.with_settings(**settings).complete(real, PROMPT, 3, "-no-cnv", *options)
-    assert run.stdout.startswith(" 6,")
+    assert run.stdout.strip() == three_more_tokens().strip()
 
 
 def test_sixteen_devices_split_by_tensor_but_not_by_layer(hexloom: Programs, tiny: Path) -> None:
@@ -191,7 +196,7 @@ def test_servers_share_the_weight_cache(hexloom: Programs, real: Path, tmp_path:
     ):
         for server in (first, second):
             answer = server.post("/completion", prompt=PROMPT, n_predict=3, temperature=0)
-            assert answer["content"].startswith(" 6,")
+            assert answer["content"] == three_more_tokens()
         for server in (first, second):
             assert 0.45 * size < mapped_from_cache(server.pid) < 0.55 * size
 
