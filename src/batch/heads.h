@@ -3,7 +3,7 @@
 // A head is a few vectors, too short to pay for a DMA or a call of its own. So on a target with
 // DMA, a prompt's rope takes pieces that are wider than a row: each is all heads of one token.
 
-#include "batch/rows.h"
+#include "batch/ops/rows.h"
 
 namespace hexloom {
 

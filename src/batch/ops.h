@@ -10,17 +10,17 @@
 //
 // Nothing else lists the families, and a build that lacks a row's solver or kernel fails.
 
-#include "batch/attention.h"
-#include "batch/collective.h"
-#include "batch/indexer.h"
-#include "batch/key_ranks.h"
-#include "batch/matmul.h"
-#include "batch/move.h"
-#include "batch/pieces.h"
-#include "batch/recurrent.h"
-#include "batch/reduce.h"
-#include "batch/rows.h"
-#include "batch/window.h"
+#include "batch/ops/attention.h"
+#include "batch/ops/collective.h"
+#include "batch/ops/indexer.h"
+#include "batch/ops/key_ranks.h"
+#include "batch/ops/matmul.h"
+#include "batch/ops/move.h"
+#include "batch/ops/pieces.h"
+#include "batch/ops/recurrent.h"
+#include "batch/ops/reduce.h"
+#include "batch/ops/rows.h"
+#include "batch/ops/window.h"
 
 namespace hexloom {
 

@@ -1,6 +1,6 @@
 #include "batch/ops.h"
 #include "device/exec/kernel.h"
-#include "device/kernels/gemv/weight_queue.h"
+#include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {

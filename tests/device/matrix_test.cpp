@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "device/matrix/known_answers.h"
+#include "device/units/known_answers.h"
 #include "support/harness.h"
 
 namespace hexloom::test::matrix_cases {

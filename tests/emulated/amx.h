@@ -1,6 +1,6 @@
 #pragma once
 
-// A model of the AMX instructions that src/device/matrix/amx.h uses, after Intel's Software
+// A model of the AMX instructions that src/device/units/amx.h uses, after Intel's Software
 // Developer's Manual. It traps where the processor would fault.
 
 #include <cstddef>

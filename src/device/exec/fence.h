@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/collective.h"
+#include "batch/ops/collective.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {

@@ -12,7 +12,7 @@ namespace hexloom {
 using FindHistory = std::function<Result<std::optional<View>>(const View& cache)>;
 
 /// Has each attention with a mask sum its keys by their slots, and adds the ops that work those
-/// out; see batch/key_ranks.h. The graph must not have been fused.
+/// out; see batch/ops/key_ranks.h. The graph must not have been fused.
 Result<> rank_keys(Graph& graph, const FindHistory& find_history);
 
 } // namespace hexloom

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "batch/matmul.h"
-#include "batch/matrix.h"
+#include "batch/ops/matmul.h"
+#include "batch/plans/hmx.h"
 
 namespace hexloom {
 

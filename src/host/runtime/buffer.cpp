@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "batch/tiling.h"
+#include "batch/weight_tiles.h"
 
 namespace hexloom {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-// When each cell of a KV cache was written; batch/key_ranks.h has the layout, and says why. Graphs
-// note their own writes. Those of the host, which restores a saved sequence, are noted here.
+// When each cell of a KV cache was written; batch/ops/key_ranks.h has the layout, and says why.
+// Graphs note their own writes. Those of the host, which restores a saved sequence, are noted here.
 
 #include <memory>
 #include <vector>

@@ -4,7 +4,7 @@
 // graphs, and the residual add is the first op of the second. So an all-reduce is deferred, and
 // planned as the first op of each stream's next graph; it runs alone if anyone looks before then.
 
-#include "batch/collective.h"
+#include "batch/ops/collective.h"
 #include "host/runtime/output_head.h"
 
 namespace hexloom {

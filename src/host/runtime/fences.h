@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "batch/collective.h"
+#include "batch/ops/collective.h"
 #include "host/runtime/device.h"
 
 namespace hexloom {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "batch/tiling.h"
+#include "batch/weight_tiles.h"
 
 namespace hexloom {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/hash.h"
-#include "batch/tiling.h"
+#include "batch/weight_tiles.h"
 #include "diagnostics/log.h"
 #include "host/runtime/cache_contents.h"
 #include "os/pages.h"

@@ -4,8 +4,8 @@
 
 namespace hexloom {
 
-/// The GEMV of batch/gemv.h, if the machine has DMA and the op suits it. The choice, and all that
-/// orders a sum, depend on the op and on the whole scratchpad, never on the workers.
+/// The GEMV of batch/plans/hvx_gemv.h, if the machine has DMA and the op suits it. The choice, and
+/// all that orders a sum, depend on the op and on the whole scratchpad, never on the workers.
 std::optional<Solved<MatMulTiling>> solve_gemv(const Op& op, const MatMulOp& params,
                                                const Machine& machine);
 

@@ -30,7 +30,7 @@ Solver<RankKeysParams> solve_op;
 
 Result<Solved<ResultPieces>> solve_result_pieces(const Op& op, const View& result);
 
-/// For the rows of batch/pieces.h. Any other row that lacks a solver gets the wrong tiling from
+/// For the rows of batch/ops/pieces.h. Any other row that lacks a solver gets the wrong tiling from
 /// this one, and does not compile.
 template <class Kind>
 Result<Solved<ResultPieces>> solve_op(const Op& op, const Kind& params,

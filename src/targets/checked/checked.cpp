@@ -4,7 +4,7 @@
 #include <new>
 #include <optional>
 
-#include "device/matrix/model.h"
+#include "device/units/model.h"
 #include "diagnostics/log.h"
 #include "targets/checked/copy_model.h"
 #include "targets/cpu/host_device.h"

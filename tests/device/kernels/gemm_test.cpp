@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "device/matrix/model.h"
+#include "device/units/model.h"
 #include "host/machine/costs.h"
 #include "support/harness.h"
 

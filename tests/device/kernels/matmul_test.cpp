@@ -3,7 +3,7 @@
 #include <set>
 
 #include "adapter/node.h"
-#include "batch/matmul.h"
+#include "batch/ops/matmul.h"
 #include "support/harness.h"
 
 namespace hexloom::test::matmul_test {

@@ -2,8 +2,8 @@
 
 // What both attention kernels share. Scores are kept in base 2: scaled by log2(e).
 
-#include "batch/attention.h"
-#include "device/kernels/panel/ordered_dots.h"
+#include "batch/ops/attention.h"
+#include "device/kernels/products/vector/ordered_dots.h"
 #include "device/kernels/rows/steps.h"
 #include "device/simd/math.h"
 

@@ -1,7 +1,7 @@
-#include "batch/indexer.h"
+#include "batch/ops/indexer.h"
 
 #include "device/exec/kernel.h"
-#include "device/kernels/panel/panel.h"
+#include "device/kernels/products/vector/panel.h"
 #include "device/simd/math.h"
 
 namespace hexloom::HEXLOOM_ISA {

@@ -1,9 +1,9 @@
-// Gives the keys of each row of a mask their slots; see batch/key_ranks.h. A sequence that has its
-// cache to itself sees runs of cells, and for those nothing is sorted or listed.
+// Gives the keys of each row of a mask their slots; see batch/ops/key_ranks.h. A sequence that has
+// its cache to itself sees runs of cells, and for those nothing is sorted or listed.
 
-#include "batch/key_ranks.h"
+#include "batch/ops/key_ranks.h"
 #include "device/exec/kernel.h"
-#include "device/kernels/attention/key_walk.h"
+#include "device/kernels/attention/vector/key_walk.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {

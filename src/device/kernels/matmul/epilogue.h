@@ -2,8 +2,8 @@
 
 // What becomes of a matmul's sums. The first row of the `sums` region is free for operands.
 
-#include "batch/matmul.h"
-#include "batch/tiling.h"
+#include "batch/ops/matmul.h"
+#include "batch/weight_tiles.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/program.h"
 

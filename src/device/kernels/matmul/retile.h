@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/tiling.h"
+#include "batch/weight_tiles.h"
 #include "device/exec/stream.h"
 
 namespace hexloom::HEXLOOM_ISA {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/matmul.h"
+#include "batch/ops/matmul.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {

@@ -1,4 +1,4 @@
-#include "batch/move.h"
+#include "batch/ops/move.h"
 
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"

@@ -1,4 +1,4 @@
-#include "batch/tiling.h"
+#include "batch/weight_tiles.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/quant/expanded_formats.h"
 #ifdef HEXLOOM_SCRATCHPAD

@@ -10,7 +10,7 @@
 // in the scratchpad, transposed, as panels.
 
 #include "device/kernels/layout/tile.h"
-#include "device/kernels/panel/panel.h"
+#include "device/kernels/products/vector/panel.h"
 #include "device/kernels/recurrent/head.h"
 
 namespace hexloom::HEXLOOM_ISA {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/recurrent.h"
+#include "batch/ops/recurrent.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {

@@ -1,7 +1,7 @@
 // A task takes one head's state through all tokens of one sequence. After the first token the state
 // lies in the op's result.
 
-#include "batch/recurrent.h"
+#include "batch/ops/recurrent.h"
 #include "device/exec/kernel.h"
 #include "device/simd/shuffle.h"
 #include "device/simd/subnormals.h"

@@ -1,6 +1,6 @@
 // A task turns a block of the input so that channels are neighbours, and sums shifted rows of it.
 
-#include "batch/recurrent.h"
+#include "batch/ops/recurrent.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"
 #include "device/kernels/rows/steps.h"

@@ -1,4 +1,4 @@
-#include "batch/recurrent.h"
+#include "batch/ops/recurrent.h"
 #include "device/exec/kernel.h"
 #include "device/simd/simd.h"
 

@@ -1,4 +1,4 @@
-#include "batch/reduce.h"
+#include "batch/ops/reduce.h"
 
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"

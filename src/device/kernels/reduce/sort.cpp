@@ -2,7 +2,7 @@
 // as candidates. Whenever there are too many, they are sorted and cut, which lowers the bar; so for
 // a few winners most of a long row costs one comparison for each vector.
 
-#include "batch/reduce.h"
+#include "batch/ops/reduce.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/rows/program.h"
 #include "device/simd/shuffle.h"

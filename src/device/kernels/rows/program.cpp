@@ -1,6 +1,6 @@
 #include "device/kernels/rows/program.h"
 
-#include "batch/tiling.h"
+#include "batch/weight_tiles.h"
 #include "device/exec/kernel.h"
 #include "device/exec/stream.h"
 #include "device/kernels/quant/convert.h"

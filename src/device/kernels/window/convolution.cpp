@@ -3,7 +3,7 @@
 
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"
-#include "device/kernels/panel/panel.h"
+#include "device/kernels/products/vector/panel.h"
 #include "device/kernels/window/patches.h"
 #include "device/simd/subnormals.h"
 

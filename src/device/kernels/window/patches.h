@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/window.h"
+#include "batch/ops/window.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {

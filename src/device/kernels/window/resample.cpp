@@ -1,7 +1,7 @@
 // Every filter is separable. For each output row the source rows are blended into one line, and
 // that is then blended along x, through a table of taps that each worker makes once.
 
-#include "batch/window.h"
+#include "batch/ops/window.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/steps.h"

@@ -1,6 +1,6 @@
 #include "targets/hexagon/device/chip.h"
 
-#include "device/matrix/hmx.h"
+#include "device/units/hmx.h"
 
 namespace hexloom::npu {
 

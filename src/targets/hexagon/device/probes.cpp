@@ -1,6 +1,6 @@
 #include "targets/hexagon/device/probes.h"
 
-#include "device/matrix/tiles.h"
+#include "device/units/tiles.h"
 #include "targets/hexagon/device/system.h"
 
 namespace hexloom::npu {

@@ -1,6 +1,6 @@
 #include "targets/hexagon/device/unit_checks.h"
 
-#include "device/matrix/known_answers.h"
+#include "device/units/known_answers.h"
 #include "targets/hexagon/device/system.h"
 #include "targets/hexagon/protocol/protocol.h"
 

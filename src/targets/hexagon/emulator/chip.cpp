@@ -1,6 +1,6 @@
 #include "targets/hexagon/device/chip.h"
 
-#include "device/matrix/model.h"
+#include "device/units/model.h"
 #include "targets/hexagon/emulator/dma_model.h"
 #include "targets/hexagon/emulator/linux.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "device/matrix/model.h"
+#include "device/units/model.h"
 #include "host/runtime/submission.h"
 
 namespace hexloom::npu {

@@ -1,0 +1,183 @@
+#ifdef HEXLOOM_SCRATCHPAD
+
+#include "device/kernels/attention/hmx/cache_rows.h"
+
+#include "device/kernels/quant/block_pair.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+__attribute__((noinline)) void pack_halves(const Piece& piece, Tile* __restrict to,
+                                           size_t key_pitch, size_t column_pitch) {
+    const size_t stride = piece.stride / vector_bytes;
+    for (size_t top = 0; top < piece.rows; top += matrix_side, to += key_pitch) {
+        const U32* rows = reinterpret_cast<const U32*>(piece.data) + top * stride;
+#pragma GCC unroll 1
+        for (size_t vector = 0; vector < stride; ++vector) {
+            const U32* __restrict from = rows + vector;
+            U32* first = vectors_of(to + 2 * vector * column_pitch);
+            U32* second = vectors_of(to + (2 * vector + 1) * column_pitch);
+            // Loads run ahead of stores, so that a packet can hold one of each.
+            constexpr size_t ahead = 6;
+            U32 loaded[matrix_side];
+            const auto fetch = [&](size_t row) HEXLOOM_LAMBDA {
+                if (row < matrix_side) {
+                    loaded[row] = *from;
+                    from += stride;
+                }
+            };
+            unrolled<ahead>(fetch);
+            unrolled<vectors_per_tile>([&](size_t i) HEXLOOM_LAMBDA {
+                const VectorPair both = interleave_halves(loaded[2 * i], loaded[2 * i + 1]);
+                fetch(2 * i + ahead);
+                first[i] = both.first;
+                fetch(2 * i + ahead + 1);
+                second[i] = both.second;
+            });
+        }
+    }
+}
+
+/// While d and m are below this, every number of a block is a finite half.
+template <class Q> constexpr uint16_t scale_limit = half_power(Q::largest > 31 ? 8 : 10);
+/// And divided by this, every number is that has a finite d and m.
+constexpr float overflow_factor = 256;
+
+/// As many as leave the compiler no reason to move a qfloat, which from v79 loses bits.
+template <class Q> constexpr int rows_at_once = Q::has_minimum ? 2 : 8;
+
+template <class Q> HEXLOOM_INLINE U32 halves_of(quant::BlockPair<Q> pair) {
+    const U32 levels = halves_of_integers(pair.levels());
+    if constexpr (Q::has_minimum) {
+        return multiply_add_halves(levels, pair.d(), pair.m());
+    } else {
+        return multiply_halves(levels, pair.d());
+    }
+}
+
+template <class Q> HEXLOOM_INLINE U16 scale_magnitudes(quant::BlockPair<Q> pair, U32 wanted) {
+    const auto magnitudes = [&](U32 halves)
+                                HEXLOOM_LAMBDA { return bits_as<U16>(halves & wanted); };
+    if constexpr (Q::has_minimum) {
+        return lane_larger(magnitudes(pair.d()), magnitudes(pair.m()));
+    } else {
+        return magnitudes(pair.d());
+    }
+}
+
+/// The halves divided by `overflow_factor`; NaN if d or m is not finite.
+template <class Q> HEXLOOM_INLINE U32 reduced_halves_of(quant::BlockPair<Q> pair) {
+    const FloatPair levels = floats_of_halves(halves_of_integers(pair.levels()));
+    const FloatPair d = floats_of_halves(pair.d());
+    const FloatPair m = floats_of_halves(Q::has_minimum ? pair.m() : U32{});
+    const U32 halves =
+        scaled_halves({fma(levels.even, d.even, m.even), fma(levels.odd, d.odd, m.odd)},
+                      {1 / overflow_factor, 1 / overflow_factor});
+    return halves | words_of(scale_magnitudes(pair, U32{} + 0x7FFF7FFFU) >= 0x7C00);
+}
+
+/// Calls put(row, vector, halves) for every `Rows` rows of each vector of columns. False if a
+/// scale is beyond its limit.
+template <class Q, int Rows, class Convert, class Put>
+HEXLOOM_INLINE bool unpack(const CacheRows& rows, const Convert& convert, const Put& put) {
+    using Pair = quant::BlockPair<Q>;
+    const size_t stride = rows.piece.stride;
+    const uint32_t count = align_up(rows.piece.rows, matrix_side);
+    U16 largest{};
+    for (uint32_t vector = 0; vector * 2 * lanes < rows.columns; ++vector) {
+        const uint32_t columns = smaller(2 * lanes, rows.columns - vector * 2 * lanes);
+        const U32 wanted = first_halves(columns) & 0x7FFF7FFFU;
+        const uint32_t bytes = columns / Q::block * Pair::block_bytes;
+        const uint8_t* from = rows.piece.data + size_t{vector} * 2 * Pair::block_bytes;
+#pragma GCC unroll 1
+        for (uint32_t row = 0; row < count; row += Rows, from += Rows * stride) {
+            U32 halves[Rows];
+            unrolled<Rows>([&](size_t i) HEXLOOM_LAMBDA {
+                const Pair pair{load_start(from + i * stride, bytes)};
+                largest = lane_larger(largest, scale_magnitudes(pair, wanted));
+                halves[i] = convert(pair);
+            });
+            put(row, vector, halves);
+        }
+    }
+    return largest_halfword(words_of(largest)) < scale_limit<Q>;
+}
+
+template <class Q>
+__attribute__((noinline)) bool unpack_rows(const CacheRows& rows, U32* __restrict to,
+                                           size_t pitch) {
+    return unpack<Q, rows_at_once<Q>>(
+        rows, [](auto pair) HEXLOOM_LAMBDA { return halves_of(pair); },
+        [&](size_t row, size_t vector, const U32* halves) HEXLOOM_LAMBDA {
+            unrolled<rows_at_once<Q>>(
+                [&](size_t i) HEXLOOM_LAMBDA { to[(row + i) * pitch + vector] = halves[i]; });
+        });
+}
+
+template <class Q, bool Reduced>
+__attribute__((noinline)) bool unpack_tiles(const CacheRows& rows, Tile* __restrict to,
+                                            size_t key_pitch, size_t column_pitch) {
+    constexpr int some = Reduced ? 2 : rows_at_once<Q>;
+    return unpack<Q, some>(
+        rows,
+        [](auto pair)
+            HEXLOOM_LAMBDA { return Reduced ? reduced_halves_of(pair) : halves_of(pair); },
+        [&](size_t row, size_t vector, const U32* halves) HEXLOOM_LAMBDA {
+            U32* first =
+                vectors_of(to + row / matrix_side * key_pitch + 2 * vector * column_pitch) +
+                row % matrix_side / 2;
+            U32* second = first + column_pitch * vectors_per_tile;
+            unrolled<some / 2>([&](size_t i) HEXLOOM_LAMBDA {
+                const VectorPair both = interleave_halves(halves[2 * i], halves[2 * i + 1]);
+                first[i] = both.first;
+                second[i] = both.second;
+            });
+        });
+}
+
+} // namespace
+
+uint32_t largest_halfword(U32 halfwords) {
+    const uint32_t two = across_words(halfwords, larger_as<U16>)[0];
+    return larger(two >> 16, two & 0xFFFFU);
+}
+
+void CacheRows::clear(uint32_t row) const {
+    auto* vectors = reinterpret_cast<U32*>(const_cast<uint8_t*>(piece.data) + row * piece.stride);
+#pragma GCC unroll 1
+    for (size_t i = 0; i < piece.stride / vector_bytes; ++i) {
+        vectors[i] = U32{};
+        __asm__ volatile(""); // or this becomes a call of the scalar memset
+    }
+}
+
+void CacheRows::pad() const {
+    for (uint32_t row = piece.rows; row % matrix_side != 0; ++row) {
+        clear(row);
+    }
+}
+
+bool CacheRows::to_halves(U32* to, size_t pitch) const {
+    bool in_range = false;
+    quant::CacheFormats::with(
+        type, [&]<class Q>(Q) HEXLOOM_LAMBDA { in_range = unpack_rows<Q>(*this, to, pitch); });
+    return in_range;
+}
+
+float CacheRows::to_tiles(Tile* to, size_t key_pitch, size_t column_pitch) const {
+    float factor = 1;
+    if (type == Type::F16) {
+        pack_halves(piece, to, key_pitch, column_pitch);
+    }
+    quant::CacheFormats::with(type, [&]<class Q>(Q) HEXLOOM_LAMBDA {
+        if (!unpack_tiles<Q, false>(*this, to, key_pitch, column_pitch)) {
+            unpack_tiles<Q, true>(*this, to, key_pitch, column_pitch);
+            factor = overflow_factor;
+        }
+    });
+    return factor;
+}
+
+} // namespace hexloom::HEXLOOM_ISA
+
+#endif

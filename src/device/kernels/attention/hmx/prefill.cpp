@@ -1,0 +1,224 @@
+// Wide attention in the matrix unit's tiles; batch/plans/hmx_prefill.h has the layout. A vector of
+// scores is two queries by 32 keys, and the softmax runs on it in 16 bits.
+//
+// Scores are multiplied twice. The first time finds each query's highest, as a whole number. The
+// second takes that off in the accumulator, so a score is rounded only as its distance from the
+// top, finely where its weight is large. Weighted sums take the two passes that keep 22 bits.
+//
+// A task is given up if its mask has values other than 0 and minus infinity, a query's highest
+// score is beyond `score_limit` or it sees no key, or a value that it loads may not be a finite
+// half.
+
+#ifdef HEXLOOM_SCRATCHPAD
+
+#include "device/kernels/attention/hmx/prefill_task.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+/// Up to here, a half is within a half of the score that it was rounded from.
+constexpr int16_t score_limit = 1024;
+/// With values below `value_limit` and this shift, a block's weighted sum is a finite half.
+constexpr int value_sum_shift = 14;
+static_assert(max_tiled_key_block <= 512);
+
+class HalfTask : TiledTask {
+public:
+    HalfTask(const Attention& attention, uint32_t task) : TiledTask(attention, task, 1) {}
+
+    /// False, with nothing written, if the task must go to the other kernel.
+    bool run() {
+        for (uint32_t pair = 0; pair < pairs(); ++pair) {
+            highest_[pair] = I16{} - score_limit;
+        }
+        if (!pack_queries() || !each_block([](const CacheRows&) {}, [&] { return attend(); })) {
+            return false;
+        }
+        U32 lowest{};
+        for (uint32_t pair = 0; pair < pairs(); ++pair) {
+            lowest |= words_of(highest_[pair] == -score_limit);
+        }
+        if (largest_halfword(lowest) != 0) {
+            return false;
+        }
+        if (sinks) {
+            add_sinks();
+        }
+        normalise();
+        move_rows(output, true);
+        return true;
+    }
+
+private:
+    [[nodiscard]] TileConstants& constants() const {
+        return *reinterpret_cast<TileConstants*>(tiles_);
+    }
+    void multiply_scores(uint32_t depth, const Conversion& conversion) const {
+        const size_t run = plan_.key_width + 1;
+        call.platform().multiply_tiles(call.worker(), {.format = TileFormat::Halves,
+                                                       .left = {query_run(0), run},
+                                                       .right = {tiles_ + plan_.keys_at(), run},
+                                                       .sums = tiles_ + plan_.scores_at(),
+                                                       .rows = rows_,
+                                                       .columns = columns_,
+                                                       .depth = depth,
+                                                       .conversions = &conversion});
+    }
+
+    /// Calls use(i, where, scores) for the two vectors that each of `Pairs` pairs of queries has in
+    /// each live granule. A masked score is minus infinity, whose bits are above any number's.
+    template <int Pairs, class Use>
+    HEXLOOM_INLINE void each_score(uint32_t first_pair, const Use& use) const {
+        U32* at = vectors_of(tiles_ + plan_.scores_at() +
+                             size_t{first_pair / vectors_per_tile} * columns_) +
+                  first_pair % vectors_per_tile;
+        const U32* masks[2 * Pairs];
+        unrolled<2 * Pairs>([&](int i)
+                                HEXLOOM_LAMBDA { masks[i] = mask_rows_[2 * first_pair + i]; });
+        const uint32_t masked = masked_;
+        const uint32_t end = first_granule_ + columns_ / 2;
+#pragma GCC unroll 1
+        for (uint32_t granule = first_granule_; granule < end; ++granule) {
+            VectorPair scores[Pairs];
+            unrolled<Pairs>([&](int i)
+                                HEXLOOM_LAMBDA { scores[i] = {at[i], at[vectors_per_tile + i]}; });
+            if ((masked >> granule & 1) != 0) {
+                unrolled<Pairs>([&](int i) HEXLOOM_LAMBDA {
+                    const VectorPair both =
+                        interleave_halves(masks[2 * i][granule], masks[2 * i + 1][granule]);
+                    scores[i] = {larger_as<U16>(scores[i].first, both.first),
+                                 larger_as<U16>(scores[i].second, both.second)};
+                });
+            }
+            unrolled<Pairs>([&](int i) HEXLOOM_LAMBDA {
+                use(i, at[i], scores[i].first);
+                use(i, at[vectors_per_tile + i], scores[i].second);
+            });
+            at += size_t{2} * vectors_per_tile;
+        }
+    }
+
+    /// Updates each query's highest score, and notes by how much the sums so far must shrink.
+    [[nodiscard]] bool find_highest() const {
+        constexpr int some = 8;
+        constexpr uint16_t limit = half_power(10);
+        static_assert(score_limit == 1 << 10);
+        U32 beyond{};
+        for (uint32_t pair = 0; pair < pairs(); pair += some) {
+            U16 tops[some];
+            unrolled<some>([&](int i) HEXLOOM_LAMBDA { tops[i] = U16{} + (limit | 0x8000); });
+            each_score<some>(pair, [&](int i, U32&, U32 scores) HEXLOOM_LAMBDA {
+                tops[i] = larger_halves(tops[i], bits_as<U16>(scores));
+            });
+            I16 before[some];
+            I16 after[some];
+            unrolled<some>([&](int i) HEXLOOM_LAMBDA {
+                const I16 bounded = lane_smaller(bits_as<I16>(tops[i]), I16{} + int16_t{limit});
+                before[i] = highest_[pair + i];
+                after[i] = bits_as<I16>(across_words(
+                    words_of(lane_larger(before[i], integers_of_halves(bits_as<U16>(bounded)))),
+                    larger_as<I16>));
+                beyond |= words_of(after[i] == score_limit);
+            });
+            U32* in_queries = vectors_of(query_run(pair / vectors_per_tile) + plan_.key_width) +
+                              pair % vectors_per_tile;
+            unrolled<some>([&](int i) HEXLOOM_LAMBDA {
+                highest_[pair + i] = after[i];
+                in_queries[i] = halves_of_integers(after[i]);
+                // The top halves of two floats that are powers of two, or zero.
+                kept_[pair + i] = words_of(lane_larger<I16>(before[i] - after[i] + 127, I16{}))
+                                  << 7;
+            });
+        }
+        return largest_halfword(beyond) == 0;
+    }
+
+    template <bool First> void add_sums(float value_factor) const {
+        constexpr int some = 4;
+        const size_t columns = plan_.value_width + 1;
+        const size_t pitch = plan_.pitch();
+        const size_t plane = rows_ * columns * vectors_per_tile;
+        for (uint32_t pair = 0; pair < pairs(); pair += some) {
+            const U32* from =
+                vectors_of(tiles_ + plan_.results_at() + pair / vectors_per_tile * columns) +
+                pair % vectors_per_tile;
+            F32* to = floats_ + 2 * size_t{pair} * pitch;
+#pragma GCC unroll 1
+            for (size_t v = 0; v < columns; ++v, ++to, from += vectors_per_tile) {
+                F32 sums[2 * some];
+                unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
+                    const FloatPair both = sum_of_halves(from[i], from[plane + i]);
+                    sums[2 * i] = both.even;
+                    sums[2 * i + 1] = both.odd;
+                });
+                if (value_factor != 1 && v + 1 < columns) {
+                    unrolled<2 * some>([&](size_t i)
+                                           HEXLOOM_LAMBDA { sums[i] = sums[i] * value_factor; });
+                }
+                unrolled<First ? 0 : some>([&](size_t i) HEXLOOM_LAMBDA {
+                    const VectorPair kept = swap_runs<2>(U32{}, kept_[pair + i]);
+                    sums[2 * i] = fma(to[2 * i * pitch], from_bits(kept.first), sums[2 * i]);
+                    sums[2 * i + 1] =
+                        fma(to[(2 * i + 1) * pitch], from_bits(kept.second), sums[2 * i + 1]);
+                });
+                unrolled<2 * some>([&](size_t i) HEXLOOM_LAMBDA { to[i * pitch] = sums[i]; });
+            }
+        }
+    }
+
+    bool attend() {
+        multiply_scores(plan_.key_width, constants().conversions[1]);
+        if (!find_highest()) {
+            return false;
+        }
+        multiply_scores(plan_.key_width + 1, constants().conversions[2]);
+        for (uint32_t pair = 0; pair < pairs(); pair += 4) {
+            each_score<4>(pair,
+                          [](int, U32& to, U32 scores) HEXLOOM_LAMBDA { to = weights_of(scores); });
+        }
+        call.platform().multiply_tiles(call.worker(),
+                                       {.format = TileFormat::ExactHalves,
+                                        .left = {tiles_ + plan_.scores_at(), columns_},
+                                        .right = {tiles_ + plan_.values_at(), columns_},
+                                        .sums = tiles_ + plan_.results_at(),
+                                        .rows = rows_,
+                                        .columns = plan_.value_width + 1,
+                                        .depth = columns_,
+                                        .conversions = constants().conversions,
+                                        .undo = &constants().undo});
+        has_sums_ ? add_sums<false>(value_factor_) : add_sums<true>(value_factor_);
+        has_sums_ = true;
+        return true;
+    }
+
+    /// Adds each sink's weight to a total, in the unit of the others.
+    void add_sinks() const {
+        each_query(0, query_count, [&](uint32_t i, uint32_t, uint32_t head) {
+            const I32 top = bits_as<I32>(words_of(highest_[i / 2]) << (i % 2 == 0 ? 16 : 0)) >> 16;
+            const F32 distance = F32(sink_score(head)) - to_float(top);
+            F32& total = floats_[size_t{i} * plan_.pitch() + plan_.value_width];
+            total =
+                total + exp2(min(100.0F, distance + float{top_weight_exponent - value_sum_shift}));
+        });
+    }
+
+    I16* highest_ = call.scratch<I16>(plan_.highest); ///< for each pair of queries, in all lanes
+    U32* kept_ = call.scratch<U32>(plan_.kept);
+    bool has_sums_ = false;
+};
+
+} // namespace
+
+bool tiled_attention(const Attention& attention, uint32_t task) {
+    // Each time, since the other kernel may have used the same bytes.
+    auto* constants = reinterpret_cast<TileConstants*>(
+        first_tile_from(attention.call.scratch<uint8_t>(attention.params.tiled.tiles)));
+    constants->write(value_sum_shift, TileFormat::ExactHalves);
+    constants->conversions[1].set(half_power(0));
+    constants->conversions[2].set(half_power(10));
+    return HalfTask(attention, task).run();
+}
+
+} // namespace hexloom::HEXLOOM_ISA
+
+#endif

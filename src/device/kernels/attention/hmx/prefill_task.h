@@ -1,0 +1,307 @@
+#pragma once
+
+// What the two kernels share that keep wide attention in the matrix unit's tiles: queries come in
+// and results go out through rows of floats, and blocks of the cache are packed as halves.
+
+#include "device/kernels/attention/hmx/cache_rows.h"
+#include "device/kernels/attention/prefill.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+inline constexpr uint16_t minus_infinity = 0xFC00;
+/// A score that equals the highest gets the weight 2^13, and none gets 2^14.5.
+inline constexpr int top_weight_exponent = 13;
+/// Values are packed below this.
+inline constexpr uint16_t value_limit = half_power(6);
+
+HEXLOOM_INLINE void see_halves(U32& largest, U32 halves) {
+    largest = larger_as<U16>(largest, halves & 0x7FFF7FFFU);
+}
+
+/// From halves that are 1,024 times a score's distance from the highest. Such a number, moved up to
+/// the top weight's exponent and corrected, is the bits of its weight; the lowest is exactly zero.
+HEXLOOM_INLINE U32 weights_of(U32 distances) {
+    constexpr int16_t top = half_power(top_weight_exponent);
+    constexpr uint16_t minus_top = 0xF700; // as a half
+    static_assert(top == 28672);
+    const I16 fixed =
+        integers_of_halves(lane_smaller(bits_as<U16>(distances), U16{} + minus_top)) + top;
+    const auto fraction = bits_as<I16>(bits_as<U16>(fixed) << 5 & 0x7FFF);
+    return words_of(fixed - multiply_q15(exp2_correction(fraction), I16{} + 1024));
+}
+
+/// Rows of halves in the scratch.
+struct HalfRows {
+    const uint8_t* data;
+    size_t stride;
+    uint32_t count;
+
+    /// A row past the end is the last one again.
+    [[nodiscard]] HEXLOOM_INLINE const U32* operator[](uint32_t row) const {
+        return reinterpret_cast<const U32*>(data + smaller(row, count - 1) * stride);
+    }
+};
+
+class TiledTask : protected WideQueries {
+protected:
+    /// Its rows of tiles come in multiples of `together`.
+    TiledTask(const Attention& attention, uint32_t task, uint32_t together)
+        : WideQueries(attention, task),
+          rows_(align_up(ceil_div(query_count, matrix_side), together)) {}
+
+    [[nodiscard]] uint32_t block_keys() const { return plan_.block * matrix_side; }
+    [[nodiscard]] uint32_t pairs() const { return rows_ * vectors_per_tile; }
+    [[nodiscard]] Tile* query_run(size_t row) const {
+        return tiles_ + constant_tiles + row * (plan_.key_width + 1);
+    }
+
+    /// Between `floats_` and the queries or the output: a copy for each head of the group.
+    void move_rows(const Tensor& tensor, bool out) const {
+        const size_t pitch = size_t{plan_.pitch()} * vector_bytes;
+        const uint32_t bytes = tensor.shape(0) * uint32_t{sizeof(float)};
+        const uint32_t tokens = query_count / group;
+        CopyTicket ticket = 0;
+        each_query(0, smaller(group, query_count), [&](uint32_t i, uint32_t token, uint32_t head) {
+            const uint32_t rows = tokens + (tokens * group + i < query_count ? 1 : 0);
+            uint8_t* own = reinterpret_cast<uint8_t*>(floats_) + i * pitch;
+            ticket = out ? call.start_copy({own, rows, bytes, group * pitch},
+                                           tensor.row(head, token, sequence), tensor.stride(2))
+                         : call.start_copy(
+                               {tensor.row(token, head, sequence), rows, bytes, tensor.stride(1)},
+                               own, group * pitch);
+        });
+        call.finish_copy(ticket);
+    }
+
+    /// As halves, with the op's scale; false if one is too large. Rows past the last repeat it.
+    HEXLOOM_INLINE bool pack_queries() {
+        move_rows(query, false);
+        const uint32_t first_token = first_query / group;
+        tokens_ = (first_query + query_count - 1) / group - first_token + 1;
+        first_token_ = first_token;
+        const uint32_t mask_pitch = mask ? block_keys() * 2 / vector_bytes : 0;
+        each_query(0, query_count, [&](uint32_t i, uint32_t token, uint32_t) HEXLOOM_LAMBDA {
+            mask_rows_[i] = mask_ + size_t{token - first_token} * mask_pitch;
+        });
+        const size_t pitch = plan_.pitch();
+        for (uint32_t i = query_count; i < 2 * pairs(); ++i) {
+            mask_rows_[i] = mask_rows_[query_count - 1];
+            for (size_t v = 0; v < plan_.key_width; ++v) {
+                floats_[i * pitch + v] = floats_[(query_count - 1) * pitch + v];
+            }
+        }
+        const F32 scale = query_scale();
+        U32 largest{};
+        for (uint32_t v = 0; v < plan_.key_width; ++v) {
+            const uint32_t columns = key.shape(0) - smaller(key.shape(0), v * lanes);
+            const U32 wanted = first_halves(2 * columns);
+            for (uint32_t pair = 0; pair < pairs(); pair += 8) {
+                const F32* from = floats_ + 2 * size_t{pair} * pitch + v;
+                U32* to =
+                    vectors_of(query_run(pair / vectors_per_tile) + v) + pair % vectors_per_tile;
+                U32 some[8];
+                unrolled<8>([&](size_t i) HEXLOOM_LAMBDA {
+                    const FloatPair two{from[2 * i * pitch], from[(2 * i + 1) * pitch]};
+                    some[i] = scaled_halves(two, {scale, scale}) & wanted;
+                    see_halves(largest, some[i]);
+                });
+                unrolled<8>([&](size_t i) HEXLOOM_LAMBDA { to[i] = some[i]; });
+            }
+        }
+        return largest_halfword(largest) < half_power(15);
+    }
+
+    /// Packs the live part of each block, and calls attend(). Rows of a quantised cache first go
+    /// through edit(rows). False if the task must be given up, by this or by `attend`.
+    template <class Edit, class Attend> bool each_block(const Edit& edit, const Attend& attend) {
+        for (uint32_t first_key = 0; first_key < key.shape(1); first_key += block_keys()) {
+            const uint32_t keys = smaller(block_keys(), key.shape(1) - first_key);
+            const uint32_t found = read_mask(first_key, keys);
+            const uint32_t live = found & 0xFFU;
+            if (found > 0xFFFFU) {
+                return false;
+            }
+            if (live == 0) {
+                continue;
+            }
+            masked_ = found >> 8;
+            first_granule_ = __builtin_ctz(live);
+            const uint32_t end = 32 - __builtin_clz(live);
+            columns_ = 2 * (end - first_granule_);
+            const uint32_t skipped = first_granule_ * key_granule;
+            const uint32_t wanted = smaller(keys, end * key_granule) - skipped;
+            const Arriving key_rows = request(key, plan_.keys, first_key + skipped, wanted);
+            const Arriving value_rows = request(value, plan_.values, first_key + skipped, wanted);
+            const bool finite_keys = pack_keys(receive(key, key_rows, edit));
+            value_factor_ = pack_values(receive(value, value_rows, edit));
+            if (!finite_keys || value_factor_ == 0 || !attend()) {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    HEXLOOM_INLINE void normalise() const {
+        constexpr int some = 8;
+        const size_t pitch = plan_.pitch();
+        for (F32 *row = floats_, *end = row + query_count * pitch; row < end; row += some * pitch) {
+            F32 factors[some];
+            unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
+                factors[i] = rough_inverse(row[i * pitch + plan_.value_width]);
+            });
+#pragma GCC unroll 1
+            for (size_t v = 0; v < plan_.value_width; ++v) {
+                F32 results[some];
+                unrolled<some>(
+                    [&](size_t i) HEXLOOM_LAMBDA { results[i] = row[i * pitch + v] * factors[i]; });
+                unrolled<some>([&](size_t i) HEXLOOM_LAMBDA { row[i * pitch + v] = results[i]; });
+            }
+        }
+    }
+
+    const TiledAttentionPlan& plan_ = params.tiled;
+    Tile* tiles_ = first_tile_from(call.scratch<uint8_t>(plan_.tiles));
+    F32* floats_ = call.scratch<F32>(plan_.floats);
+    U32* mask_ = call.scratch<U32>(plan_.mask); ///< [token][granule]
+    const U32* mask_rows_[max_query_block];
+    uint32_t rows_; ///< of tiles
+    uint32_t first_token_ = 0;
+    uint32_t tokens_ = 0;
+
+    // The live part of the block at hand.
+    uint32_t first_granule_ = 0;
+    uint32_t columns_ = 0;   ///< of tiles
+    uint32_t masked_ = 0;    ///< a bit for each granule
+    float value_factor_ = 1; ///< what its weighted sums must be multiplied by
+
+private:
+    /// Loads the mask of some keys, and rules out those past the end. Returns a bit for each
+    /// granule that has a live key, one in the second byte for each that has a masked key, and
+    /// above those a bit if there is any other value.
+    [[nodiscard]] HEXLOOM_INLINE uint32_t read_mask(uint32_t first_key, uint32_t keys) const {
+        const size_t pitch = block_keys() * 2 / vector_bytes;
+        const uint32_t rows = mask ? tokens_ : 1;
+        if (mask) {
+            const Piece piece{mask_at(first_key, first_token_, 0, sequence), rows, 2 * keys,
+                              mask.stride(1)};
+            call.finish_copy(call.start_copy(piece, mask_, pitch * vector_bytes));
+        }
+        const U32 dead = words_of(U16{} + minus_infinity);
+        U32 found{};
+        for (uint32_t granule = 0; granule * key_granule < keys; ++granule) {
+            U32* column = mask_ + granule;
+            if (const uint32_t left = keys - granule * key_granule; !mask || left < key_granule) {
+                const U32 wanted = first_halves(left);
+                for (size_t row = 0; row < rows; ++row) {
+                    column[row * pitch] =
+                        (mask ? column[row * pitch] & wanted : U32{}) | (dead & ~wanted);
+                }
+            }
+            U32 live{};
+            U32 masked{};
+            U32 other{};
+            for (size_t row = 0; row < rows; ++row) {
+                const U32 halves = column[row * pitch];
+                live |= halves ^ dead;
+                masked |= halves;
+                other |= words_of(lane_smaller(bits_as<U16>(halves), bits_as<U16>(halves ^ dead)));
+            }
+            found |= (words_of(live != 0) & 1U << granule) |
+                     (words_of(masked != 0) & 0x100U << granule) |
+                     (words_of(other != 0) & 0x10000U);
+        }
+        return across_words(found, [](U32 a, U32 b) HEXLOOM_LAMBDA { return a | b; })[0];
+    }
+
+    struct Arriving {
+        HalfRows rows;
+        CopyTicket ticket;
+    };
+
+    [[nodiscard]] Arriving request(const Tensor& cache, Region region, uint32_t first_key,
+                                   uint32_t keys) const {
+        Piece piece = block_of(cache, first_key, kv_head, sequence);
+        piece.rows = keys;
+        auto* to = call.scratch<uint8_t>(region);
+        const size_t pitch = streamed_pitch(piece.row_bytes);
+        return {{to, pitch, keys}, call.start_copy(piece, to, pitch)};
+    }
+
+    /// Gives no rows if a quantised number may be too large for a half.
+    template <class Edit>
+    [[nodiscard]] HalfRows receive(const Tensor& cache, const Arriving& arriving,
+                                   const Edit& edit) const {
+        call.finish_copy(arriving.ticket);
+        const HalfRows& rows = arriving.rows;
+        if (cache.type() == Type::F16) {
+            return rows;
+        }
+        auto* halves = call.scratch<U32>(plan_.halves);
+        const size_t pitch = streamed_pitch(cache.shape(0) * 2);
+        const CacheRows quantised{
+            cache.type(), {rows.data, rows.count, 0, rows.stride}, cache.shape(0)};
+        quantised.pad();
+        edit(quantised);
+        return {reinterpret_cast<const uint8_t*>(halves), pitch,
+                quantised.to_halves(halves, pitch / vector_bytes) ? rows.count : 0};
+    }
+
+    [[nodiscard]] HEXLOOM_INLINE bool pack_keys(const HalfRows rows) const {
+        if (rows.count == 0) {
+            return false;
+        }
+        U32 largest{};
+        Tile* run = tiles_ + plan_.keys_at();
+        for (uint32_t top = 0; top < columns_ * matrix_side; top += matrix_side) {
+            for (uint32_t v = 0; v < plan_.key_width / 2; ++v, run += 2) {
+                const U32 wanted = first_halves(key.shape(0) - v * 2 * lanes);
+                transpose_halves(
+                    [&](uint32_t row) HEXLOOM_LAMBDA { return rows[top + row][v] & wanted; }, run,
+                    [&](U32 halves) HEXLOOM_LAMBDA { see_halves(largest, halves); });
+            }
+            U32* last = vectors_of(run++);
+            unrolled<vectors_per_tile>([&](int i) HEXLOOM_LAMBDA {
+                last[i] = U32{} + (i == 0 ? half_power(0) | 0x8000U : 0);
+            });
+        }
+        return largest_halfword(largest) < 0x7C00;
+    }
+
+    /// Returns what the sums must be multiplied by; zero if a value is not finite.
+    [[nodiscard]] HEXLOOM_INLINE float pack_values(const HalfRows rows) const {
+        if (rows.count == 0) {
+            return 0;
+        }
+        const size_t run = size_t{columns_} * vectors_per_tile;
+        U32* const start = vectors_of(tiles_ + plan_.values_at());
+        U32* to = start;
+        U32 largest{};
+        for (uint32_t v = 0; v < plan_.value_width / 2; ++v, to += 2 * run) {
+            const U32 wanted = first_halves(value.shape(0) - v * 2 * lanes);
+            for (uint32_t pair = 0; pair < run; pair += 4) {
+                VectorPair some[4];
+                unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
+                    const uint32_t row = 2 * (pair + i);
+                    some[i] = interleave_halves(rows[row][v] & wanted, rows[row + 1][v] & wanted);
+                });
+                unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
+                    see_halves(largest, to[pair + i] = some[i].first);
+                    see_halves(largest, to[run + pair + i] = some[i].second);
+                });
+            }
+        }
+        for (size_t i = 0; i < run; ++i) {
+            to[i] = words_of(U16{} + half_power(0));
+        }
+        const uint32_t top = largest_halfword(largest);
+        if (top < value_limit || top >= 0x7C00) {
+            return top < value_limit ? 1 : 0;
+        }
+        for (U32* at = start; at != to; ++at) {
+            *at = scaled_halves(floats_of_halves(*at), {0x1p-10F, 0x1p-10F});
+        }
+        return 0x1p10F;
+    }
+};
+
+} // namespace hexloom::HEXLOOM_ISA

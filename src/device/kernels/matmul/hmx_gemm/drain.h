@@ -1,0 +1,60 @@
+#pragma once
+
+// From a tile of the matrix unit's results to F32 sums.
+
+#include "device/kernels/products/hmx/pack.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// Sums in rows of `width` vectors, and the factors of their tokens and columns.
+struct Drain {
+    F32* sums;
+    size_t width;
+    const U32* token_factors;
+    U32 column_factors;
+
+    template <bool Adds> __attribute__((noinline)) void halves(const Tile* tile) const {
+        constexpr int group = 4;
+        const size_t pitch = width;
+        const F32 columns = from_bits(column_factors);
+        const U32* factors = token_factors;
+        const U32* from = vectors_of(tile);
+        F32* to = sums;
+#pragma GCC unroll 1
+        for (size_t first = 0; first < vectors_per_tile; first += group) {
+            FloatPair rows[group];
+            const F32* old = to;
+            unrolled<group>([&](size_t i) HEXLOOM_LAMBDA {
+                rows[i] =
+                    rescaled<Adds>(*from++, columns, {from_bits(factors[0]), from_bits(factors[1])},
+                                   Adds ? FloatPair{old[0], old[pitch]} : FloatPair{0.0F, 0.0F});
+                factors += 2;
+                old += 2 * pitch;
+            });
+            unrolled<group>([&](size_t i) HEXLOOM_LAMBDA {
+                to[0] = rows[i].even;
+                to[pitch] = rows[i].odd;
+                to += 2 * pitch;
+            });
+        }
+    }
+
+    template <bool Adds> void bytes(const Tile* tile, size_t plane_tiles) const {
+        const Drain at = *this;
+#pragma GCC unroll 1
+        for (size_t i = 0; i < vectors_per_tile; ++i) {
+            const FourSums whole = join_planes(tile, plane_tiles, i);
+            F32* to = at.sums + 4 * i * at.width;
+            F32 rows[4];
+            unrolled<4>([&](size_t r) HEXLOOM_LAMBDA {
+                const F32 sum = to_float(whole.rows[r]);
+                const F32 factor =
+                    from_bits(at.column_factors) * from_bits(at.token_factors[4 * i + r]);
+                rows[r] = Adds ? fma(sum, factor, to[r * at.width]) : sum * factor;
+            });
+            unrolled<4>([&](size_t r) HEXLOOM_LAMBDA { to[r * at.width] = rows[r]; });
+        }
+    }
+};
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,162 @@
+// The rows of a block of sums are a few vectors each, too short to pay for a call. So each step
+// takes the whole block as one row, with its operand gathered into the same shape.
+
+#ifdef HEXLOOM_SCRATCHPAD
+
+#include "device/kernels/matmul/hmx_gemm/gemm.h"
+#include "device/kernels/quant/convert.h"
+#include "device/simd/math.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+/// SiLU(gate) * up, within 2e-4: a fifth of the rounding of the sums, for a quarter of the work of
+/// the exact step. Both blocks have whole groups of four vectors.
+void swiglu_block(const F32* gates, const F32* ups, uint32_t vectors, F32* out) {
+    constexpr int group = 4;
+#pragma GCC unroll 1
+    for (uint32_t at = 0; at < vectors; at += group) {
+        F32 results[group];
+        unrolled<group>([&](int i) HEXLOOM_LAMBDA {
+            const F32 gate = gates[at + i];
+            const I32 below = lane_smaller(bits_as<I32>(gate), bits_as<I32>(F32(80.0F)));
+            const F32 bounded = from_bits(lane_smaller(words_of(below), bits(-80.0F)));
+            // This sum has 127 + the exponent in its low bits, 15 of them after the point. Moved
+            // up, they are a float; the sum's own exponent makes it negative.
+            const U32 fixed = bits(fma(bounded, -log2_e, 256.0F + 127));
+            const U32 power = fixed - words_of(exp2_correction(bits_as<I16>(fixed & 0x7FFFU)));
+            results[i] = gate * rough_inverse(F32(1.0F) - from_bits(power << 8)) * ups[at + i];
+        });
+        unrolled<group>([&](int i) HEXLOOM_LAMBDA { out[at + i] = results[i]; });
+    }
+}
+
+/// The sums have 11 bits, so ties do not matter; but an infinite operand, as a mask has, must stay.
+void add_block(const F32* others, uint32_t vectors, F32* sums) {
+    constexpr int group = 8;
+#pragma GCC unroll 1
+    for (uint32_t at = 0; at < vectors; at += group) {
+        U32 results[group];
+        unrolled<group>([&](int i) HEXLOOM_LAMBDA {
+            const F32 sum = sums[at + i];
+            const F32 other = others[at + i];
+            const U32 own = bits(abs(other)) < 0x7F800000U ? bits(sum + other) : bits(other);
+            results[i] = bits(abs(sum)) < 0x7F800000U ? own : bits(sum);
+        });
+        unrolled<group>([&](int i) HEXLOOM_LAMBDA { sums[at + i] = from_bits(results[i]); });
+    }
+}
+
+HEXLOOM_INLINE void copy_row(const float* from, float* to, uint32_t columns) {
+    transform(from, to, columns, [](F32 x) HEXLOOM_LAMBDA { return x; });
+}
+
+/// An expert's widest rows, to aligned places. That takes fewer packets than a descriptor would.
+void scatter_rows(const U32* __restrict from, TokenRows rows, uint8_t* to, size_t stride) {
+    for (uint32_t i = 0; i < rows.count; ++i) {
+        auto* __restrict row = reinterpret_cast<U32*>(to + rows.list[i] * stride);
+        unrolled<max_gemm_strips>([&](size_t v) HEXLOOM_LAMBDA { row[v] = *from++; });
+    }
+}
+
+void gather(const GemmEpilogue& at, const Tensor& operand, float* to) {
+    const size_t width = at.width();
+    const size_t stride = operand.stride(1);
+    const bool even = has_even_rows(operand, at.shape);
+    if (even && at.rows.list == nullptr && at.left + at.columns <= operand.shape(0)) {
+        const Piece rows{operand.data + at.rows.first * stride + at.left * sizeof(float),
+                         at.rows.count, at.columns * uint32_t{sizeof(float)}, stride};
+        at.call.finish_copy(at.call.start_copy(rows, to, width * sizeof(float)));
+        return;
+    }
+    const bool one_row = operand.shape(1) == 1 && operand.shape(2) == 1 && operand.shape(3) == 1;
+    for (uint32_t i = 0; i < at.rows.count; ++i, to += width) {
+        if (one_row && i > 0) {
+            for (size_t v = 0; v < width / lanes; ++v) {
+                reinterpret_cast<U32*>(to)[v] = reinterpret_cast<const U32*>(to - width)[v];
+            }
+        } else if (even && operand.shape(0) == 1) {
+            fill(to, width, read_as<float>(operand.data + at.rows[i] * stride));
+        } else {
+            const Position row = position_of(at.rows[i], at.shape, at.left, at.columns);
+            copy_row(operand_values(operand, row, to), to, at.columns);
+        }
+    }
+}
+
+} // namespace
+
+bool has_even_rows(const Tensor& tensor, const uint32_t* shape) {
+    size_t stride = tensor.stride(1);
+    for (int axis = 1; axis < 4; stride *= shape[axis++]) {
+        if (tensor.shape(axis) != shape[axis] ||
+            (shape[axis] > 1 && tensor.stride(axis) != stride)) {
+            return false;
+        }
+    }
+    return tensor.type() == Type::F32 && tensor.dense_rows();
+}
+
+void GemmEpilogue::run(const MatMulPart& part, float* sums, const float* partner,
+                       float* spare) const {
+    const Position all{0, rows.count * width(), {}};
+    for (uint32_t number = params.gemm.folded_steps; number < part.epilogue.count; ++number) {
+        Step step = part.epilogue.at[number];
+        if (needs_position(step.op)) {
+            for (size_t i = 0; i < rows.count; ++i) {
+                float* row = sums + i * width();
+                elementwise_step(call, step, position_of(rows[i], shape, left, columns), row, row,
+                                 spare);
+            }
+            continue;
+        }
+        const float* other = partner;
+        if (is_binary(step.op) && step.operand != partner_operand) {
+            gather(*this, call.tensor(step.operand), spare);
+            step.operand = partner_operand;
+            other = spare;
+        }
+        const bool rounded = params.gemm.format != TileFormat::ExactHalves;
+        if (step.op == StepOp::Add && rounded) {
+            add_block(reinterpret_cast<const F32*>(other), all.count / lanes,
+                      reinterpret_cast<F32*>(sums));
+        } else if (step.op == StepOp::Swiglu && rounded) {
+            swiglu_block(reinterpret_cast<const F32*>(step.swapped ? other : sums),
+                         reinterpret_cast<const F32*>(step.swapped ? sums : other),
+                         all.count / lanes, reinterpret_cast<F32*>(sums));
+        } else {
+            elementwise_step(call, step, all, sums, sums, nullptr, other);
+        }
+    }
+}
+
+bool GemmEpilogue::write(const Tensor& output, const float* sums, CopyTicket& ticket) const {
+    const size_t stride = output.stride(1);
+    const bool even = has_even_rows(output, shape);
+    uint8_t* first = output.data + left * sizeof(float);
+    if (even && rows.list == nullptr) {
+        const Piece block{reinterpret_cast<const uint8_t*>(sums), rows.count,
+                          columns * uint32_t{sizeof(float)}, width() * sizeof(float)};
+        ticket = call.start_copy(block, first + rows.first * stride, stride);
+        return true;
+    }
+    if (even && columns == max_gemm_strips * lanes &&
+        (reinterpret_cast<uintptr_t>(first) | stride) % vector_bytes == 0) {
+        scatter_rows(reinterpret_cast<const U32*>(sums), rows, first, stride);
+        return false;
+    }
+    for (uint32_t i = 0; i < rows.count; ++i, sums += width()) {
+        if (even) {
+            copy_row(sums, reinterpret_cast<float*>(first + rows[i] * stride), columns);
+        } else {
+            from_floats(output.type(), sums, columns,
+                        address_of(output, position_of(rows[i], shape, left, columns)),
+                        output.stride(0));
+        }
+    }
+    return false;
+}
+
+} // namespace hexloom::HEXLOOM_ISA
+
+#endif

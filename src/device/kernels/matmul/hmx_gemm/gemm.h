@@ -1,0 +1,88 @@
+#pragma once
+
+// The parts of a matmul on the matrix unit; batch/plans/hmx_gemm.h has the plan. Only builds with
+// matrix kernels have them.
+//
+// A half has little range. So within a chunk, each token and each row of the weights is scaled by a
+// power of two, and the sums are scaled back in F32 as they are drained. Bytes are scaled likewise,
+// to their whole range.
+
+#include "batch/ops/matmul.h"
+#include "batch/weight_tiles.h"
+#include "device/exec/stream.h"
+#include "device/kernels/products/hmx/pack.h"
+#include "device/kernels/rows/program.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+// Tokens are below 2^3 and weights below 2^15, so a chunk's sum is below 2^29.
+inline constexpr uint32_t token_exponent = 2;
+inline constexpr uint32_t weight_exponent = 14;
+/// The unit shifts sums down by this much, which leaves a finite half.
+inline constexpr int gemm_sum_shift = weight_exponent;
+static_assert(max_gemm_chunk <= 1U << 11);
+
+/// How the columns of activations lie in their tiles, to suit those of the weights.
+enum class Packing : uint8_t {
+    Halves,
+    SwappedHalves, ///< of each four, the middle two are swapped: as a plane's even and odd bytes
+                   ///< are
+    Bytes,
+};
+
+/// Packs one chunk of one token, which is aligned to a vector, into a panel, and returns the factor
+/// that restores its sums. Tokens that share a vector must come in order. The factor comes as
+/// bits, since clang copies an F32 that it has returned by a call of memcpy.
+U32 pack_token(Packing packing, const float* values, uint32_t columns, uint32_t token, Tile* panel);
+
+/// Multiplies an aligned token of whole pairs of vectors by a norm's weights. With `rms_norm` it
+/// returns the factor that the results still lack, as bits.
+U32 weigh_token(const Step* rms_norm, const F32* weights, const float* values, uint32_t columns,
+                float* to);
+
+/// A chunk of up to 32 rows of weights, in the scratch.
+struct WeightChunk {
+    Type type;
+    bool tiled;
+    Piece piece;
+    uint32_t columns;
+    const CodebookEntry* codebook;
+};
+
+/// Makes a run of right tiles, and returns the factors that restore their sums. Bytes also need
+/// `conversions`, one for each plane.
+F32 unpack_weights(const Call& call, const MatMulParams& params, const WeightChunk& chunk, Tile* to,
+                   Conversion* conversions);
+
+/// The rows of an op's shape that a block of tokens stands for.
+struct TokenRows {
+    uint32_t count;
+    uint32_t first = 0;             ///< if they are neighbours
+    const uint32_t* list = nullptr; ///< if they may not be
+
+    [[nodiscard]] uint32_t operator[](uint32_t i) const {
+        return list != nullptr ? list[i] : first + i;
+    }
+};
+
+/// Whether a tensor is F32 with the rows of a shape, evenly spaced: then finding one takes no
+/// division.
+bool has_even_rows(const Tensor& tensor, const uint32_t* shape);
+
+/// Runs the epilogues on blocks of sums, [token][column] with rows of whole vectors.
+struct GemmEpilogue {
+    const Call& call;
+    const MatMulParams& params;
+    const uint32_t* shape; ///< of the outputs, but for their width
+    TokenRows rows;
+    uint32_t left;
+    uint32_t columns;
+
+    [[nodiscard]] uint32_t width() const { return align_up(columns, lanes); }
+
+    void run(const MatMulPart& part, float* sums, const float* partner, float* spare) const;
+    /// True if the results are still on their way: then the sums must stay until `ticket`.
+    bool write(const Tensor& output, const float* sums, CopyTicket& ticket) const;
+};
+
+} // namespace hexloom::HEXLOOM_ISA

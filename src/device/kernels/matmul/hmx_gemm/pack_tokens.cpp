@@ -1,0 +1,165 @@
+// F32 activations as left tiles.
+
+#ifdef HEXLOOM_SCRATCHPAD
+
+#include "device/kernels/matmul/hmx_gemm/gemm.h"
+#include "device/simd/nonfinite.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+/// Swaps the middle two of every four words, in both vectors. That is three swaps between them, of
+/// which HVX does two in one instruction.
+HEXLOOM_INLINE VectorPair swap_middle_words(U32 a, U32 b) {
+#ifdef __HVX__
+    const VectorPair twice = swap_runs < 4 | 8 > (a, b);
+#else
+    const VectorPair once = swap_runs<4>(a, b);
+    const VectorPair twice = swap_runs<8>(once.first, once.second);
+#endif
+    return swap_runs<4>(twice.first, twice.second);
+}
+
+/// Calls body(Constant<n>, first vector, n vectors), for even n. Those past the row's end are zero.
+template <class Body>
+HEXLOOM_INLINE void in_groups(const float* values, uint32_t columns, const Body& body) {
+    constexpr int group = 16;
+    const auto* vectors = reinterpret_cast<const F32*>(values);
+    const uint32_t groups = columns / (group * lanes);
+#pragma GCC unroll 1
+    for (uint32_t number = 0; number < groups; ++number) {
+        const uint32_t at = number * group;
+        F32 some[group];
+        unrolled<group>([&](int i) HEXLOOM_LAMBDA { some[i] = vectors[at + i]; });
+        body(Constant<group>{}, at, some);
+    }
+#pragma GCC unroll 1
+    for (uint32_t at = groups * group; at * lanes < columns; at += 2) {
+        const uint32_t left = columns - at * lanes;
+        const F32 two[2] = {first_lanes_or(vectors[at], left, 0.0F),
+                            left > lanes ? first_lanes_or(vectors[at + 1], left - lanes, 0.0F)
+                                         : 0.0F};
+        body(Constant<2>{}, at, two);
+    }
+}
+
+HEXLOOM_INLINE F32 largest_of(const float* values, uint32_t columns) {
+    F32 largest[2] = {0.0F, 0.0F};
+    in_groups(values, columns, [&]<int N>(Constant<N>, uint32_t, const F32* some) HEXLOOM_LAMBDA {
+        unrolled<N>([&](int i) HEXLOOM_LAMBDA {
+            largest[i % 2] = larger_magnitude(largest[i % 2], some[i]);
+        });
+    });
+    return across_lanes(larger_magnitude(largest[0], largest[1]), larger_magnitude);
+}
+
+/// One conversion serves two tiles. An even token leaves its halves for both in the first, where
+/// the odd one finds them.
+template <bool Swapped, bool Odd>
+void pack_halves(const float* values, uint32_t columns, F32 factor, U32* __restrict to) {
+    in_groups(values, columns, [&]<int N>(Constant<N>, size_t at, const F32* some) HEXLOOM_LAMBDA {
+        U32* first = to + at * vectors_per_tile;
+        U32 halves[N / 2 + 1] = {};
+        unrolled<N / 2>([&](size_t i) HEXLOOM_LAMBDA {
+            halves[i] = scaled_halves({some[2 * i], some[2 * i + 1]}, {factor, factor});
+        });
+        unrolled<Swapped ? (N + 2) / 4 : 0>([&](size_t i) HEXLOOM_LAMBDA {
+            const VectorPair swapped = swap_middle_words(halves[2 * i], halves[2 * i + 1]);
+            halves[2 * i] = swapped.first;
+            halves[2 * i + 1] = swapped.second;
+        });
+        VectorPair pairs[N / 2];
+        unrolled<N / 2>([&](size_t i) HEXLOOM_LAMBDA {
+            const U32 both = halves[i];
+            pairs[i] = Odd ? swap_runs<2>(first[2 * i * vectors_per_tile], both)
+                           : VectorPair{both, swap_runs<2>(both, both).second};
+        });
+        unrolled<N / 2>([&](size_t i) HEXLOOM_LAMBDA {
+            first[2 * i * vectors_per_tile] = pairs[i].first;
+            first[(2 * i + 1) * vectors_per_tile] = pairs[i].second;
+        });
+    });
+}
+
+/// Bytes are offset by 128. A sum with 1.5 * 2^23 leaves each in the second byte of its word.
+void pack_bytes(const float* values, uint32_t columns, F32 factor, uint32_t place,
+                U32* __restrict to) {
+    const uint32_t own = 0xFFU << 8 * place;
+    in_groups(values, columns, [&]<int N>(Constant<N>, size_t at, const F32* some) HEXLOOM_LAMBDA {
+        U32* first = to + at * vectors_per_tile;
+        U32 merged[N];
+        unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+            const U32 fixed = bits(fma(some[i], factor, 0x1.8p23F + 128.5F * 256));
+            merged[i] = (first[i * vectors_per_tile] & ~own) | (fixed >> 8 << 8 * place & own);
+        });
+        unrolled<N>([&](size_t i) HEXLOOM_LAMBDA { first[i * vectors_per_tile] = merged[i]; });
+    });
+}
+
+/// Also gives the values' sums of squares, by lane. The products are about to be rounded to halves,
+/// so they need none of the general step's care for ties and infinities.
+HEXLOOM_INLINE F32 multiply_rows(const F32* values, const F32* weights, uint32_t vectors, F32* to) {
+    F32 squares[2] = {0.0F, 0.0F};
+    const auto some = [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
+        F32 products[N];
+        unrolled<N>([&](uint32_t i) HEXLOOM_LAMBDA {
+            const F32 x = values[at + i];
+            products[i] = x * weights[at + i];
+            squares[i % 2] = fma(x, x, squares[i % 2]);
+        });
+        unrolled<N>([&](uint32_t i) HEXLOOM_LAMBDA { to[at + i] = products[i]; });
+    };
+    uint32_t at = 0;
+#pragma GCC unroll 1
+    for (; at + 8 <= vectors; at += 8) {
+        some(Constant<8>{}, at);
+    }
+#pragma GCC unroll 1
+    for (; at < vectors; at += 2) {
+        some(Constant<2>{}, at);
+    }
+    return squares[0] + squares[1];
+}
+
+} // namespace
+
+U32 weigh_token(const Step* rms_norm, const F32* weights, const float* values, uint32_t columns,
+                float* to) {
+    for (;; rms_norm = nullptr, values = to) {
+        const F32 squares = multiply_rows(reinterpret_cast<const F32*>(values), weights,
+                                          columns / lanes, reinterpret_cast<F32*>(to));
+        if (F32 factor = 1.0F; rms_norm != nullptr
+                                   ? find_rms_factor(*rms_norm, columns, lane_sum(squares), factor)
+                                   : !any_lane(is_nonfinite(squares))) {
+            return bits(factor);
+        }
+        if (has_nonfinite(values, columns)) {
+            return bits(not_a_number);
+        }
+        if (rms_norm == nullptr) {
+            return bits(1.0F);
+        }
+        norm_step(*rms_norm, columns, values, to);
+    }
+}
+
+U32 pack_token(Packing packing, const float* values, uint32_t columns, uint32_t token,
+               Tile* panel) {
+    const F32 largest = largest_of(values, columns);
+    if (packing == Packing::Bytes) {
+        const ByteScale scale(largest, 127 * 256);
+        pack_bytes(values, columns, scale.down, token % 4, vectors_of(panel) + token / 4);
+        return bits(scale.up);
+    }
+    const PowerScale<token_exponent> scale(largest);
+    const bool odd = token % 2 != 0;
+    const auto pack = packing == Packing::Halves
+                          ? (odd ? pack_halves<false, true> : pack_halves<false, false>)
+                          : (odd ? pack_halves<true, true> : pack_halves<true, false>);
+    pack(values, columns, scale.down, vectors_of(panel) + token / 2);
+    return bits(scale.up);
+}
+
+} // namespace hexloom::HEXLOOM_ISA
+
+#endif

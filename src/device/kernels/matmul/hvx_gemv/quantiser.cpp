@@ -1,0 +1,98 @@
+// The GEMV's quantiser. A block of 32 values is one vector, so the maxima of 32 blocks are gathered
+// into one, and a single vector division gives all their factors.
+
+#ifdef HEXLOOM_SCRATCHPAD
+
+#include "device/kernels/matmul/hvx_gemv/gemv.h"
+#include "device/simd/nonfinite.h"
+#include "device/simd/npu_extras.h"
+#include "device/simd/shuffle.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+static_assert(gemv_quantiser_columns == 32 * lanes && lanes == 32);
+/// Four blocks are a vector of bytes.
+constexpr uint32_t quads = 8;
+
+/// As integers, magnitudes order the same way as floats, and a NaN wins: it reaches the scale.
+HEXLOOM_INLINE U32 larger_magnitude(U32 a, U32 b) {
+    return words_of(lane_larger(bits_as<I32>(a), bits_as<I32>(b)));
+}
+
+/// Each reduces neighbouring lanes: those of `a` give the first half, and those of `b` the second.
+HEXLOOM_INLINE U32 pair_maxima(U32 a, U32 b) {
+    const VectorPair apart = unzip<4>(a, b);
+    return larger_magnitude(apart.first, apart.second);
+}
+HEXLOOM_INLINE U32 pair_sums(U32 a, U32 b) {
+    const VectorPair apart = unzip<4>(a, b);
+    return apart.first + apart.second;
+}
+
+/// Rounds values from -127 to 127 to the nearest, and leaves that plus 128 in the low byte. From
+/// 256 to 512 a float has 15 bits after the point, so qfloat's error in the last one moves only
+/// ties.
+HEXLOOM_INLINE U32 offset_byte(F32 values, F32 factor) {
+    return bits(fma(values, factor, 384.5F)) >> 15;
+}
+
+void quantise_group(const MatMulParams& params, const float* values, uint32_t blocks, uint8_t* row,
+                    uint32_t column) {
+    const uint32_t used = ceil_div(blocks, 4);
+    // The last block stands in for those that are missing.
+    const auto block = [&](size_t number) HEXLOOM_LAMBDA {
+        return load(values + smaller<size_t>(number, blocks - 1) * lanes);
+    };
+    U32 partial[quads] = {};
+    for (size_t quad = 0; quad < used; ++quad) {
+        const auto size = [&](size_t i) HEXLOOM_LAMBDA { return bits(abs(block(4 * quad + i))); };
+        partial[quad] = pair_maxima(pair_maxima(size(0), size(1)), pair_maxima(size(2), size(3)));
+    }
+    const auto of_four = [&](size_t first, auto reduce) HEXLOOM_LAMBDA {
+        return reduce(reduce(partial[first], partial[first + 1]),
+                      reduce(partial[first + 2], partial[first + 3]));
+    };
+    F32 largest = from_bits(pair_maxima(of_four(0, pair_maxima), of_four(4, pair_maxima)));
+    if (params.format == ActivationFormat::SuperBlocks) {
+        const auto widen = [&](F32 other) HEXLOOM_LAMBDA {
+            largest = from_bits(larger_magnitude(bits(largest), bits(other)));
+        };
+        widen(exchange<1>(largest));
+        widen(exchange<2>(largest));
+        widen(exchange<4>(largest));
+    }
+    alignas(vector_bytes) float factors[lanes];
+    store(factors, select(0x1p-120F < largest, F32(127.0F) / largest, 0.0F));
+    write_aligned(row + params.gemv.scales_at() + column / 8,
+                  keep_nonfinite(largest, largest * (1.0F / 127)).v);
+
+    for (size_t quad = 0; quad < used; ++quad) {
+        const auto two = [&](size_t first) HEXLOOM_LAMBDA {
+            return unzip<2>(offset_byte(block(first), factors[first]),
+                            offset_byte(block(first + 1), factors[first + 1]))
+                .first;
+        };
+        const U32 bytes = unzip<1>(two(4 * quad), two(4 * quad + 2)).first;
+        write_aligned(row + column + quad * vector_bytes, bytes ^ 0x80808080U);
+        partial[quad] = bits_as<U32>(dot_bytes(bytes, 0x01010101U));
+    }
+    const U32 early = of_four(0, pair_sums) - 16 * 128;
+    const U32 late = of_four(4, pair_sums) - 16 * 128;
+    write_aligned(row + params.gemv.sums_at() + column / 8, pair_sums(early, late));
+    write_aligned(row + params.gemv.half_sums_at() + column / 8, unzip<2>(early, late).first);
+}
+
+} // namespace
+
+void quantise_for_gemv(const MatMulParams& params, const float* values, uint32_t column,
+                       uint32_t count, uint8_t* row) {
+    for (uint32_t done = 0; done < count; done += gemv_quantiser_columns) {
+        const uint32_t blocks = smaller(gemv_quantiser_columns, count - done) / 32;
+        quantise_group(params, values + done, blocks, row, column + done);
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA
+
+#endif

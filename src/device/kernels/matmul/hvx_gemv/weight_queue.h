@@ -1,0 +1,107 @@
+#pragma once
+
+// Keeps one worker's DMA queue full of the weights that it will multiply. Tiles do not change while
+// a batch runs, so the queue runs ahead across tasks, commands and barriers: it claims the worker's
+// own tasks of a later GEMV, and copies their weights into the ring, while earlier ops finish.
+
+#include "batch/ops/matmul.h"
+#include "device/exec/call.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+/// Some strips of a task's weights, or some columns of them.
+///
+/// A task makes a pass over its strips for each matrix that it multiplies: both of a pair, or each
+/// slot's expert of a mixture.
+struct Chunk {
+    uint32_t command;
+    const MatMulPart* part; ///< whose output the task writes
+    uint32_t left;          ///< the task's first column of that output
+    uint32_t slot;          ///< of a routed GEMV; else 0
+    uint32_t pass;
+    uint32_t first_strip; ///< in the task
+    uint32_t strips;      ///< 0 for a slot that is skipped
+    uint32_t first_column;
+    uint32_t blocks;
+    Type type;
+    bool starts_task;
+    bool ends_task;
+    bool copied; ///< by DMA, with this ticket
+
+    uint32_t at; ///< in the ring
+    uint32_t bytes;
+    CopyTicket ticket;
+};
+
+class WeightQueue {
+public:
+    /// With a `thief`, the queue takes what is left of the other workers' tasks of that one
+    /// command, through the plan's spare region.
+    WeightQueue(Run& run, Worker& worker, Call* thief = nullptr)
+        : run_(run), worker_(worker), thief_(thief) {}
+    WeightQueue(const WeightQueue&) = delete;
+    WeightQueue& operator=(const WeightQueue&) = delete;
+    /// Only a batch that fails leaves copies in flight.
+    ~WeightQueue() {
+        for (; !empty(); pop()) {
+            front();
+        }
+    }
+
+    /// Starts copies until the plan's `queue_bytes` are queued. The worker is in command `current`.
+    void fill(uint32_t current) { fill(current, 0); }
+    /// Starts one more copy, if the ring has room: for an op that leaves the DMA engine idle.
+    void extend(uint32_t current) { fill(current, queued_bytes_ + 1); }
+
+    /// Whether the oldest chunk is one of this command's.
+    [[nodiscard]] bool holds(uint32_t command) const {
+        return !empty() && chunks_[popped_ % capacity].command == command;
+    }
+    /// Waits for the oldest chunk.
+    const Chunk& front() {
+        const Chunk& chunk = chunks_[popped_ % capacity];
+        if (chunk.copied) {
+            run_.platform->finish_copy(worker_, chunk.ticket);
+        }
+        return chunk;
+    }
+    void pop() { queued_bytes_ -= chunks_[popped_++ % capacity].bytes; }
+    [[nodiscard]] const uint8_t* tiles_of(const Chunk& chunk) const { return ring_ + chunk.at; }
+
+private:
+    static constexpr uint32_t capacity = 32;
+
+    [[nodiscard]] bool empty() const { return pushed_ == popped_; }
+    void fill(uint32_t current, uint32_t least_bytes);
+    bool claim_task(uint32_t current);
+    [[nodiscard]] bool may_enter(const Call& call, uint32_t current) const;
+    void start_task(const Call& call, uint32_t task);
+    void start_pass(const Call& call);
+    bool push();
+    void advance();
+
+    Run& run_;
+    Worker& worker_;
+    Call* thief_;
+
+    Chunk chunks_[capacity];
+    uint32_t pushed_ = 0;
+    uint32_t popped_ = 0;
+    uint32_t queued_bytes_ = 0;
+    uint8_t* ring_ = nullptr;
+    Region region_;        ///< of the ring
+    uint32_t head_ = 0;    ///< where the newest chunk ends
+    uint32_t command_ = 0; ///< the first that may have tasks left for this queue
+
+    // The task at hand, and its next chunk.
+    bool in_task_ = false;
+    const MatMulParams* params_ = nullptr;
+    Chunk next_{};
+    uint32_t passes_ = 0;
+    const uint8_t* weights_ = nullptr; ///< the pass's first strip; null if its slot is skipped
+    size_t row_stride_ = 0;
+    uint32_t rows_ = 0;
+    uint32_t columns_ = 0;
+};
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "batch/ops/matmul.h"
+#include "batch/weight_tiles.h"
+#include "device/exec/stream.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+inline constexpr uint32_t max_interleaved = has_hexagon_loops ? 1 : 2;
+/// Up to this many tokens, a GEMV for each costs less than packing a panel.
+inline constexpr uint32_t vector_tokens = has_hexagon_loops ? 1 : 3;
+
+/// Up to 32 rows of weights against some tokens, over all columns.
+struct Strip {
+    Type type;
+    const uint8_t* weights;
+    size_t row_stride;
+    uint32_t rows;
+    bool tiled;
+    uint32_t columns;
+
+    const uint8_t* activations;    ///< prepared, in the op's format
+    const uint32_t* token_offsets; ///< of each token's first span in them
+    uint32_t span_stride;
+    uint32_t tokens;
+
+    float* sums; ///< [token][32]; the products are added to them
+    size_t sums_stride;
+    /// With up to `vector_tokens` tokens: this many whole, tiled strips, from this one on.
+    uint32_t interleaved = 1;
+    const CodebookEntry* codebook = nullptr;
+    bool on_amx = false;
+
+    [[nodiscard]] uint32_t spans() const { return ceil_div(columns, span_columns); }
+    [[nodiscard]] uint32_t columns_of(uint32_t span) const {
+        return smaller(span_columns, columns - span * span_columns);
+    }
+    [[nodiscard]] HEXLOOM_INLINE const uint8_t* record(uint32_t token, size_t span) const {
+        return activations + span * span_stride + token_offsets[token];
+    }
+
+    /// A span's weights: its tiles, or else its part of each row.
+    [[nodiscard]] HEXLOOM_INLINE Piece span_at(uint32_t span) const {
+        const TypeInfo& format = info(type);
+        const size_t before = row_bytes(type, size_t{span} * span_columns);
+        if (tiled) {
+            return {weights + before * tile_rows, columns_of(span) / format.block, tile_bytes(type),
+                    tile_bytes(type), true};
+        }
+        return {weights + before, rows, row_bytes(type, columns_of(span)), row_stride};
+    }
+};
+
+/// For quantised weights and 8-bit activations.
+void multiply_quantised(const Call& call, const MatMulParams& params, const Strip& strip);
+/// The same for the types that are `is_expanded`.
+void multiply_expanded(const Call& call, const MatMulParams& params, const Strip& strip);
+/// For any weights and F32 activations.
+void multiply_floats(const Call& call, const MatMulParams& params, const Strip& strip);
+/// What that calls for `float_strips`. Only builds with DMA have it.
+void multiply_float_strip(const Call& call, const MatMulParams& params, const Strip& strip);
+
+} // namespace hexloom::HEXLOOM_ISA

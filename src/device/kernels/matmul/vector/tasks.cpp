@@ -1,0 +1,299 @@
+// Turns a matmul's tasks into strips, and their sums into results.
+
+#include "device/exec/kernel.h"
+#include "device/kernels/matmul/amx/panel.h"
+#include "device/kernels/matmul/epilogue.h"
+#include "device/kernels/matmul/hmx_gemm/kernel.h"
+#include "device/kernels/matmul/hvx_gemv/gemv.h"
+#include "device/kernels/matmul/routing.h"
+#include "device/kernels/matmul/vector/activations.h"
+#include "device/kernels/matmul/vector/strip.h"
+#include "device/kernels/quant/convert.h"
+#include "device/simd/nonfinite.h"
+#include "device/simd/subnormals.h"
+
+namespace hexloom::HEXLOOM_ISA {
+namespace {
+
+class MatMul {
+public:
+    explicit MatMul(const Call& call)
+        : call_(call), params_(call.params<MatMulParams>()), ids_(call.tensor(params_.experts)),
+          shape_(call.tensor(params_.parts[0].output).desc->shape),
+          weight_shape_(call.tensor(params_.parts[0].weight).desc->shape), prepared_(home()),
+          routing_(prepared_ + (ids_ ? params_.routing_at : 0), weight_shape_[2]),
+          output_rows_(call.scratch<uint32_t>(params_.tokens)),
+          token_offsets_(output_rows_ + params_.token_block) {
+        if (params_.mixes) {
+            slot_shape_[1] = ids_.shape(0);
+            slot_shape_[2] = ids_.shape(1);
+            shape_ = slot_shape_;
+        }
+    }
+
+    /// Prepares all activations, while the first weights of a task are on their way.
+    void prepare_all(uint32_t task) const {
+        if (params_.groups == 1 && !ids_) {
+            const auto [part, left] = columns_of(task);
+            const Tensor weight = call_.tensor(part->weight);
+            const uint32_t rows = smaller(params_.task_columns, max_interleaved * tile_rows);
+            for (uint32_t row = 0; row < rows; row += tile_rows) {
+                prefetch(weight.data, (left + row) * weight.stride(1),
+                         bytes_in_flight / max_interleaved);
+            }
+        }
+        ActivationSink sink(params_, prepared_);
+        run_program(call_, params_.activations, params_.pieces, 0, params_.pieces.count, sink);
+        route();
+    }
+
+    void prepare(uint32_t task) const {
+        ActivationSink sink(params_, prepared_);
+        run_program_task(call_, params_.activations, params_.pieces, task, sink);
+        if (task == 0) {
+            route();
+        }
+    }
+
+    void multiply(uint32_t task) {
+        if (params_.mixes) {
+            mix(task * params_.task_columns);
+            return;
+        }
+        const uint32_t block = task / params_.column_tasks % params_.token_blocks;
+        const uint32_t group = task / params_.column_tasks / params_.token_blocks;
+        const auto [part, left] = columns_of(task);
+        if (ids_ && group >= routing_.experts_in_use()) {
+            return;
+        }
+        const uint32_t total =
+            ids_ ? routing_.pair_count(routing_.expert(group)) : params_.group_tokens;
+        // A plane has one block for each task. An expert's tokens take as many blocks as they need.
+        const uint32_t step = params_.token_block * params_.token_blocks;
+        for (uint32_t first = block * params_.token_block; first < total; first += step) {
+            list_tokens(group, first, smaller(params_.token_block, total - first));
+            multiply_columns(*part, left);
+        }
+    }
+
+private:
+    struct Columns {
+        const MatMulPart* part;
+        uint32_t left;
+    };
+
+    [[nodiscard]] Columns columns_of(uint32_t task) const {
+        uint32_t column_task = task % params_.column_tasks;
+        uint32_t part = 0;
+        for (; column_task >= params_.part_tasks[part]; ++part) {
+            column_task -= params_.part_tasks[part];
+        }
+        return {&params_.parts[part], column_task * params_.task_columns};
+    }
+
+    /// Takes some columns through every expert, and adds up each token's slots.
+    void mix(uint32_t left) {
+        for (uint32_t group = 0; group < routing_.experts_in_use(); ++group) {
+            const uint32_t total = routing_.pair_count(routing_.expert(group));
+            for (uint32_t first = 0; first < total; first += params_.token_block) {
+                list_tokens(group, first, smaller(params_.token_block, total - first));
+                multiply_columns(params_.parts[0], left);
+            }
+        }
+        const Tensor output = call_.tensor(params_.parts[0].output);
+        const size_t width = params_.task_columns;
+        Position at{left, smaller(params_.task_columns, output.shape(0) - left), {}};
+        for (float* sum = call_.scratch(params_.slots); at.index[1] < shape_[2];
+             ++at.index[1], sum += shape_[1] * width) {
+            mix_slots(call_, params_, at, sum, shape_[1]);
+        }
+    }
+
+    [[nodiscard]] uint8_t* home() const {
+        switch (params_.home) {
+        case ActivationHome::Scratch: return call_.scratch<uint8_t>(params_.prepared);
+        case ActivationHome::Workspace: return call_.workspace();
+        default: return call_.tensor(params_.activations.source.tensor).data;
+        }
+    }
+
+    void route() const {
+        if (ids_) {
+            routing_.sort(call_, ids_);
+        }
+    }
+
+    /// Notes each token's output row and activations, and the group's matrix.
+    void list_tokens(uint32_t group, uint32_t first, uint32_t count) {
+        if (group == group_ && first == first_) {
+            return;
+        }
+        group_ = group;
+        first_ = first;
+        tokens_ = count;
+        if (ids_) {
+            matrix_[0] = routing_.expert(group);
+            const uint32_t inputs = params_.activations.shape[1];
+            for (uint32_t i = 0; i < count; ++i) {
+                const uint32_t pair = routing_.pairs(matrix_[0])[first + i];
+                const uint32_t row = pair % shape_[1] % inputs + pair / shape_[1] * inputs;
+                output_rows_[i] = pair;
+                token_offsets_[i] = row * params_.token_stride;
+            }
+            return;
+        }
+        // A weight's plane meets a run of planes along axis 2, in each of a run along axis 3.
+        matrix_[0] = group % weight_shape_[2];
+        matrix_[1] = group / weight_shape_[2];
+        const uint32_t run = shape_[1] * (shape_[2] / weight_shape_[2]);
+        const uint32_t first_volume = matrix_[1] * (shape_[3] / weight_shape_[3]);
+        for (uint32_t i = 0; i < count; ++i) {
+            const uint32_t volume = first_volume + (first + i) / run;
+            output_rows_[i] = volume * shape_[1] * shape_[2] + matrix_[0] * run + (first + i) % run;
+            token_offsets_[i] = output_rows_[i] * params_.token_stride;
+        }
+    }
+
+    void sum_columns(const MatMulPart& part, uint32_t left, uint32_t count, float* sums) const {
+        const Tensor weight = call_.tensor(part.weight);
+        fill(sums, tokens_ * params_.task_columns, 0);
+        if (matrix_[0] == weight_shape_[2]) { // skipped slots
+            return;
+        }
+        const SubnormalsAsZero flushed;
+        for (uint32_t done = 0, interleaved = 1; done < count; done += tile_rows * interleaved) {
+            const uint32_t rows = smaller(tile_rows, count - done);
+            const bool tiled = weight.desc->tiled != 0 && rows == tile_rows;
+            const bool few = tokens_ <= vector_tokens &&
+                             params_.format != ActivationFormat::Floats &&
+                             !is_expanded(weight.type());
+            interleaved = tiled && few ? smaller(max_interleaved, (count - done) / tile_rows) : 1;
+            const Strip strip{.type = weight.type(),
+                              .weights = weight.row(left + done, matrix_[0], matrix_[1]),
+                              .row_stride = weight.stride(1),
+                              .rows = rows,
+                              .tiled = tiled,
+                              .columns = weight.shape(0),
+                              .activations = prepared_,
+                              .token_offsets = token_offsets_,
+                              .span_stride = params_.span_stride,
+                              .tokens = tokens_,
+                              .sums = sums + done,
+                              .sums_stride = params_.task_columns,
+                              .interleaved = interleaved,
+                              .codebook = call_.codebook(weight),
+                              .on_amx = params_.on_amx && tokens_ >= amx_tokens};
+            if (params_.format == ActivationFormat::Floats) {
+                multiply_floats(call_, params_, strip);
+            } else if (is_expanded(strip.type)) {
+                multiply_expanded(call_, params_, strip);
+            } else {
+                multiply_quantised(call_, params_, strip);
+            }
+        }
+        for (size_t i = 0; Isa::qfloat && i < tokens_; ++i) {
+            if (is_nonfinite_token(params_, prepared_ + token_offsets_[i])) {
+                fill(sums + i * params_.task_columns, count, not_a_number);
+            }
+        }
+    }
+
+    /// An epilogue touches a short run of each row, which no hardware prefetcher follows.
+    void prefetch_operands(const MatMulPart& part, const Tensor& output, const Position& at) const {
+        prefetch(address_of(output, at), 0, at.count * output.stride(0));
+        for (const Step& step : part.epilogue) {
+            const Tensor operand =
+                step.operand < partner_operand ? call_.tensor(step.operand) : Tensor{};
+            if (operand && operand.shape(0) == output.shape(0) && operand.dense_rows()) {
+                prefetch(address_of(operand, at), 0, at.count * operand.stride(0));
+            }
+        }
+    }
+
+    void multiply_columns(const MatMulPart& part, uint32_t left) const {
+        const Tensor output = call_.tensor(part.output);
+        const uint32_t count = smaller(params_.task_columns, output.shape(0) - left);
+        const size_t width = params_.task_columns;
+        // The region holds a row for operands, then the sums, then the partner's.
+        float* sums = call_.scratch(params_.sums) + width;
+        float* partner = sums + width * params_.token_block;
+        sum_columns(part, left, count, sums);
+        if (params_.paired) {
+            sum_columns(params_.parts[1], left, count, partner);
+        }
+        const Type type = params_.mixes ? Type::F32 : output.type();
+        const size_t stride = params_.mixes ? sizeof(float) : output.stride(0);
+        const bool direct = type == Type::F32 && stride == sizeof(float);
+        for (uint32_t i = 0; i < tokens_; ++i, sums += width) {
+            const Position at = position_of(output_rows_[i], shape_, left, count);
+            if (has_line_prefetch && direct && i + 3 < tokens_) {
+                prefetch_operands(part, output,
+                                  position_of(output_rows_[i + 3], shape_, left, count));
+            }
+            uint8_t* result = params_.mixes ? call_.scratch<uint8_t>(params_.slots) +
+                                                  output_rows_[i] * width * sizeof(float)
+                                            : address_of(output, at);
+            run_epilogue(call_, params_, part, at, sums,
+                         params_.paired ? partner + i * width : nullptr, {type, result, stride});
+        }
+    }
+
+    const Call& call_;
+    const MatMulParams& params_;
+    Tensor ids_;
+    const uint32_t* shape_;                 ///< of the outputs, but for their width
+    uint32_t slot_shape_[4] = {1, 1, 1, 1}; ///< stands in for that, before mixing
+    const uint32_t* weight_shape_;
+    uint8_t* prepared_;
+    Routing routing_;
+
+    // The tokens at hand.
+    uint32_t* output_rows_;
+    uint32_t* token_offsets_;
+    uint32_t group_ = UINT32_MAX;
+    uint32_t first_ = 0;
+    uint32_t tokens_ = 0;
+    uint32_t matrix_[2] = {};
+};
+
+void run_tasks(Call& call) {
+    const ActivationHome home = call.params<MatMulParams>().home;
+    MatMul matmul(call);
+    for (uint32_t task = 0; call.next(task);) {
+        if (home == ActivationHome::Workspace && call.phase() == 0) {
+            matmul.prepare(task);
+            continue;
+        }
+        if (home == ActivationHome::Scratch && call.claimed() == 1) {
+            matmul.prepare_all(task);
+        }
+        matmul.multiply(task);
+    }
+}
+
+} // namespace
+
+template <> void kernel<MatMulParams>(Call& call) {
+    if constexpr (has_matrix_kernels) {
+        if (call.params<MatMulParams>().gemm.used()) {
+            gemm_kernel(call);
+            return;
+        }
+    }
+    if constexpr (has_dma) {
+        if (call.params<MatMulParams>().gemv.used()) {
+            run_gemv(call);
+            return;
+        }
+    }
+    if constexpr (has_amx_kernels) {
+        if (call.params<MatMulParams>().on_amx) {
+            const AmxShapes shapes(call.params<MatMulParams>().format);
+            run_tasks(call);
+            return;
+        }
+    }
+    run_tasks(call);
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,131 @@
+#pragma once
+
+// Between rows of memory and the matrix unit's tiles: what all of its kernels share.
+
+#include "device/simd/halfwords.h"
+#include "device/units/tiles.h"
+
+namespace hexloom::HEXLOOM_ISA {
+
+static_assert(lanes == matrix_side);
+inline constexpr uint32_t vectors_per_tile = matrix_tile_bytes / vector_bytes;
+
+HEXLOOM_INLINE U32* vectors_of(Tile* tile) { return reinterpret_cast<U32*>(tile); }
+HEXLOOM_INLINE const U32* vectors_of(const Tile* tile) {
+    return reinterpret_cast<const U32*>(tile);
+}
+
+/// A vector in cached memory, from which a lane can be broadcast by a quick scalar load.
+struct Lanes {
+    alignas(vector_bytes) float at[lanes];
+
+    Lanes() = default;
+    HEXLOOM_INLINE explicit Lanes(F32 values) { store(at, values); }
+    [[nodiscard]] HEXLOOM_INLINE F32 vector() const { return load(at); }
+};
+
+/// Magnitudes order as their bits do, and a NaN wins.
+HEXLOOM_INLINE F32 larger_magnitude(F32 largest, F32 value) {
+    return from_bits(words_of(lane_larger(bits_as<I32>(largest), bits_as<I32>(abs(value)))));
+}
+
+/// The power of two that brings `largest` to between 2^Top and twice that, and the one that turns
+/// 2^Back into its binade again: NaN if `largest` is not finite.
+template <uint32_t Top, uint32_t Back = Top> struct PowerScale {
+    F32 down;
+    F32 up;
+
+    HEXLOOM_INLINE explicit PowerScale(F32 largest) {
+        const U32 exponent = lane_larger(bits(largest) >> 23, U32{} + (Top + 1));
+        down = from_bits((254U + Top - exponent) << 23);
+        up = select(exponent == 255U, __builtin_nanf(""), from_bits((exponent - Back) << 23));
+    }
+};
+
+/// The factor that brings `largest` to `top`, and the one that turns 127 back into `largest`.
+struct ByteScale {
+    F32 down;
+    F32 up;
+
+    HEXLOOM_INLINE ByteScale(F32 largest, float top) {
+        const F32 bounded = larger_magnitude(0x1p-100F, largest);
+        down = F32(top) / bounded;
+        up = select(bits(largest) >= 0x7F800000U, __builtin_nanf(""), bounded * (1.0F / 127));
+    }
+};
+
+/// Makes the unit give `planes` bytes of each sum plus its bias, rounded, from bit `shift` up.
+HEXLOOM_INLINE void set_conversions(Conversion* to, uint32_t planes, uint32_t shift, I32 bias) {
+    for (uint32_t plane = 0; plane < planes; ++plane) {
+        auto* words = reinterpret_cast<U32*>(to + plane);
+        words[0] = U32{} + byte_control(plane, shift);
+        words[1] = words_of(bias + static_cast<int32_t>(1U << shift >> 1));
+    }
+}
+
+/// The sums of four rows of a byte product, each in the top three bytes of its word.
+struct FourSums {
+    I32 rows[4];
+};
+
+/// From one vector of each of a result's three planes.
+HEXLOOM_INLINE FourSums join_planes(const Tile* tile, size_t plane_tiles, size_t vector) {
+    const VectorPair low = swap_runs<1>(U32{}, vectors_of(tile)[vector]);
+    const VectorPair high = swap_runs<1>(vectors_of(tile + plane_tiles)[vector],
+                                         vectors_of(tile + 2 * plane_tiles)[vector]);
+    const VectorPair even = swap_runs<2>(low.first, high.first);
+    const VectorPair odd = swap_runs<2>(low.second, high.second);
+    return {{bits_as<I32>(even.first), bits_as<I32>(odd.first), bits_as<I32>(even.second),
+             bits_as<I32>(odd.second)}};
+}
+
+/// 1 / a within 1e-5, for `a` from 2^-120 to 2^120: a guess from its bits, and two Newton steps.
+HEXLOOM_INLINE F32 rough_inverse(F32 a) {
+    F32 inverse = from_bits(0x7EF311C7U - bits(a));
+    unrolled<2>([&](int) HEXLOOM_LAMBDA { inverse = inverse * fma(-a, inverse, 2.0F); });
+    return inverse;
+}
+
+/// Ones in the first `count` halves.
+HEXLOOM_INLINE U32 first_halves(uint32_t count) {
+    I16 lane{};
+    unrolled<2 * lanes>([&](int i) HEXLOOM_LAMBDA { lane[i] = static_cast<int16_t>(i); });
+    return words_of(lane < static_cast<int16_t>(smaller(count, 2 * lanes)));
+}
+
+template <int Count, int Run, int Bytes> HEXLOOM_INLINE void transpose_stages(U32* vectors) {
+    if constexpr (Run < Count) {
+        unrolled<Count / 2>([&](int pair) HEXLOOM_LAMBDA {
+            const int i = pair / Run * 2 * Run + pair % Run;
+            const VectorPair swapped = swap_runs<Bytes>(vectors[i], vectors[i + Run]);
+            vectors[i] = swapped.first;
+            vectors[i + Run] = swapped.second;
+        });
+        transpose_stages<Count, 2 * Run, 2 * Bytes>(vectors);
+    }
+}
+
+/// Makes two right tiles of 32 rows of 64 halves, row_at(0) to row_at(31): each row is a column.
+/// Calls see(vector) for each that it stores. Neither of its passes runs out of registers.
+template <class RowAt, class See>
+HEXLOOM_INLINE void transpose_halves(const RowAt& row_at, Tile* two, const See& see) {
+    U32* to = vectors_of(two);
+#pragma GCC unroll 1
+    for (uint32_t top = 0; top < lanes; top += 8) {
+        U32 rows[8];
+        unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { rows[i] = row_at(top + i); });
+        transpose_stages<8, 1, 4>(rows);
+        unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { to[top + i] = rows[i]; });
+    }
+#pragma GCC unroll 1
+    for (uint32_t top = 0; top < 8; top += 2) {
+        U32 rows[8];
+        const auto place = [&](uint32_t i) HEXLOOM_LAMBDA { return to + top + i / 4 + i % 4 * 8; };
+        unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { rows[i] = *place(i); });
+        transpose_stages<4, 1, 32>(rows);
+        transpose_stages<4, 1, 32>(rows + 4);
+        unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { see(*place(i) = rows[i]); });
+    }
+}
+
+} // namespace hexloom::HEXLOOM_ISA

@@ -1,0 +1,201 @@
+#pragma once
+
+// A run of products on the matrix unit, written over a few tile operations. hmx.h has them as
+// instructions, and model.h in plain C++.
+//
+// The unit sums in a wide accumulator, but hands out nothing better than a half or a byte. So a
+// result may come in several planes:
+//
+//   Halves       the sum times the conversion's factor, rounded to 11 bits
+//   ExactHalves  that, and from a second pass what the rounding lost: 22 bits together
+//   Bytes        two or three bytes of an integer sum, the lowest first
+
+#include "batch/plans/hmx.h"
+
+namespace hexloom {
+
+/// Rows come in pairs, each pair in one vector:
+///
+///   [row 0, column 0][row 1, column 0][row 0, column 1][row 1, column 1] ... [row 2, column 0] ...
+///
+/// Bytes lie the same way, with four rows in a vector. A left tile and a result then have 64 rows,
+/// and a right tile, with its 32, is half as large.
+struct alignas(matrix_tile_bytes) Tile {
+    uint16_t halves[matrix_side / 2][matrix_side][2];
+
+    [[nodiscard]] uint16_t& at(uint32_t row, uint32_t column) {
+        return halves[row / 2][column][row % 2];
+    }
+    [[nodiscard]] uint16_t at(uint32_t row, uint32_t column) const {
+        return halves[row / 2][column][row % 2];
+    }
+};
+
+/// The offset of an element in a run of tiles of bytes.
+constexpr size_t byte_at(size_t row, size_t column) {
+    return (row / 4 * matrix_side + column) * 4 + row % 4;
+}
+
+inline Tile* first_tile_from(uint8_t* scratch) {
+    const size_t skipped = -reinterpret_cast<uintptr_t>(scratch) % matrix_tile_bytes;
+    return reinterpret_cast<Tile*>(scratch + skipped);
+}
+
+/// The half 2^exponent, from -14 to 15.
+constexpr uint16_t half_power(int exponent) { return static_cast<uint16_t>((exponent + 15) << 10); }
+
+/// What the unit does to each column of a result as it stores it.
+struct alignas(256) Conversion {
+    uint32_t control[matrix_side]; ///< halves: the factor. Bytes: see `byte_control`.
+    int32_t bias[matrix_side];     ///< bytes: added to the sum first
+
+    void set(uint32_t word) {
+        for (uint32_t column = 0; column < matrix_side; ++column) {
+            control[column] = word;
+            bias[column] = 0;
+        }
+    }
+};
+
+/// Byte sums drop this many low bits, so that 2,048 products fit three planes.
+inline constexpr uint32_t dropped_sum_bits = 2;
+/// Selects one plane of a sum.
+constexpr uint32_t byte_control(uint32_t plane, uint32_t dropped_bits = dropped_sum_bits) {
+    return (24 - dropped_bits - 8 * plane) << 10;
+}
+
+struct TileConstants {
+    /// Turns a stored result back into minus the sum that it came from.
+    Tile undo;
+    Conversion conversions[16];
+
+    /// Makes conversions[0] multiply by 2^-shift.
+    void write(int shift, TileFormat format) {
+        conversions[0].set(half_power(-shift));
+        if (format == TileFormat::ExactHalves) {
+            __builtin_memset(&undo, 0, sizeof undo);
+            for (uint32_t i = 0; i < matrix_side; ++i) {
+                undo.at(i, i) = half_power(shift) | 0x8000U;
+            }
+        }
+    }
+};
+static_assert(sizeof(TileConstants) == constant_tiles * sizeof(Tile));
+
+/// Runs of tiles, evenly spaced or wherever a list says.
+struct TileRuns {
+    const Tile* first = nullptr;
+    size_t pitch = 0;
+    const Tile* const* list = nullptr;
+
+    [[nodiscard]] const Tile* operator[](size_t i) const {
+        return list != nullptr ? list[i] : first + i * pitch;
+    }
+};
+
+/// Every run of `left` by every run of `right`. Counts are of tiles, and all tiles and conversions
+/// lie in the scratchpad.
+struct TileProduct {
+    TileFormat format;
+    TileRuns left;
+    TileRuns right;
+    Tile* sums; ///< [plane][row][column]
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t depth;
+    const Conversion* conversions; ///< one; for bytes, [column][plane]
+    const Tile* undo = nullptr;    ///< for ExactHalves
+    uint32_t byte_planes = 3;      ///< or 2
+
+    [[nodiscard]] size_t plane_tiles() const { return size_t{rows} * columns; }
+};
+
+/// One instruction takes at most this many tiles from each side.
+inline constexpr uint32_t deepest_step = 32;
+/// And neither operand may cross a multiple of this address.
+inline constexpr uint32_t operand_boundary = 256 << 10;
+
+/// Adds one product of runs to the accumulator, in steps that the unit allows.
+template <bool Bytes, class Unit>
+HEXLOOM_INLINE void accumulate_run(Unit& unit, const Tile* left, const Tile* right_tiles,
+                                   uint32_t depth) {
+    constexpr uint32_t right_bytes = Bytes ? matrix_tile_bytes / 2 : matrix_tile_bytes;
+    const auto room = [](const void* at) {
+        return operand_boundary -
+               static_cast<uint32_t>(reinterpret_cast<uintptr_t>(at) % operand_boundary);
+    };
+    const auto* right = reinterpret_cast<const uint8_t*>(right_tiles);
+    while (depth > 0) {
+        const uint32_t step =
+            smaller(smaller(depth, deepest_step),
+                    smaller(room(left) / matrix_tile_bytes, room(right) / right_bytes));
+        if constexpr (Bytes) {
+            unit.accumulate_bytes(left, right, step);
+        } else {
+            unit.accumulate(left, reinterpret_cast<const Tile*>(right), step);
+        }
+        left += step;
+        right += size_t{step} * right_bytes;
+        depth -= step;
+    }
+}
+
+/// Calls body(left, right, column, its first plane's tile) for each result.
+template <class Body>
+HEXLOOM_INLINE void each_result(const TileProduct& product, const Body& body) {
+    // In locals, since the unit's instructions may write any memory.
+    const TileRuns lefts = product.left;
+    const TileRuns rights = product.right;
+    const size_t rows = product.rows;
+    const size_t columns = product.columns;
+    Tile* sum = product.sums;
+    for (size_t row = 0; row < rows; ++row) {
+        const Tile* left = lefts[row];
+        for (size_t column = 0; column < columns; ++column) {
+            body(left, rights[column], column, sum++);
+        }
+    }
+}
+
+template <uint32_t Planes, class Unit>
+__attribute__((noinline)) void multiply_bytes(Unit& unit, const TileProduct& product) {
+    const size_t plane_tiles = product.plane_tiles();
+    const uint32_t depth = product.depth;
+    each_result(product, [&](const Tile* left, const Tile* right, size_t column, Tile* sum) {
+        unit.clear_integers();
+        accumulate_run<true>(unit, left, right, depth);
+        for (uint32_t plane = 0; plane < Planes; ++plane) {
+            unit.convert_by(product.conversions[column * Planes + plane]);
+            unit.store_bytes(sum[plane * plane_tiles], plane + 1 < Planes);
+        }
+    });
+}
+
+template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
+    const size_t plane_tiles = product.plane_tiles();
+    const uint32_t depth = product.depth;
+    unit.synchronise();
+    if (product.format == TileFormat::Bytes) {
+        product.byte_planes == 2 ? multiply_bytes<2>(unit, product)
+                                 : multiply_bytes<3>(unit, product);
+    } else {
+        unit.convert_by(*product.conversions);
+        each_result(product, [&](const Tile* left, const Tile* right, size_t, Tile* sum) {
+            unit.clear();
+            accumulate_run<false>(unit, left, right, depth);
+            unit.store(*sum);
+        });
+    }
+    if (product.format == TileFormat::ExactHalves) {
+        unit.synchronise();
+        each_result(product, [&](const Tile* left, const Tile* right, size_t, Tile* sum) {
+            unit.clear();
+            accumulate_run<false>(unit, left, right, depth);
+            unit.accumulate(sum, product.undo, 1);
+            unit.store(sum[plane_tiles]);
+        });
+    }
+    unit.synchronise();
+}
+
+} // namespace hexloom
