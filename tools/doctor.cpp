@@ -13,10 +13,10 @@
 #include "commands.h"
 #include "diagnostics/log.h"
 #include "format.h"
+#include "host/runtime/self_test.h"
 #include "os/environment.h"
 #include "programs.h"
 #include "targets/cpu/cpu.h"
-#include "targets/hexagon/host/self_test.h"
 #include "targets/targets.h"
 
 namespace hexloom::tools {
@@ -55,7 +55,7 @@ bool examine(const std::string& target, Options options) {
     const std::vector<std::unique_ptr<Device>> devices = open_devices(options);
     bool well = !devices.empty();
     for (const std::unique_ptr<Device>& device : devices) {
-        const Result<> passed = npu::check_known_answers(*device);
+        const Result<> passed = check_known_answers(*device);
         say("  self-test: {}", passed ? "passed"
                                       : "FAILED: " + passed.error().message +
                                             "; use another target, and send us this report");

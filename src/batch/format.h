@@ -13,20 +13,33 @@
 namespace hexloom {
 
 inline constexpr uint32_t batch_magic = 0x4D4F4F4C; // "LOOM"
-inline constexpr uint32_t batch_version = 4;
+inline constexpr uint32_t batch_version = 5;
 inline constexpr uint32_t max_workers = 256;
 inline constexpr uint32_t max_batch_counters = 1U << 24;
 /// Scratch regions and arena values start on a whole HVX vector.
 inline constexpr uint32_t region_alignment = 128;
 
-/// A family of ops, by its row in the table of ops.h.
-enum class OpCode : uint8_t {};
+/// A kernel, by its position in the table of kernels.h.
+enum class KernelCode : uint8_t {};
 
 /// A kernel's parameters: what the op means, then how the solver has tiled it. Both are plain
 /// structs with no pointers and no implicit padding.
-template <class Meaning, class SolverResult> struct Params : Meaning, SolverResult {
+template <class Meaning, class Tiling> struct Params : Meaning, Tiling {
     using Op = Meaning;
-    using Tiling = SolverResult;
+    using Plan = Tiling;
+};
+
+/// What a kernel needs of a machine. Any machine has `Vectors`.
+enum class Unit : uint8_t { Vectors, Hvx, HmxHalves, HmxBytes, Amx };
+
+/// The base of a row of the table of kernels.
+template <class Op, class Plan, Unit Needs = Unit::Vectors> struct Row : Params<Op, Plan> {
+    static constexpr Unit needs = Needs;
+};
+
+template <class... Rows> struct Table {
+    static constexpr uint32_t params_bytes[] = {sizeof(Rows)...};
+    static constexpr uint32_t size = sizeof...(Rows);
 };
 
 enum class Status : uint32_t {
@@ -71,9 +84,16 @@ struct TensorDesc {
 
 inline constexpr uint32_t no_tensor = 0xFFFFFFFF;
 
+/// What a command may assume of the caches, or must do for those that follow it.
+enum class CacheUse : uint32_t {
+    Plain,
+    Clean,      ///< no cache holds a dirty line of its weights, or of its keys and values
+    WritesBack, ///< the cache lines of its results
+};
+
 /// One phase of one op. The commands between two barriers are a stage, and may run at once.
 struct Command {
-    OpCode code;
+    KernelCode code;
     uint8_t phase;
     uint8_t barrier_after;
     uint8_t operand_count;
@@ -87,7 +107,7 @@ struct Command {
     uint32_t first_counter;
     uint32_t counters;
     uint32_t first_task; ///< the number of the first of `tasks`; 0 except on a core of a group
-    uint32_t padding;
+    CacheUse cache_use;
 };
 
 static_assert(sizeof(BatchHeader) == 40 && sizeof(TensorDesc) == 64 && sizeof(Command) == 48);

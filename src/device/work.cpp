@@ -1,5 +1,6 @@
-#include "batch/ops.h"
+#include "batch/kernels.h"
 #include "device/exec/kernel.h"
+#include "device/exec/target.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -7,8 +8,18 @@ namespace {
 
 bool failed(const Run& run) { return __atomic_load_n(&run.status, __ATOMIC_RELAXED) != 0; }
 
-template <class... Rows> void run_kernel(Table<Rows...> /*table*/, OpCode code, Call& call) {
-    static constexpr void (*kernels[])(Call&) = {kernel<Rows>...};
+/// A build has the kernels only of those units that its target can have.
+template <class Row> constexpr void (*entry_of())(Call&) {
+    if constexpr (Row::needs == Unit::Amx ? has_amx_kernels
+                                          : Row::needs == Unit::Vectors || models_npu) {
+        return kernel<Row>;
+    } else {
+        return [](Call& call) { call.fail(Status::BadBatch); };
+    }
+}
+
+template <class... Rows> void run_kernel(Table<Rows...> /*table*/, KernelCode code, Call& call) {
+    static constexpr void (*kernels[])(Call&) = {entry_of<Rows>()...};
     kernels[static_cast<size_t>(code)](call);
 }
 
@@ -16,7 +27,7 @@ template <class... Rows> void run_kernel(Table<Rows...> /*table*/, OpCode code, 
 uint32_t run_command(Run& run, Worker& worker, uint32_t index, WeightQueue& weights) {
     Call call(run, worker, index, &weights);
     const uint64_t start = run.times != nullptr ? run.platform->nanoseconds() : 0;
-    run_kernel(OpTable{}, run.batch.commands[index].code, call);
+    run_kernel(KernelTable{}, run.batch.commands[index].code, call);
     if (run.times != nullptr && call.claimed() > 0) {
         const size_t slot = size_t{index} * run.batch.header->workers + worker.index;
         run.times[slot] = {start, run.platform->nanoseconds()};

@@ -11,7 +11,7 @@
 #include "chips.h"
 #include "diagnostics/log.h"
 #include "format.h"
-#include "targets/hexagon/host/self_test.h"
+#include "host/runtime/self_test.h"
 #include "targets/targets.h"
 
 namespace hexloom::tools {
@@ -38,7 +38,7 @@ BenchJson measure_target(const std::string& target, Options options,
     Device& device = *devices[0];
     row["description"] = device.description();
     row["emulated"] = is_model_of_npu(target) || (target == "hexagon" && !could_have_npu());
-    const Result<> passed = npu::check_known_answers(device);
+    const Result<> passed = check_known_answers(device);
     const LoadMeter load;
     const Result<BenchJson> kernels =
         passed ? measure_kernels(device)

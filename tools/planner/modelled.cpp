@@ -1,6 +1,6 @@
 #include "modelled.h"
 
-#include "host/estimate/terms.h"
+#include "host/estimate/estimate.h"
 
 namespace hexloom::tools {
 namespace {
@@ -11,10 +11,12 @@ constexpr double quick_load_cycles = 10;
 } // namespace
 
 Json ModelledTime::of_op(const PlannedOp& planned, const Machine& machine) const {
-    const OpEstimate op = estimate(planned, machine, costs_);
+    const OpEstimate op = estimate(planned.op, planned.solution, machine, costs_);
     Json terms = Json::object();
-    for (const Term& term : terms_of(planned, machine)) {
-        terms[term.name] = terms.value(term.name, 0.0) + term.amount;
+    for (const Term& term : terms_of(planned.op, planned.solution, machine).list) {
+        const std::string name =
+            text("{}/{}/{}", planned.solution.kernel->name, term.of, term.unit);
+        terms[name] = terms.value(name, 0.0) + term.amount;
     }
     return {{"seconds", op.seconds},
             {"bound", name_of(op.bound)},
@@ -30,7 +32,7 @@ void ModelledTime::add(const Plan& plan) {
     seconds_ += modelled_seconds(plan, costs_);
     seconds_with_quick_loads_ += modelled_seconds(plan, quick);
     for (const PlannedOp& planned : plan.ops) {
-        roof_seconds_ += estimate(planned, plan.machine, costs_).roof_seconds;
+        roof_seconds_ += estimate(planned.op, planned.solution, plan.machine, costs_).roof_seconds;
     }
 }
 

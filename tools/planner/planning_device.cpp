@@ -2,8 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "host/machine/costs.h"
-#include "host/machine/hexagon_limits.h"
+#include "host/machine/hexagon.h"
 #include "targets/cpu/cpu.h"
 
 namespace hexloom::tools {
@@ -56,14 +55,7 @@ Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
     std::string known = "host";
     for (const Costs& chip : cost_table::rows) {
         if (machine == text("v{}", chip.version) || machine == text("{}", chip.version)) {
-            const Machine npu{.workers = chip.vector_units,
-                              .scratch_bytes = chip.vtcm_bytes,
-                              .dma = true,
-                              .matrix_unit = chip.matrix_unit,
-                              .address_window = hexagon_address_window(chip.version),
-                              .max_buffer_bytes = hexagon_buffer_bytes,
-                              .costs = &chip};
-            return {std::make_unique<PlanningDevice>(options.applied_to(npu))};
+            return {std::make_unique<PlanningDevice>(options.applied_to(hexagon_machine(chip)))};
         }
         known += text(", v{}", chip.version);
     }

@@ -49,7 +49,7 @@ void Recorder::add(const Plan& plan) {
         const Solution& solution = planned.solution;
         Json entry = {{"op", planned.op.name},
                       {"operands", describe_operands(planned.op)},
-                      {"kernel", solution.kernel},
+                      {"kernel", solution.kernel->name},
                       {"tiling", describe_tiling(solution)},
                       {"scratch_bytes", solution.scratch.bytes()},
                       {"spills", planned.spills},
@@ -86,7 +86,7 @@ Json Recorder::answer(const Machine& machine, uint64_t buffer_bytes) const {
               {"vector_bytes", machine.vector_bytes},
               {"worker_scratch_bytes", machine.worker_scratch()},
               {"dma", machine.dma},
-              {"matrix_unit", machine.matrix_unit}}},
+              {"matrix_unit", machine.has_matrix_unit()}}},
             {"memory",
              {{"buffer_bytes", buffer_bytes},
               {"arena_bytes", arena_bytes_},

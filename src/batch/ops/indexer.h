@@ -5,7 +5,7 @@
 //
 //   output[key, token] = mask[key, token] + sum over heads of weight * relu(dot(query, key))
 
-#include "batch/plans/hmx.h"
+#include "batch/format.h"
 
 namespace hexloom {
 
@@ -17,18 +17,5 @@ struct IndexerOp {
     Operand output = no_operand;
     uint8_t padding[3]{};
 };
-
-/// A task's keys come in multiples of this.
-inline constexpr uint32_t indexer_keys = 32;
-
-/// A task packs a block of keys into panels once, and takes a block of tokens through them.
-struct IndexerTiling {
-    uint32_t key_block = 0;
-    uint32_t token_block = 0;
-    Region panels, expanded, dots;
-    MatrixPlan matrix;
-};
-
-using IndexerParams = Params<IndexerOp, IndexerTiling>;
 
 } // namespace hexloom

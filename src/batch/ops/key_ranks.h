@@ -51,11 +51,4 @@ struct RankKeysOp {
     uint32_t sequence_cells = 0; ///< from one sequence's keys to the next one's
 };
 
-/// One task. Its workspace has this many arrays, each with a word for every key.
-struct RankKeysTiling {
-    uint32_t arrays = 4;
-};
-
-using RankKeysParams = Params<RankKeysOp, RankKeysTiling>;
-
 } // namespace hexloom

@@ -31,21 +31,4 @@ struct MoveOp {
     MovePart parts[2];
 };
 
-/// The tiles of one part. A tile spans the first two of `axes`.
-struct MoveGrid {
-    uint8_t axes[4] = {0, 1, 2, 3};
-    uint32_t tile[2]{};
-    uint32_t tiles = 0;
-    uint32_t tiles_per_task = 0;
-
-    [[nodiscard]] uint32_t tasks() const { return ceil_div(tiles, tiles_per_task); }
-};
-
-struct MoveTiling {
-    MoveGrid grids[2];
-    Region floats;
-};
-
-using MoveParams = Params<MoveOp, MoveTiling>;
-
 } // namespace hexloom

@@ -1,16 +1,11 @@
 #pragma once
 
-// Ops that can compute any piece of a row of their result by itself, from plain operands. They
-// share one solver, so such an op is a struct here with an `output`, a row of the table, and a
-// kernel.
+// Ops that can compute any piece of a row of their result by itself, from plain operands. Each
+// has an `output`, and all share one solver.
 
-#include "batch/ops/rows.h"
+#include "batch/format.h"
 
 namespace hexloom {
-
-struct ResultPieces {
-    RowPieces pieces; ///< `scratch.operand` has room for two pieces
-};
 
 /// output[i] = start + step * i
 struct RampOp {
@@ -19,8 +14,6 @@ struct RampOp {
     Operand output = no_operand;
     uint8_t padding[3]{};
 };
-
-using RampParams = Params<RampOp, ResultPieces>;
 
 /// A row for each time: the cosines of time * period^(-i / half) for i below half its width, then
 /// the sines, and a zero if the width is odd.
@@ -31,8 +24,6 @@ struct TimestepOp {
     uint16_t padding = 0;
 };
 
-using TimestepParams = Params<TimestepOp, ResultPieces>;
-
 /// output[:, result, token] = scale * the sum over terms of rows[:, term, token] * weight
 struct WeightedSumOp {
     Operand rows = no_operand;
@@ -41,8 +32,6 @@ struct WeightedSumOp {
     bool sigmoid = false; ///< is applied to the weights
     float scale = 1;
 };
-
-using WeightedSumParams = Params<WeightedSumOp, ResultPieces>;
 
 inline constexpr uint32_t sinkhorn_side = 4;
 
@@ -57,8 +46,6 @@ struct SinkhornOp {
     uint32_t rounds = 0;
 };
 
-using SinkhornParams = Params<SinkhornOp, ResultPieces>;
-
 /// col2im, the second half of a transposed convolution: each place adds its taps to the result, at
 /// place * step + tap - padding.
 struct OverlapAddOp {
@@ -69,8 +56,6 @@ struct OverlapAddOp {
     uint32_t step = 1;
     uint32_t padding[2]{};
 };
-
-using OverlapAddParams = Params<OverlapAddOp, ResultPieces>;
 
 /// A mask of which only the named columns stay; the others become minus infinity. An index that is
 /// out of range names none.
@@ -83,7 +68,5 @@ struct TopKMaskOp {
     Operand output = no_operand;
     uint16_t padding = 0;
 };
-
-using TopKMaskParams = Params<TopKMaskOp, ResultPieces>;
 
 } // namespace hexloom

@@ -3,7 +3,6 @@
 // The ops of recurrent layers.
 
 #include "batch/ops/rows.h"
-#include "batch/plans/hmx.h"
 
 namespace hexloom {
 
@@ -17,17 +16,6 @@ struct ShortConvOp {
     uint8_t padding[3]{};
     Steps<2> epilogue; ///< none has an operand
 };
-
-struct ShortConvTiling {
-    uint32_t channel_block = 0;
-    uint32_t token_block = 0;
-    Region window, filters;
-};
-
-using ShortConvParams = Params<ShortConvOp, ShortConvTiling>;
-
-/// A chunk has at most this many tokens, and a task's rows are a multiple of it.
-inline constexpr uint32_t recurrence_block = 32;
 
 /// The gated delta net and the selective scan are one recurrence. Each head has a matrix of state,
 /// and each token does this to its row j:
@@ -51,16 +39,6 @@ struct RecurrenceOp {
     float scale = 1;
 };
 
-/// The first tokens may go in chunks, as matrix products.
-struct RecurrenceTiling {
-    uint32_t chunked_tokens = 0;
-    uint32_t task_rows = 0;
-    Region decay, panels, keys, squares;
-    MatrixPlan by_queries, by_keys, by_scores, by_turned_keys; ///< named for their left sides
-};
-
-using RecurrenceParams = Params<RecurrenceOp, RecurrenceTiling>;
-
 /// Recurrences whose state decays by a factor for each channel. With S a head's square state:
 ///
 ///   gated     S = diag(decay) S + key value'      output = scale * S' query
@@ -81,10 +59,6 @@ struct LinearAttentionOp {
     float scale = 1;
 };
 
-struct TaskForEachHead {};
-
-using LinearAttentionParams = Params<LinearAttentionOp, TaskForEachHead>;
-
 /// Solves triangle * output = right, by forward substitution.
 struct SolveTriOp {
     Operand triangle = no_operand;
@@ -92,12 +66,5 @@ struct SolveTriOp {
     Operand output = no_operand;
     uint8_t padding = 0;
 };
-
-struct SolveTriTiling {
-    uint32_t task_columns = 0;
-    Region solved;
-};
-
-using SolveTriParams = Params<SolveTriOp, SolveTriTiling>;
 
 } // namespace hexloom

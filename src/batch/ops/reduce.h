@@ -21,13 +21,6 @@ struct ReduceOp {
     uint16_t padding = 0;
 };
 
-struct ReduceTiling {
-    RowPieces pieces;
-    uint32_t short_rows = 0; ///< a vector holds the sums of many rows
-};
-
-using ReduceParams = Params<ReduceOp, ReduceTiling>;
-
 /// Lists the columns of each row's best values, the best first; of equals, the leftmost. With
 /// `chosen` it routes tokens to experts: it also writes those values, after an epilogue.
 struct SortOp {
@@ -39,14 +32,5 @@ struct SortOp {
     Operand bias = no_operand; ///< counts towards the order, but not towards the chosen values
     Steps<4> epilogue;         ///< none has an operand
 };
-
-struct SortTiling {
-    RowPieces pieces;
-    uint32_t capacity = 0; ///< candidates are sorted and cut to `keep` when there are this many
-    Region candidates;     ///< four arrays: keys and columns, and as much again to sort them into
-    Region scores;
-};
-
-using SortParams = Params<SortOp, SortTiling>;
 
 } // namespace hexloom

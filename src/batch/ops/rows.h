@@ -102,14 +102,6 @@ struct RowAccess {
     uint8_t padding = 0;
 };
 
-/// Where a worker keeps the row that it is on.
-struct RowScratch {
-    Region stream;
-    Region value;
-    Region operand;
-    Region angles;
-};
-
 struct RowProgram {
     uint32_t shape[4]{};
     RowAccess source;
@@ -118,22 +110,6 @@ struct RowProgram {
 
     [[nodiscard]] uint32_t rows() const { return shape[1] * shape[2] * shape[3]; }
 };
-
-/// How the solver cuts a program's rows. A piece is up to `chunk` columns of one row.
-struct RowPieces {
-    uint32_t chunk = 0;
-    uint32_t count = 0;
-    uint32_t per_task = 0;
-    RowScratch scratch;
-
-    [[nodiscard]] uint32_t tasks() const { return ceil_div(count, per_task); }
-};
-
-/// A row of fewer columns costs more to set up than to compute, so such rows go many at a time.
-inline constexpr uint32_t short_row_columns = 32;
-
-/// How a row op goes through its rows. All but the first are in kernels/rows/short.cpp.
-enum class RowWalk : uint32_t { Pieces, ShortRows, SingleElements };
 
 struct RowsOp {
     RowProgram program;
@@ -150,13 +126,5 @@ struct RowsOp {
                 program.steps.has_binary_operand(input));
     }
 };
-
-struct RowsTiling {
-    RowPieces pieces;
-    RowWalk walk{};
-    uint32_t writes_back = 0; ///< the sink's cache lines, so that DMA may bypass the cache
-};
-
-using RowsParams = Params<RowsOp, RowsTiling>;
 
 } // namespace hexloom

@@ -3,7 +3,7 @@
 // Ops that slide a window over images. Each stop of the window is a place, and each of its elements
 // a tap. Places and taps are numbered along x, then y, then z.
 
-#include "batch/plans/hmx.h"
+#include "batch/format.h"
 
 namespace hexloom {
 
@@ -27,9 +27,6 @@ enum class WindowKind : uint8_t {
 /// A convolution's task has a multiple of this many places.
 inline constexpr uint32_t convolution_places = 32;
 
-/// Pooling along taps converts so many pixels at a time.
-inline constexpr uint32_t pooled_run = 1024;
-
 struct WindowOp {
     WindowKind kind{};
     Operand source = no_operand; ///< [x, y, channels, images], or [x, y, z, channels * images]
@@ -47,21 +44,6 @@ struct WindowOp {
     }
 };
 
-/// Tasks count through images, then places, then channels or filters.
-struct WindowTiling {
-    bool channels_last = false;  ///< vectors run along channels rather than places
-    bool expand_weights = false; ///< phase 0 copies them to the workspace, as contiguous F32
-    bool along_taps = false;     ///< vectors run along the taps of one window
-    uint8_t unused = 0;
-    uint32_t place_block = 0;
-    uint32_t channel_block = 0;
-    uint32_t filter_block = 0;
-    Region patches, results, filters;
-    MatrixPlan matrix; ///< a convolution's
-};
-
-using WindowParams = Params<WindowOp, WindowTiling>;
-
 enum class Filter : uint8_t { Nearest, Linear, Cubic, Antialiased };
 
 /// Resizes images: along x and y by a filter, along the other axes to the nearest.
@@ -73,13 +55,5 @@ struct ResampleOp {
     float scale[4]{}; ///< of the output to the source
     float centre = 0; ///< of a pixel
 };
-
-struct ResampleTiling {
-    uint32_t taps[2]{};
-    uint32_t task_rows = 0;
-    Region columns, weights, lines;
-};
-
-using ResampleParams = Params<ResampleOp, ResampleTiling>;
 
 } // namespace hexloom

@@ -13,6 +13,7 @@
 //   [constants][weights: strips x chunk][results: planes x block x strips][its share of the panels]
 
 #include "batch/plans/hmx.h"
+#include "batch/plans/matmul.h"
 
 namespace hexloom {
 
@@ -26,21 +27,20 @@ inline constexpr uint32_t gemm_pack_tokens = 8;
 /// So many chunks of them are on their way at once.
 inline constexpr uint32_t gemm_pack_slots = 4;
 
-struct GemmPlan {
+struct GemmPlan : MatMulTasks {
     TileFormat format{};
     uint32_t chunk_columns = 0;
     uint32_t chunks = 0;
     uint32_t strips = 0;      ///< of a task, from each weight
-    uint32_t round_rows = 0;  ///< rows of panels in a round; zero if the op uses the vector units
+    uint32_t round_rows = 0;  ///< rows of panels in a round
     uint32_t block_rows = 0;  ///< those that meet a strip at once
     uint32_t shares = 0;      ///< tasks with the same columns, which take the blocks in turn
     uint32_t panel_slots = 0; ///< in each worker's scratch
     /// 1 if the epilogue starts with the router's weights: they join the tokens' scales instead.
     uint32_t folded_steps = 0;
-    Region tiles, steps;
+    Region tokens, stream, retiled, tiles, steps;
     Region partner, spare; ///< blocks like the sums: the other weight's, and an operand
 
-    [[nodiscard]] constexpr bool used() const { return round_rows != 0; }
     [[nodiscard]] constexpr uint32_t panel_tokens() const { return left_rows(format); }
 
     // In tiles.
@@ -60,5 +60,10 @@ struct GemmPlan {
         return results_at() + planes_of(format) * block_rows * strips;
     }
 };
+
+using GemmParams = Params<MatMulOp, GemmPlan>;
+struct MatmulHmxKernel : Row<MatMulOp, GemmPlan, Unit::HmxHalves> {};
+struct MatmulHmxExactKernel : Row<MatMulOp, GemmPlan, Unit::HmxHalves> {};
+struct MatmulHmxInt8Kernel : Row<MatMulOp, GemmPlan, Unit::HmxBytes> {};
 
 } // namespace hexloom

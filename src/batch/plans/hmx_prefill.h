@@ -1,8 +1,8 @@
 #pragma once
 
-// Wide attention whose scores never leave the matrix unit's tiles. It takes the tasks of the wide
-// kernel, and leaves to that one any task that it cannot do exactly as asked. So its regions lie
-// over the wide kernel's. Its tiles, from the first address that a tile may have:
+// Prefill attention whose scores never leave the matrix unit's tiles. It takes the tasks of the
+// vector kernel, and leaves to that one any task that it cannot do exactly as asked. So its regions
+// lie over that kernel's. Its tiles, from the first address that a tile may have:
 //
 //   [constants][queries: rows x (key width + 1)][keys: block x (key width + 1)]
 //   [values: (value width + 1) x block][scores: rows x block]
@@ -12,7 +12,7 @@
 // last run of values is ones, whose product with the weights is their total. Tiles of bytes
 // take the start of these places.
 
-#include "batch/plans/hmx.h"
+#include "batch/plans/attention.h"
 
 namespace hexloom {
 
@@ -21,15 +21,14 @@ inline constexpr uint32_t key_granule = 2 * matrix_side;
 inline constexpr uint32_t max_tiled_key_block = 512;
 
 /// Counts are of tiles.
-struct TiledAttentionPlan {
-    uint32_t rows = 0; ///< zero if the op does not use this kernel
+struct PrefillTiles {
+    uint32_t rows = 0;
     uint32_t block = 0;
     uint32_t key_width = 0; ///< even, as is the next
     uint32_t value_width = 0;
     uint32_t int8 = 0; ///< then `rows` is even
     Region tiles, floats, highest, kept, mask, keys, values, halves;
 
-    [[nodiscard]] constexpr bool used() const { return rows != 0; }
     /// Vectors from row to row of `floats`, which has the queries, and then the weighted sums.
     [[nodiscard]] constexpr uint32_t pitch() const { return larger(key_width, value_width + 1); }
 
@@ -51,5 +50,13 @@ struct TiledAttentionPlan {
         return conversions_at() + int8 * ceil_div(larger(2 * block, 3 * (value_width + 1)), 8U);
     }
 };
+
+struct HmxPrefillPlan : PrefillPlan {
+    PrefillTiles tiled;
+};
+
+using HmxPrefillParams = Params<AttentionOp, HmxPrefillPlan>;
+struct PrefillHmxKernel : Row<AttentionOp, HmxPrefillPlan, Unit::HmxHalves> {};
+struct PrefillHmxInt8Kernel : Row<AttentionOp, HmxPrefillPlan, Unit::HmxBytes> {};
 
 } // namespace hexloom

@@ -58,6 +58,7 @@ public:
     [[nodiscard]] uint32_t index() const { return index_; }
     [[nodiscard]] const Command& command() const { return command_; }
     [[nodiscard]] uint32_t phase() const { return command_.phase; }
+    [[nodiscard]] bool reads_clean() const { return command_.cache_use == CacheUse::Clean; }
     [[nodiscard]] uint32_t claimed() const { return claimed_; }
 
     [[nodiscard]] HEXLOOM_INLINE Tensor tensor(Operand operand) const {

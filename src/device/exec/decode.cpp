@@ -6,7 +6,7 @@
 // Implicit padding would put undefined bytes into a batch, and might differ between the two sides.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
-#include "batch/ops.h"
+#include "batch/kernels.h"
 #pragma GCC diagnostic pop
 
 namespace hexloom {
@@ -46,7 +46,7 @@ bool command_fits(const Command& command, const BatchView& view, size_t scratch_
         return tensor == no_tensor || tensor < header.tensors;
     };
     const auto row = static_cast<uint32_t>(command.code);
-    if (row >= OpTable::size || command.params_bytes != OpTable::params_bytes[row] ||
+    if (row >= KernelTable::size || command.params_bytes != KernelTable::params_bytes[row] ||
         command.operands_at % 4 != 0 || command.params_at % 8 != 0 ||
         !within(command.operands_at, uint64_t{command.operand_count} * 4, header.bytes) ||
         !within(command.params_at, command.params_bytes, header.bytes) ||

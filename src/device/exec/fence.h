@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/ops/collective.h"
+#include "batch/plans/collective.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {

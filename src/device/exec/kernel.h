@@ -4,8 +4,16 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-/// The kernel of one row of the table of ops. Each is a specialisation, in its family's folder.
+/// The entry point of one row of the table of kernels. Each is a specialisation.
 template <class Row> void kernel(Call& call);
+
+/// For a kernel whose tasks need nothing of each other.
+template <class Params>
+HEXLOOM_INLINE void each_task(Call& call, void (*run)(const Call&, const Params&, uint32_t)) {
+    for (uint32_t task = 0; call.next(task);) {
+        run(call, call.params<Params>(), task);
+    }
+}
 
 WorkFunction work;
 

@@ -11,7 +11,7 @@ namespace {
 class AllReduce {
 public:
     explicit AllReduce(const Call& call)
-        : call_(call), params_(call.params<AllReduceParams>()),
+        : call_(call), params_(call.params<AllReduceKernel>()),
           mailbox_(call.tensor(params_.mailbox)), output_(call.tensor(params_.output)),
           type_(output_.type()), sum_(call.scratch(params_.sum)),
           buffer_(call.scratch(params_.operand)) {}
@@ -90,7 +90,7 @@ private:
     }
 
     const Call& call_;
-    const AllReduceParams& params_;
+    const AllReduceKernel& params_;
     Tensor mailbox_;
     Tensor output_;
     Type type_;
@@ -102,8 +102,8 @@ private:
 
 } // namespace
 
-template <> void kernel<AllReduceParams>(Call& call) {
-    const auto& params = call.params<AllReduceParams>();
+template <> void kernel<AllReduceKernel>(Call& call) {
+    const auto& params = call.params<AllReduceKernel>();
     const ReducePhase phase = params.phases[call.phase()];
     for (uint32_t task = 0; call.next(task);) {
         if (phase == ReducePhase::Fence) {
@@ -114,9 +114,9 @@ template <> void kernel<AllReduceParams>(Call& call) {
     }
 }
 
-template <> void kernel<FenceParams>(Call& call) {
+template <> void kernel<FenceKernel>(Call& call) {
     for (uint32_t task = 0; call.next(task);) {
-        pass_fence(call, call.params<FenceParams>());
+        pass_fence(call, call.params<FenceKernel>());
     }
 }
 

@@ -1,76 +1,70 @@
 #include "host/estimate/estimate.h"
 
 #include <algorithm>
-#include <string_view>
 
-#include "host/estimate/demand.h"
-#include "host/estimate/terms.h"
+#include "batch/kernels.h"
 
 namespace hexloom {
 namespace {
 
-struct TermRate {
-    std::string_view term;
+struct Rate {
+    KernelCode kernel;
+    std::string_view of;
+    std::string_view unit;
     Executed each;
 };
 
-constexpr TermRate term_rates[] = {
+constexpr Rate fitted_rates[] = {
 #include "host/estimate/rates.inc"
 };
+static_assert(std::ranges::is_sorted(fitted_rates, {}, &Rate::kernel));
 
-/// A term that was not fitted borrows from those with the same unit, and best from those of the
-/// same weight type or of the same kernel. Returns false then.
-bool add_term(const Term& term, Executed& total) {
-    const std::string_view name = term.name;
-    const std::string_view kernel = name.substr(0, name.find('/') + 1);
-    const auto likeness = [&](const TermRate& rate) {
-        if (!rate.term.ends_with(name.substr(name.rfind('/')))) {
-            return rate.term == "rows/vector" ? 1 : 0;
-        }
-        return 2 + (rate.term.starts_with(kernel) ? 2 : 0) +
-               (rate.term.substr(rate.term.find('/') + 1) == name.substr(kernel.size()) ? 1 : 0);
-    };
-    const TermRate& nearest = *std::ranges::max_element(term_rates, {}, likeness);
-    total.add(nearest.each, term.amount);
-    return nearest.term == name;
+// A host core of today, roughly. They need only tell which of two kernels is faster.
+constexpr double host_bytes_a_cycle = 8;
+constexpr double host_instructions_a_cycle = 2;
+
+/// The cycles for which each resource is needed.
+struct Demand {
+    double memory;
+    double issue;
+    double stalls; ///< a worker's own time: its packets, and its loads that wait
+    double matrix;
+
+    [[nodiscard]] double cycles() const { return std::max({memory, issue, stalls, matrix}); }
+};
+
+Demand demand_of(const Executed& work, uint32_t workers, const Costs& costs) {
+    const double miss_of_a_byte = costs.cycles_to_move(costs.vector_units, costs.load_rate);
+    return {.memory = costs.cycles_to_move(work.direct_bytes + work.missed_bytes,
+                                           costs.rate_of_queues(workers)) +
+                      costs.cycles_to_move(work.cached_bytes, costs.rate_of_queues(workers, false)),
+            .issue = costs.cycles_to_issue(work.packets, workers),
+            .stalls = (work.packets * costs.thread_cycles + work.missed_bytes * miss_of_a_byte +
+                       work.vtcm_scalar_loads * costs.vtcm_scalar_cycles) /
+                      workers,
+            .matrix = work.half_products * costs.half_product_cycles +
+                      work.byte_products * costs.byte_product_cycles +
+                      work.drains * costs.drain_cycles};
 }
 
-double roof_cycles(const PlannedOp& planned, const Executed& work, const Costs& costs) {
+double roof_cycles(const Terms& terms, const Executed& work, const Costs& costs) {
     constexpr double product = 32 * 32 * 32;
     constexpr double dot_product_instruction = 128;
     const double cycles_each = work.byte_products > 0   ? costs.wide_product_cycles / product
                                : work.half_products > 0 ? costs.half_product_cycles / product
                                                         : costs.thread_cycles / costs.vector_units /
                                                               2 / dot_product_instruction;
-    const LeastWork least = least_work(planned);
-    return std::max(costs.cycles_to_move(least.bytes, costs.dma_rate),
-                    least.multiply_adds * cycles_each);
+    return std::max(costs.cycles_to_move(terms.least_bytes(), costs.dma_rate),
+                    real(terms.work.multiply_adds) * terms.visible_share * cycles_each);
 }
 
 /// The share of an op's bytes that the workers have in hand at once. For that share, moving and
-/// computing follow each other, and so do a GEMM's vector work and its products.
-double share_in_hand(const PlannedOp& planned, const Executed& work, double workers) {
-    const auto* matmul = std::get_if<MatMulTiling>(&planned.solution.tiling);
-    const double of_tasks = workers / static_cast<double>(planned.solution.phases.back());
-    if (matmul != nullptr && matmul->gemm.used()) {
-        const uint32_t runs = matmul->gemm.chunks * (planned.op.as<MatMulOp>().paired ? 2 : 1);
-        return std::min(1.0, of_tasks) / runs;
-    }
-    if (matmul == nullptr || !matmul->gemv.used()) {
-        return std::min(1.0, of_tasks);
-    }
-    return std::min({1.0, of_tasks, matmul->gemv.spare.bytes * workers / (work.direct_bytes + 1)});
-}
-
-/// The same for the activations that a GEMM packs.
-double packing_in_hand(const PlannedOp& planned, double workers) {
-    const auto* matmul = std::get_if<MatMulTiling>(&planned.solution.tiling);
-    if (matmul == nullptr || !matmul->gemm.used()) {
-        return 0;
-    }
-    const GemmPlan& plan = matmul->gemm;
-    return std::min(1.0, workers * gemm_pack_slots /
-                             (1.0 * plan.round_rows * plan.panel_tokens() * plan.chunks));
+/// computing follow each other.
+double share_in_hand(const Terms& terms, const Executed& work) {
+    const double share = std::min(1.0, terms.workers / real(terms.work.phases.back())) / terms.runs;
+    return terms.most_in_hand == 0
+               ? share
+               : std::min(share, terms.most_in_hand * terms.workers / (work.direct_bytes + 1));
 }
 
 } // namespace
@@ -81,34 +75,48 @@ const char* name_of(Bound bound) {
     return names[static_cast<size_t>(bound)];
 }
 
-OpEstimate estimate(const PlannedOp& planned, const Machine& machine, const Costs& costs) {
+Terms terms_of(const Op& op, const Solution& solution, const Machine& machine) {
+    Terms terms{.op = op, .work = solution, .workers = real(machine.workers), .serial = true};
+    terms.add("start", terms.workers * real(solution.phases.size()), {machine.hvx ? 200.0 : 0});
+    terms.serial = false;
+    solution.kernel->price(solution, terms);
+    return terms;
+}
+
+OpEstimate estimate(const Op& op, const Solution& solution, const Machine& machine,
+                    const Costs& costs) {
     OpEstimate result;
     Executed serial{};
     Executed streamed{};
-    for (const Term& term : terms_of(planned, machine)) {
-        result.fitted &= add_term(term, term.serial ? serial : streamed);
+    const Terms terms = terms_of(op, solution, machine);
+    const auto rates =
+        std::ranges::equal_range(fitted_rates, solution.kernel->code, {}, &Rate::kernel);
+    for (const Term& term : terms.list) {
+        const auto* rate = std::ranges::find_if(
+            rates, [&](const Rate& each) { return each.of == term.of && each.unit == term.unit; });
+        result.fitted &= rate != rates.end();
+        (term.serial ? serial : streamed)
+            .add(rate != rates.end() ? rate->each : term.assumed, term.amount);
     }
-    const std::vector<uint64_t>& phases = planned.solution.phases;
+    const std::vector<uint64_t>& phases = solution.phases;
     const Demand before = demand_of(serial, machine.workers, costs);
     const Demand during = demand_of(
         streamed, static_cast<uint32_t>(std::clamp<uint64_t>(phases.back(), 1, machine.workers)),
         costs);
     const double latency =
         static_cast<double>(phases.size()) * costs.dma_start_nanoseconds * costs.gigahertz;
-    const double roof = roof_cycles(planned, streamed, costs);
+    const double roof = roof_cycles(terms, streamed, costs);
     const double setup =
-        latency + before.cycles() +
-        packing_in_hand(planned, machine.workers) * std::min(before.memory, before.issue);
+        latency + before.cycles() + terms.serial_in_hand * std::min(before.memory, before.issue);
     // A GEMV's queue fills during its own prologue, and before that during earlier ops.
-    const auto* matmul = std::get_if<MatMulTiling>(&planned.solution.tiling);
-    const double queued = matmul != nullptr ? 1.0 * matmul->gemv.queue_bytes * machine.workers : 0;
+    const double queued = terms.queued_bytes * terms.workers;
     const double slack = during.memory - std::max({during.issue, during.stalls, during.matrix});
     const double early = std::clamp(slack, 0.0, costs.cycles_to_move(queued, costs.dma_rate));
     const double vector = std::max(during.issue, during.stalls);
-    const double overlapped = matmul != nullptr && matmul->gemm.used()
+    const double overlapped = terms.drains_in_turn
                                   ? during.memory + vector + during.matrix - during.cycles()
                                   : std::min(during.memory, std::max(vector, during.matrix));
-    const double tail = share_in_hand(planned, streamed, machine.workers) * overlapped;
+    const double tail = share_in_hand(terms, streamed) * overlapped;
     const double cycles = setup + during.cycles() + tail - std::min(setup, early);
     const double needs[] = {before.memory + during.memory, before.issue + during.issue,
                             before.stalls + during.stalls, during.matrix, latency};
@@ -118,42 +126,21 @@ OpEstimate estimate(const PlannedOp& planned, const Machine& machine, const Cost
     result.roof_seconds = costs.seconds(roof);
     result.packets = serial.packets + streamed.packets;
     result.idle_bus_seconds = std::max(0.0, result.seconds - costs.seconds(needs[0]));
-    const bool weights_are_known =
-        matmul != nullptr && planned.op.as<MatMulOp>().experts == no_operand;
-    result.head_start_seconds = weights_are_known ? costs.seconds(std::max(0.0, early - setup)) : 0;
+    result.head_start_seconds =
+        terms.queues_early ? costs.seconds(std::max(0.0, early - setup)) : 0;
     return result;
 }
 
-double modelled_seconds(const Plan& plan, const Costs& costs) {
-    double seconds = 0;
-    double idle = 0; // since the last matmul
-    double roof = 0;
-    // Ops of one stage run side by side, if their tasks leave issue slots free.
-    struct {
-        uint32_t number = UINT32_MAX;
-        double longest = 0;
-        double issuing = 0;
-        [[nodiscard]] double seconds() const { return std::max(longest, issuing); }
-    } stage;
-    for (const PlannedOp& planned : plan.ops) {
-        const OpEstimate op = estimate(planned, plan.machine, costs);
-        if (planned.stage != stage.number) {
-            stage = {planned.stage};
-        }
-        const double earlier = stage.seconds();
-        const auto tasks = static_cast<double>(planned.solution.phases.back());
-        stage.longest = std::max(stage.longest, op.seconds);
-        stage.issuing +=
-            op.seconds * std::min(1.0, tasks * costs.core_cycles / costs.thread_cycles);
-        const double hidden = op.seconds - (stage.seconds() - earlier);
-        seconds += op.seconds - hidden - std::min(idle, op.head_start_seconds);
-        idle = std::max(0.0, op.idle_bus_seconds - hidden) + (planned.op.is<MatMulOp>() ? 0 : idle);
-        roof += op.roof_seconds;
+double cycles_of(const Op& op, const Solution& solution, const Machine& machine) {
+    if (machine.costs != nullptr) {
+        return estimate(op, solution, machine, *machine.costs).seconds / machine.costs->seconds(1);
     }
-    // The caller wakes each worker, and the last of them wakes the caller.
-    const double call = (costs.call_microseconds + 2 * costs.wake_microseconds) / 1e6 +
-                        costs.seconds((plan.machine.workers + 4) * costs.system_call_cycles);
-    return plan.ops.empty() ? 0 : std::max(seconds, roof) + call;
+    double packets = 0;
+    for (const Term& term : terms_of(op, solution, machine).list) {
+        packets += term.amount * term.assumed.packets;
+    }
+    return real(solution.bytes_moved) / host_bytes_a_cycle +
+           packets * region_alignment / machine.vector_bytes / host_instructions_a_cycle;
 }
 
 } // namespace hexloom

@@ -1,11 +1,12 @@
 #pragma once
 
-// The planner's estimate of a plan's time on an NPU. It is modelled, not measured: each op's terms
+// The planner's estimate of an op's time on an NPU. It is modelled, not measured: each op's terms
 // give counts, and the costs of host/machine/costs.h turn those into time. `scripts/bench --npu`
 // holds it against the model fed with real counts; docs/cost-model.md explains both.
 
+#include "host/kernels/kernel.h"
+#include "host/kernels/terms.h"
 #include "host/machine/costs.h"
-#include "host/plan/plan.h"
 
 namespace hexloom {
 
@@ -26,9 +27,12 @@ struct OpEstimate {
     bool fitted = true; ///< if not, some term has no rate of its own, and the estimate is rough
 };
 
-OpEstimate estimate(const PlannedOp& planned, const Machine& machine, const Costs& costs);
+Terms terms_of(const Op& op, const Solution& solution, const Machine& machine);
 
-/// Of all its ops, and one call from the host. The host's own work is left out.
-double modelled_seconds(const Plan& plan, const Costs& costs);
+OpEstimate estimate(const Op& op, const Solution& solution, const Machine& machine,
+                    const Costs& costs);
+
+/// What the solver compares: that estimate on an NPU, and a plainer one on a host.
+double cycles_of(const Op& op, const Solution& solution, const Machine& machine);
 
 } // namespace hexloom

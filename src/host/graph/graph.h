@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "batch/ops.h"
+#include "batch/ops/table.h"
 #include "host/graph/view.h"
 
 namespace hexloom {
@@ -30,9 +30,10 @@ struct Value {
     [[nodiscard]] bool in_arena() const { return is_private && !has_home; }
 };
 
-template <class... Rows> std::variant<typename Rows::Op...> meanings_of(Table<Rows...>);
+template <class... Kinds> std::variant<Kinds...> meanings_of(Table<Kinds...>);
 
-/// What an op computes: a struct of the table in batch/ops.h. It refers to operands by position.
+/// What an op computes: a struct of the table in batch/ops/table.h. It refers to operands by
+/// position.
 using Meaning = decltype(meanings_of(OpTable{}));
 
 struct Op {

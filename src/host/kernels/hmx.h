@@ -3,7 +3,8 @@
 // When an op goes to the matrix unit, and in what chunks. The unit rounds its inputs, so the choice
 // shows in the results; it depends on the op and on the whole scratchpad, never on the workers.
 
-#include "host/solve/solve.h"
+#include "batch/plans/hmx.h"
+#include "host/kernels/define.h"
 
 namespace hexloom {
 
@@ -14,11 +15,6 @@ Machine with_most_workers(Machine machine);
 MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth,
                               uint32_t terms = 1);
 
-/// Whether the machine has the unit, and an op family's ceiling allows it.
-inline bool offers_matrix_unit(const Machine& machine, Ceiling ceiling) {
-    return machine.matrix_unit_for(Type::F16) != nullptr && ceiling >= Ceiling::Matrix;
-}
-
 /// Halves hold the digits of every type but this one.
 inline bool keeps_digits(const View& view) { return view.type != Type::F32; }
 
@@ -27,12 +23,9 @@ inline bool packs_into_tiles(const View& cache) {
     return cache.type == Type::F16 || is_cache_block(cache.type);
 }
 
-/// Nothing if the matmul belongs on the vector units.
-std::optional<Solved<MatMulTiling>> solve_gemm(const Op& op, const MatMulOp& params,
-                                               const Machine& machine);
-
-/// The key blocks with which attention may use the matrix unit, the best first.
-std::vector<uint32_t> matrix_key_blocks(const Op& op, const AttentionOp& params,
-                                        const Machine& machine);
+/// For results of about 1 in size. The unit rounds what goes in, and what comes out, to F16.
+inline constexpr double hmx_tolerance = 1e-2;
+/// The same where what goes in is rounded to 8 bits.
+inline constexpr double int8_tolerance = 5e-2;
 
 } // namespace hexloom

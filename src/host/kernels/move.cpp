@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <span>
 
-#include "host/kernels/rows.h"
-#include "host/solve/solvers.h"
+#include "batch/plans/move.h"
+#include "host/kernels/row_programs.h"
 
 namespace hexloom {
 namespace {
@@ -86,16 +86,12 @@ Result<> plan_part(const Op& op, const MoveOp& params, const MovePart& part, Mov
     return Done{};
 }
 
-} // namespace
-
-Result<Solved<MoveTiling>> solve_op(const Op& op, const MoveOp& params,
+Result<Solved<MovePlan>> solve_move(const Op& op, const MoveOp& params,
                                     const Machine& /*machine*/) {
-    constexpr const char* names[] = {"copy", "wrap", "pad", "reflect", "flat"};
-    Solved<MoveTiling> solution;
-    MoveTiling& tiling = solution.tiling;
-    solution.kernel = names[static_cast<size_t>(params.kind)];
+    Solved<MovePlan> solution;
+    MovePlan& plan = solution.plan;
     for (size_t i = 0; i < params.part_count; ++i) {
-        MoveGrid& grid = tiling.grids[i];
+        MoveGrid& grid = plan.grids[i];
         if (const Result<> planned = plan_part(op, params, params.parts[i], grid); !planned) {
             return planned.error();
         }
@@ -104,9 +100,24 @@ Result<Solved<MoveTiling>> solve_op(const Op& op, const MoveOp& params,
         }
         solution.phases.back() += grid.tasks();
     }
-    tiling.floats = solution.scratch.take(
+    plan.floats = solution.scratch.take(
         "floats", params.kind == MoveKind::Flat ? flat_elements * sizeof(float) : 0);
     return solution;
+}
+
+void try_move(Trial& trial) {
+    auto& move = trial.begin<MoveOp>("a transposition");
+    const Known x = trial.random({70, 40, 1, 1});
+    trial.view(x) = trial.view(x).permuted({1, 0, 2, 3});
+    move.parts[0] = {
+        x, trial.result({40, 70, 1, 1}, [&](const Shape& at) { return x(at[1], at[0]); }, 0)};
+}
+
+} // namespace
+
+template <> Definition<MoveKernel> define() {
+    return {"move", "Copies, transposes, joins, repeats, pads and rolls.", solve_move, on_vectors,
+            try_move};
 }
 
 } // namespace hexloom

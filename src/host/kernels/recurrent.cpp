@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
+#include "batch/plans/recurrent.h"
 #include "host/kernels/hmx.h"
-#include "host/solve/solvers.h"
 
 namespace hexloom {
 namespace {
@@ -24,6 +26,10 @@ Result<> check_floats(const Op& op, std::initializer_list<Operand> operands, boo
         }
     }
     return Done{};
+}
+
+Ceiling ceiling_of(const RecurrenceOp& params, const Machine& machine) {
+    return params.delta_rule ? machine.delta_net : machine.scan;
 }
 
 Result<> check_recurrence(const Op& op, const RecurrenceOp& params) {
@@ -52,35 +58,32 @@ Result<> check_recurrence(const Op& op, const RecurrenceOp& params) {
 }
 
 void lay_out_recurrence(const RecurrenceOp& params, uint64_t width, uint64_t task_rows,
-                        bool on_matrix_unit, Solved<RecurrenceTiling>& solution) {
-    RecurrenceTiling& tiling = solution.tiling;
-    const bool chunked = tiling.chunked_tokens > 0;
+                        bool on_matrix_unit, Solved<RecurrencePlan>& solution) {
+    RecurrencePlan& plan = solution.plan;
+    const bool chunked = plan.chunked_tokens > 0;
     const uint64_t line = width * sizeof(float);
     constexpr uint64_t block = recurrence_block;
     ScratchLayout& scratch = solution.scratch = {};
-    tiling.task_rows = static_cast<uint32_t>(task_rows);
-    tiling.decay = scratch.take("decay", line);
-    tiling.panels = scratch.take("state", chunked ? task_rows * line : 0);
-    tiling.keys = scratch.take("keys", chunked ? block * line : 0);
-    tiling.squares = scratch.take("squares", chunked ? 5 * block * block * sizeof(float) : 0);
+    plan.task_rows = static_cast<uint32_t>(task_rows);
+    plan.decay = scratch.take("decay", line);
+    plan.panels = scratch.take("state", chunked ? task_rows * line : 0);
+    plan.keys = scratch.take("keys", chunked ? block * line : 0);
+    plan.squares = scratch.take("squares", chunked ? 5 * block * block * sizeof(float) : 0);
     // A state lives through thousands of chunks, so nothing is rounded to a single half.
     const auto product = [&](uint64_t rows, uint64_t depth) {
         return on_matrix_unit ? take_matrix_region(scratch, rows, depth, split_terms)
                               : MatrixPlan{};
     };
-    tiling.by_queries = product(block, width);
-    tiling.by_keys = params.delta_rule ? product(block, width) : MatrixPlan{};
-    tiling.by_scores = product(block, block);
-    tiling.by_turned_keys = product(width, block);
+    plan.by_queries = product(block, width);
+    plan.by_keys = params.delta_rule ? product(block, width) : MatrixPlan{};
+    plan.by_scores = product(block, block);
+    plan.by_turned_keys = product(width, block);
 }
 
-} // namespace
-
-Result<Solved<ShortConvTiling>> solve_op(const Op& op, const ShortConvOp& params,
-                                         const Machine& machine) {
-    Solved<ShortConvTiling> solution;
-    ShortConvTiling& tiling = solution.tiling;
-    solution.kernel = "short-conv";
+Result<Solved<ShortConvPlan>> solve_short_conv(const Op& op, const ShortConvOp& params,
+                                               const Machine& machine) {
+    Solved<ShortConvPlan> solution;
+    ShortConvPlan& plan = solution.plan;
     for (const Result<>& fine :
          {check_floats(op, {params.history, params.input, params.weights, params.tail}, false),
           check_floats(op, {params.output}, true)}) {
@@ -90,53 +93,46 @@ Result<Solved<ShortConvTiling>> solve_op(const Op& op, const ShortConvOp& params
     }
     const auto& [channels, tokens, sequences, one] = op.operands[params.output].shape;
     const uint64_t taps = op.operands[params.weights].shape[0];
-    tiling.token_block = static_cast<uint32_t>(std::min<uint64_t>(tokens, 64));
-    for (tiling.channel_block = tokens < 8 ? 512 : 64;; tiling.channel_block /= 2) {
-        const uint64_t line = tiling.channel_block * sizeof(float);
+    plan.token_block = static_cast<uint32_t>(std::min<uint64_t>(tokens, 64));
+    for (plan.channel_block = tokens < 8 ? 512 : 64;; plan.channel_block /= 2) {
+        const uint64_t line = plan.channel_block * sizeof(float);
         solution.scratch = {};
-        tiling.window = solution.scratch.take("window", (tiling.token_block + taps - 1) * line);
-        tiling.filters = solution.scratch.take("filters", taps * line);
-        if (solution.scratch.fits(machine) || tiling.channel_block == 32) {
+        plan.window = solution.scratch.take("window", (plan.token_block + taps - 1) * line);
+        plan.filters = solution.scratch.take("filters", taps * line);
+        if (solution.scratch.fits(machine) || plan.channel_block == 32) {
             break;
         }
     }
-    solution.phases = {ceil_div(channels, tiling.channel_block) *
-                       ceil_div(tokens, tiling.token_block) * sequences};
+    solution.phases = {ceil_div(channels, plan.channel_block) * ceil_div(tokens, plan.token_block) *
+                       sequences};
     solution.multiply_adds = channels * tokens * sequences * taps;
     return solution;
 }
 
-Result<Solved<RecurrenceTiling>> solve_op(const Op& op, const RecurrenceOp& params,
-                                          const Machine& machine) {
-    Solved<RecurrenceTiling> solution;
-    RecurrenceTiling& tiling = solution.tiling;
-    const Ceiling ceiling = params.delta_rule ? machine.delta_net : machine.scan;
-    if (ceiling == Ceiling::Refuse) {
-        return error("{} is 0", params.delta_rule ? "GDN_SELECT" : "SSM_SELECT");
-    }
-    if (const Result<> fine = check_recurrence(op, params); !fine) {
-        return fine.error();
-    }
+template <bool Chunked, bool OnHmx = false>
+Result<Solved<RecurrencePlan>> solve_recurrence(const Op& op, const RecurrenceOp& params,
+                                                const Machine& machine) {
+    constexpr uint64_t block = recurrence_block;
     const auto& [rows, heads, tokens, sequences] = op.operands[params.value].shape;
     const uint64_t width = op.operands[params.state].shape[0];
-    // Only the state after a chunk exists, so the tokens that leave snapshots go one by one. The
-    // two forms round differently, so nothing of the machine may decide between them.
+    // Only the state after a chunk exists, so the tokens that leave snapshots go one by one.
     const uint64_t early = tokens + 1 - op.operands[params.snapshots].shape[3];
-    const bool chunked = op.operands[params.gate].shape[0] == 1 && early >= least_chunked_tokens &&
-                         rows >= least_chunked_rows;
-    tiling.chunked_tokens = chunked ? static_cast<uint32_t>(early) : 0;
-
-    constexpr uint64_t block = recurrence_block;
-    bool on_matrix_unit = offers_matrix_unit(machine, ceiling) &&
-                          tiling.chunked_tokens >= matrix_side &&
-                          width * split_terms <= max_matrix_depth;
-    if (on_matrix_unit) {
-        lay_out_recurrence(params, width, block, true, solution);
-        on_matrix_unit = solution.scratch.fits(with_most_workers(machine));
+    if (Chunked && (op.operands[params.gate].shape[0] != 1 || early < least_chunked_tokens ||
+                    rows < least_chunked_rows)) {
+        return declined();
     }
-    solution.kernel = on_matrix_unit ? "chunked-matrix" : chunked ? "chunked" : "recurrent";
+    Solved<RecurrencePlan> solution;
+    solution.plan.chunked_tokens = Chunked ? static_cast<uint32_t>(early) : 0;
+    if (OnHmx) {
+        lay_out_recurrence(params, width, block, true, solution);
+        if (ceiling_of(params, machine) < Ceiling::Matrix || early < matrix_side ||
+            width * split_terms > max_matrix_depth ||
+            !solution.scratch.fits(with_most_workers(machine))) {
+            return declined();
+        }
+    }
     for (uint64_t task_rows = align_up(rows, block);; task_rows = align_up(task_rows / 2, block)) {
-        lay_out_recurrence(params, width, task_rows, on_matrix_unit, solution);
+        lay_out_recurrence(params, width, task_rows, OnHmx, solution);
         solution.phases = {ceil_div(rows, task_rows) * heads * sequences};
         if (task_rows == block || (solution.scratch.fits(machine) &&
                                    solution.phases[0] >= uint64_t{2} * machine.workers)) {
@@ -148,22 +144,162 @@ Result<Solved<RecurrenceTiling>> solve_op(const Op& op, const RecurrenceOp& para
     return solution;
 }
 
-Result<Solved<SolveTriTiling>> solve_op(const Op& op, const SolveTriOp& params,
-                                        const Machine& machine) {
-    Solved<SolveTriTiling> solution;
-    SolveTriTiling& tiling = solution.tiling;
-    solution.kernel = "substitution";
+Result<Solved<SolveTriPlan>> solve_triangle(const Op& op, const SolveTriOp& params,
+                                            const Machine& machine) {
+    Solved<SolveTriPlan> solution;
+    SolveTriPlan& plan = solution.plan;
     if (const Result<> fine =
             check_floats(op, {params.triangle, params.right, params.output}, true);
         !fine) {
         return fine.error();
     }
     const Shape& shape = op.operands[params.right].shape;
-    tiling.task_columns = std::max(32U, machine.vector_bytes / 4);
-    tiling.solved = solution.scratch.take("solved", shape[1] * tiling.task_columns * sizeof(float));
-    solution.phases = {ceil_div(shape[0], tiling.task_columns) * shape[2] * shape[3]};
+    plan.task_columns = std::max(32U, machine.vector_bytes / 4);
+    plan.solved = solution.scratch.take("solved", shape[1] * plan.task_columns * sizeof(float));
+    solution.phases = {ceil_div(shape[0], plan.task_columns) * shape[2] * shape[3]};
     solution.multiply_adds = op.operands[params.right].elements() * shape[1] / 2;
     return solution;
+}
+
+Result<Solved<TaskForEachHead>>
+solve_linear_attention(const Op& op, const LinearAttentionOp& params, const Machine& /*machine*/) {
+    for (const View& view : op.operands) {
+        if (view.type != Type::F32 || !view.contiguous()) {
+            return error("an operand is not contiguous f32");
+        }
+    }
+    const View& output = op.operands[params.output];
+    return Solved<TaskForEachHead>{{.phases = {output.shape[1] * output.shape[3]},
+                                    .multiply_adds = output.elements() * output.shape[0] *
+                                                     (params.removal != no_operand ? 4 : 2)}};
+}
+
+/// Token by token, the state is loaded and stored for each multiplication.
+void price_stepwise(const RecurrenceParams& /*params*/, Terms& terms) {
+    price_on_vectors(terms);
+    terms.add("state", real(terms.work.multiply_adds) / vector_floats, {2});
+}
+
+void try_short_conv(Trial& trial) {
+    constexpr uint64_t taps = 4;
+    auto& conv = trial.begin<ShortConvOp>("a short convolution");
+    const Known x = trial.random({8 + taps, 70, 1, 1});
+    const Known weights = trial.random({taps, 70, 1, 1});
+    conv = {
+        .input = x, .weights = weights, .output = trial.result({70, 9, 1, 1}, [&](const Shape& at) {
+            return std::inner_product(weights.row(at[0]), weights.row(at[0]) + taps,
+                                      x.row(at[0]) + at[1], 0.0);
+        })};
+}
+
+void try_delta_rule(Trial& trial) {
+    constexpr uint64_t width = 32;
+    constexpr Shape series{width, 1, 40, 1};
+    constexpr Shape scalars{1, 1, series[2], 1};
+    auto& net = trial.begin<RecurrenceOp>("a delta net");
+    const Known query = trial.random(series);
+    const Known key =
+        trial.input(Type::F32, series, [&](const Shape&) { return trial.draw() / 4; });
+    const Known value = trial.random(series);
+    const Known gate =
+        trial.input(Type::F32, scalars, [&](const Shape&) { return -std::abs(trial.draw()) / 4; });
+    const Known rate =
+        trial.input(Type::F32, scalars, [&](const Shape&) { return std::abs(trial.draw()); });
+    Known state = trial.random({width, width, 1, 1});
+    const auto step = [&](const Shape& at) {
+        const std::span row(&state.values[at[0] * width], width);
+        const double* keys = key.row(0, at[2]);
+        std::ranges::for_each(row, [&](double& x) { x *= std::exp(gate(0, 0, at[2])); });
+        const double update =
+            rate(0, 0, at[2]) *
+            (value(at[0], 0, at[2]) - std::inner_product(row.begin(), row.end(), keys, 0.0));
+        std::ranges::for_each(row, [&](double& x) { x += *keys++ * update; });
+        return std::inner_product(row.begin(), row.end(), query.row(0, at[2]), 0.0);
+    };
+    net = {true, query, key, value, gate, rate, state};
+    net.output = trial.result(series, step);
+    net.snapshots = trial.result(state.shape, state.values);
+}
+
+void try_linear_attention(Trial& trial) {
+    constexpr uint64_t width = 32;
+    constexpr Shape series{width, 1, 4, 1};
+    auto& attention = trial.begin<LinearAttentionOp>("gated linear attention");
+    const Known query = trial.random(series);
+    const Known key = trial.random(series);
+    const Known value = trial.random(series);
+    const Known decay = trial.random(series);
+    Known state = trial.random({width, width, 1, 1});
+    const auto step = [&](const Shape& at) {
+        double sum = 0;
+        for (uint64_t i = 0; i < width; ++i) {
+            double& cell = state.values[i * width + at[0]];
+            cell = cell * decay(i, 0, at[2]) + key(i, 0, at[2]) * value(at[0], 0, at[2]);
+            sum += cell * query(i, 0, at[2]);
+        }
+        return sum;
+    };
+    attention = {.query = query, .key = key, .value = value, .decay = decay, .state = state};
+    attention.output = trial.result(series, step);
+    attention.next_state = trial.result(state.shape, state.values);
+}
+
+/// The right side is made from the solution.
+void try_triangle(Trial& trial) {
+    constexpr uint64_t side = 8;
+    auto& solve = trial.begin<SolveTriOp>("a triangular solve");
+    const Known solved = trial.random({40, side, 1, 1});
+    const Known triangle = trial.input(Type::F32, {side, side, 1, 1}, [&](const Shape& at) {
+        return at[0] < at[1] ? trial.draw() : at[0] == at[1] ? 2 : 0;
+    });
+    const auto product = [&](const Shape& at) {
+        double sum = 0;
+        for (uint64_t i = 0; i < side; ++i) {
+            sum += triangle(i, at[1]) * solved(at[0], i);
+        }
+        return sum;
+    };
+    solve = {triangle, trial.input(Type::F32, solved.shape, product),
+             trial.result(solved.shape, solved.values)};
+}
+
+} // namespace
+
+Result<> check_op(const Op& op, const RecurrenceOp& params, const Machine& machine) {
+    if (ceiling_of(params, machine) == Ceiling::Refuse) {
+        return error("{} is 0", params.delta_rule ? "GDN_SELECT" : "SSM_SELECT");
+    }
+    return check_recurrence(op, params);
+}
+
+template <> Definition<ShortConvKernel> define() {
+    return {"short-conv", "A causal convolution with a filter for each channel.", solve_short_conv,
+            on_vectors, try_short_conv};
+}
+
+template <> Definition<RecurrenceKernel> define() {
+    return {"recurrence", "A delta net or a selective scan, token by token.",
+            solve_recurrence<false>, price_stepwise, try_delta_rule};
+}
+
+template <> Definition<RecurrenceChunkedKernel> define() {
+    return {"recurrence-chunked", "A delta net or a scan, 32 tokens at a time as products.",
+            solve_recurrence<true>, on_vectors, try_delta_rule};
+}
+
+template <> Definition<RecurrenceHmxKernel> define() {
+    return {"recurrence-hmx", "Those products on HMX, each value as two halves.",
+            solve_recurrence<true, true>, on_hmx, try_delta_rule};
+}
+
+template <> Definition<LinearAttentionKernel> define() {
+    return {"linear-attention", "RWKV-6, RWKV-7 and gated linear attention.",
+            solve_linear_attention, on_vectors, try_linear_attention};
+}
+
+template <> Definition<SolveTriKernel> define() {
+    return {"solve-tri", "Solves a triangular system by substitution.", solve_triangle, on_vectors,
+            try_triangle};
 }
 
 } // namespace hexloom

@@ -1,37 +1,15 @@
-#include "host/kernels/rows.h"
+#include <cmath>
+#include <numeric>
 
-#include "host/solve/solvers.h"
-#include <algorithm>
-
-#include "host/solve/heads.h"
+#include "host/kernels/row_programs.h"
 
 namespace hexloom {
 namespace {
 
-/// Elements in a task: enough to hide the cost of claiming it.
-constexpr uint64_t task_elements = 8192;
 /// A row op of up to so many elements reads its source through the cache, with no DMA.
 constexpr uint64_t cached_elements = 16384;
-
-/// Whether a step evaluates a polynomial, which takes several times as long as moving an element.
-bool is_costly(const Step& step) {
-    using enum StepOp;
-    constexpr std::array costly{Swiglu,  SwigluOai, SwigluClamp, Silu,     Gelu, GeluQuick,
-                                GeluErf, Sigmoid,   Exp,         Softplus, Tanh, Log,
-                                Sin,     Cos,       Softmax,     Expm1,    Elu,  Xielu};
-    return std::ranges::count(costly, step.op) > 0;
-}
-
-Result<> check_index(const Op& op, const RowAccess& access) {
-    if (access.index == no_operand) {
-        return Done{};
-    }
-    const Type type = op.operands[access.index].type;
-    if (type != Type::I32 && type != Type::I64) {
-        return error("its indices are {}", info(type).name);
-    }
-    return Done{};
-}
+constexpr uint64_t head_vector = region_alignment / sizeof(float);
+constexpr uint64_t head_task_bytes = 64 << 10;
 
 /// Whether it is a lookup or a scatter of rows of one element.
 bool has_single_elements(const Op& op, const RowsOp& params) {
@@ -68,127 +46,218 @@ bool has_short_rows(const Op& op, const RowsOp& params) {
            std::ranges::all_of(op.operands, is_simple);
 }
 
-} // namespace
-
-bool can_be_read(Type type) { return is_real(type) || type == Type::I32; }
-
-bool can_be_written(Type type) {
-    return is_float(type) || type == Type::I32 || is_cache_block(type);
+bool has_dense_heads(const View& view, const RowProgram& program) {
+    return view.shape[0] == program.shape[0] && view.shape[1] == program.shape[1] &&
+           view.dense_rows() && !view.tiled &&
+           view.stride[1] == row_bytes(view.type, view.shape[0]);
 }
 
-Result<> check_step(const Op& op, const Step& step) {
-    const bool has_values = step.operand < partner_operand && step.op != StepOp::Rope;
-    if (has_values && !is_float(op.operands[step.operand].type)) {
-        return error("an operand is {}", info(op.operands[step.operand].type).name);
+Solved<PiecesPlan> in_pieces(const Op& op, const RowsOp& params, const RowPieces& pieces,
+                             ScratchLayout scratch) {
+    const RowProgram& program = params.program;
+    return {{.phases = {pieces.tasks()},
+             .scratch = std::move(scratch),
+             .bytes_skipped = bytes_not_named(op, program, program.source) +
+                              bytes_not_named(op, program, params.sink),
+             .split = CoreSplit{.columns = pieces.chunk < program.shape[0] ? pieces.chunk : 0}},
+            {pieces}};
+}
+
+Result<Solved<PiecesPlan>> solve_rows(const Op& op, const RowsOp& params, const Machine& machine) {
+    const RowProgram& program = params.program;
+    // A token's values are still in the cache, and a copy of them would wait behind queued weights.
+    Machine reader = machine;
+    reader.dma = machine.dma && uint64_t{program.shape[0]} * program.rows() > cached_elements;
+    for (uint32_t widest = 2048;; widest /= 2) {
+        ScratchLayout scratch;
+        const RowPieces pieces = plan_program(op, reader, widest, program, scratch);
+        if (scratch.fits(machine) || widest == 256) {
+            Solved<PiecesPlan> solution = in_pieces(op, params, pieces, std::move(scratch));
+            if (const View& sink = op.operands[params.sink.tensor];
+                params.sink.index != no_operand && sink.dense_rows()) {
+                solution.written_back_bytes =
+                    row_bytes(sink.type, uint64_t{program.shape[0]}) * program.rows();
+            }
+            return solution;
+        }
     }
-    if (step.op == StepOp::Rope && op.operands[step.operand].type != Type::I32) {
-        return error("its positions are not i32");
+}
+
+template <bool (*Accepts)(const Op&, const RowsOp&)>
+Result<Solved<PiecesPlan>> solve_short(const Op& op, const RowsOp& params,
+                                       const Machine& /*machine*/) {
+    if (!Accepts(op, params)) {
+        return declined();
     }
-    if (step.op == StepOp::AddRow) {
-        return check_index(op, {.index = step.second});
+    ScratchLayout scratch;
+    const RowPieces pieces = plan_short_rows(params.program, scratch);
+    return in_pieces(op, params, pieces, std::move(scratch));
+}
+
+Result<Solved<PiecesPlan>> solve_heads(const Op& op, const RowsOp& params, const Machine& machine) {
+    const RowProgram& program = params.program;
+    const RopeParams& rope = program.rope;
+    const View& source = op.operands[program.source.tensor];
+    const auto has = [&](StepOp step) {
+        return std::ranges::count(program.steps, step, &Step::op) > 0;
+    };
+    const uint64_t turned = uint64_t{rope.pairs} * (rope.mode == RopeMode::Normal ? 2 : 1);
+    const bool by_token =
+        params.sink.index == no_operand ||
+        (params.sink.dimension == 2 && op.operands[params.sink.index].shape[1] == 1);
+    const uint64_t token_bytes = uint64_t{program.shape[0]} * program.shape[1] * sizeof(float);
+    const uint64_t room = std::min(head_task_bytes, machine.worker_scratch() / 2);
+    if (!has(StepOp::Rope) || has(StepOp::Softmax) || rope.pairs > max_head_pairs ||
+        (program.shape[0] | rope.first | turned) % head_vector != 0 || program.shape[1] == 1 ||
+        program.shape[3] != 1 || program.shape[2] < machine.workers ||
+        source.shape[2] != program.shape[2] || source.type != Type::F32 ||
+        program.source.index != no_operand || !by_token || !has_dense_heads(source, program) ||
+        !has_dense_heads(op.operands[params.sink.tensor], program) || token_bytes > room) {
+        return declined();
     }
-    if (step.second != no_operand && op.operands[step.second].type != Type::F32) {
-        return error("its sinks or frequency factors are not f32");
+    const uint64_t tokens =
+        std::min<uint64_t>(room / token_bytes, ceil_div(program.shape[2], 4 * machine.workers));
+    ScratchLayout scratch;
+    const RowPieces pieces{.chunk = program.shape[0] * program.shape[1],
+                           .count = program.shape[2],
+                           .per_task = static_cast<uint32_t>(tokens),
+                           .scratch = {.value = scratch.take("tokens", tokens * token_bytes),
+                                       .operand = scratch.take("operand", token_bytes)}};
+    return in_pieces(op, params, pieces, std::move(scratch));
+}
+
+/// A row of a few elements takes a whole vector, and a call for each step.
+template <bool ByRows> void price_rows(const RowsParams& params, Terms& terms) {
+    const RowProgram& program = params.program;
+    const double rows = ByRows ? program.rows() : 0;
+    const double vectors = ByRows ? rows * std::ceil(program.shape[0] / vector_floats)
+                                  : real(program.rows()) * program.shape[0] / vector_floats;
+    terms.add("row", rows, {100});
+    terms.add("vector", vectors, {5});
+    terms.add_steps("step", program.steps, vectors);
+    for (const RowAccess& access : {program.source, params.sink}) {
+        if (const Type type = terms.op.operands[access.tensor].type; info(type).quantised()) {
+            terms.add("quantise", vectors, {150});
+        } else if (type != Type::F32) {
+            terms.add("convert", vectors, {10});
+        }
+    }
+    for (const Step& step : program.steps) {
+        terms.add("step-of-row", rows, {50});
+        if (step.op == StepOp::Rope) {
+            terms.add("angles", program.shape[2] * std::ceil(program.rope.pairs / vector_floats),
+                      {350});
+        }
+    }
+}
+
+/// Takes random rows through one step. right(x, at) is an element of the result.
+template <class Right>
+void try_step(Trial& trial, const char* name, const Shape& shape, Step step, double tolerance,
+              const Right& right) {
+    auto& rows = trial.begin<RowsOp>(name);
+    const Known x = trial.input(Type::F32, shape, [&](const Shape&) { return trial.draw(32); });
+    rows.program = rows_of(x);
+    rows.program.steps.push(step);
+    rows.sink = {trial.result(shape, [&](const Shape& at) { return right(x, at); }, tolerance)};
+}
+
+void try_silu(Trial& trial, const Shape& shape) {
+    try_step(trial, "SiLU", shape, {.op = StepOp::Silu}, 1e-4, [](const Known& x, const Shape& at) {
+        return x(at[0], at[1]) / (1 + std::exp(-x(at[0], at[1])));
+    });
+}
+
+void try_rope(Trial& trial) {
+    constexpr Shape shape{64, 2, 8, 1};
+    constexpr float ratio = 0.75F;
+    auto& rows = trial.begin<RowsOp>("rope");
+    const Known x = trial.random(shape);
+    rows.program = rows_of(x);
+    rows.program.rope = {.pairs = shape[0] / 2,
+                         .angle_ratio = ratio,
+                         .frequency_scale = 1,
+                         .ramp_length = 1,
+                         .magnitude = 1};
+    const Known positions = trial.input(Type::I32, {shape[2], 1, 1, 1},
+                                        [](const Shape& at) { return real(3 * at[0]); });
+    rows.program.steps.push({.op = StepOp::Rope, .operand = positions});
+    rows.sink = {trial.result(shape, [&](const Shape& at) {
+        const double angle = positions(at[2]) * std::pow(ratio, at[0] / 2);
+        const double* row = x.row(at[1], at[2]);
+        return row[at[0]] * std::cos(angle) +
+               row[at[0] ^ 1] * std::sin(at[0] % 2 == 0 ? -angle : angle);
+    })};
+}
+
+void try_rows(Trial& trial) {
+    constexpr Shape shape{520, 3, 1, 1};
+    constexpr float epsilon = 1e-3F;
+    double total = 0; // of the row at hand
+    const auto sum = [&](const Known& x, const Shape& at, double (*term)(double)) {
+        return total = at[0] > 0 ? total
+                                 : std::transform_reduce(x.row(at[1]), x.row(at[1]) + shape[0], 0.0,
+                                                         std::plus(), term);
+    };
+    try_step(trial, "a norm", shape, {.op = StepOp::RmsNorm, .a = epsilon}, 2e-5,
+             [&](const Known& x, const Shape& at) {
+                 return x(at[0], at[1]) /
+                        std::sqrt(sum(x, at, [](double y) { return y * y; }) / shape[0] + epsilon);
+             });
+    try_step(trial, "a softmax", shape, {.op = StepOp::Softmax, .a = 1}, 1e-6,
+             [&](const Known& x, const Shape& at) {
+                 return std::exp(x(at[0], at[1])) /
+                        sum(x, at, [](double y) { return std::exp(y); });
+             });
+    try_silu(trial, shape);
+    try_rope(trial);
+}
+
+void try_short_rows(Trial& trial) { try_silu(trial, {3, 50, 1, 1}); }
+
+void try_single_elements(Trial& trial) {
+    constexpr Shape shape{1, 40, 1, 1};
+    auto& rows = trial.begin<RowsOp>("a lookup");
+    const Known table = trial.random(shape);
+    const Known index =
+        trial.input(Type::I32, shape, [](const Shape& at) { return real(at[1] * 7 % 40); });
+    rows.program = rows_of(table);
+    rows.program.source.index = index;
+    rows.sink = {trial.result(shape, [&](const Shape& at) { return table(0, at[1] * 7 % 40); }, 0)};
+}
+
+} // namespace
+
+Result<> check_op(const Op& op, const RowsOp& params, const Machine& /*machine*/) {
+    for (const Result<>& fine : {check_program(op, params.program), check_index(op, params.sink)}) {
+        if (!fine) {
+            return fine;
+        }
+    }
+    if (const Type type = op.operands[params.sink.tensor].type; !can_be_written(type)) {
+        return error("it cannot write {}", info(type).name);
     }
     return Done{};
 }
 
-Result<> check_program(const Op& op, const RowProgram& program) {
-    const View& source = op.operands[program.source.tensor];
-    if (!can_be_read(source.type)) {
-        return error("it cannot read {}", info(source.type).name);
-    }
-    if (source.type == Type::I32 && program.steps.count > 0) {
-        return error("it has no arithmetic on integers");
-    }
-    const uint64_t rows = uint64_t{program.shape[1]} * program.shape[2] * program.shape[3];
-    if (rows * ceil_div(uint64_t{program.shape[0]}, 256) > max_extent) {
-        return error("it has too many rows");
-    }
-    for (const Step& step : program.steps) {
-        if (Result<> fine = check_step(op, step); !fine) {
-            return fine;
-        }
-    }
-    return check_index(op, program.source);
+template <> Definition<RowsKernel> define() {
+    return {"rows", "Any row program, a piece of a row at a time.", solve_rows, price_rows<true>,
+            try_rows};
 }
 
-RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,
-                       const RowProgram& program, ScratchLayout& scratch) {
-    const auto any_step = [&](const auto& test) {
-        return std::ranges::any_of(program.steps, test);
-    };
-    const bool whole = any_step([](const Step& step) { return needs_whole_row(step.op); });
-    const bool rope = any_step([](const Step& step) { return step.op == StepOp::Rope; });
-    const bool operands = any_step(
-        [](const Step& step) { return step.operand != no_operand && step.op != StepOp::Rope; });
-    const uint32_t chunk = whole ? program.shape[0] : std::min(program.shape[0], widest);
-    const uint32_t count = program.rows() * ceil_div(program.shape[0], chunk);
-    const uint64_t floats = uint64_t{chunk} * sizeof(float);
-    const Type type = op.operands[program.source.tensor].type;
-    // A short row costs about as much as one of 32. Rope's angles are worked out once for each
-    // token in a task.
-    uint64_t per_task =
-        ceil_div(task_elements / (any_step(is_costly) ? 4 : 1), std::max(chunk, 32U));
-    per_task = rope ? align_up(per_task, program.shape[1]) : per_task;
-    return {.chunk = chunk,
-            .count = count,
-            .per_task = static_cast<uint32_t>(std::min<uint64_t>(per_task, count)),
-            .scratch = {.stream = scratch.take_stream(machine, 1, row_bytes(type, uint64_t{chunk})),
-                        .value = scratch.take("row", floats),
-                        .operand = scratch.take("operand", operands ? floats : 0),
-                        .angles =
-                            scratch.take("angles", rope ? uint64_t{program.rope.pairs} * 16 : 0)}};
+template <> Definition<RowsShortKernel> define() {
+    return {"rows-short", "Steps on rows of under 32 elements, many at a time.",
+            solve_short<has_short_rows>, price_rows<false>, try_short_rows};
 }
 
-RowPieces plan_short_rows(const RowProgram& program, ScratchLayout& scratch) {
-    const uint32_t per_task = std::min(1024U, 4096 / program.shape[0]);
-    const uint64_t bytes = uint64_t{per_task} * program.shape[0] * sizeof(float);
-    return {.chunk = program.shape[0],
-            .count = program.rows(),
-            .per_task = per_task,
-            .scratch = {.value = scratch.take("rows", bytes),
-                        .operand = scratch.take("operand", bytes)}};
+template <> Definition<RowsSingleKernel> define() {
+    return {"rows-single", "Looks up or scatters rows of one element.",
+            solve_short<has_single_elements>, price_rows<false>, try_single_elements};
 }
 
-Result<Solved<RowsTiling>> solve_op(const Op& op, const RowsOp& params, const Machine& machine) {
-    const RowProgram& program = params.program;
-    const View& sink = op.operands[params.sink.tensor];
-    for (const Result<>& fine : {check_program(op, program), check_index(op, params.sink)}) {
-        if (!fine) {
-            return fine.error();
-        }
-    }
-    if (!can_be_written(sink.type)) {
-        return error("it cannot write {}", info(sink.type).name);
-    }
-    Solved<RowsTiling> solution;
-    RowsTiling& tiling = solution.tiling;
-    if (const bool single = has_single_elements(op, params); single || has_short_rows(op, params)) {
-        solution.kernel = single ? "single-elements" : "short-rows";
-        tiling = {plan_short_rows(program, solution.scratch),
-                  single ? RowWalk::SingleElements : RowWalk::ShortRows};
-    } else if (const std::optional<RowPieces> heads =
-                   plan_heads(op, params, machine, solution.scratch)) {
-        solution.kernel = "heads";
-        tiling.pieces = *heads;
-    } else {
-        solution.kernel = "rows";
-        // A token's values are still in the cache, and a copy of them would wait behind queued
-        // weights.
-        Machine reader = machine;
-        reader.dma = machine.dma && uint64_t{program.shape[0]} * program.rows() > cached_elements;
-        uint32_t widest = 2048;
-        do {
-            solution.scratch = {};
-            tiling.pieces = plan_program(op, reader, widest, program, solution.scratch);
-        } while (!solution.scratch.fits(machine) && (widest /= 2) >= 256);
-    }
-    solution.phases = {tiling.pieces.tasks()};
-    solution.bytes_skipped =
-        bytes_not_named(op, program, program.source) + bytes_not_named(op, program, params.sink);
-    solution.split = {.columns = tiling.pieces.chunk < program.shape[0] ? tiling.pieces.chunk : 0};
-    return solution;
+template <> Definition<RowsHeadsKernel> define() {
+    return {"rows-heads", "A prompt's rope, all heads of a token at a time.", solve_heads,
+            price_rows<true>, try_rope};
 }
 
 } // namespace hexloom

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <span>
+#include <bitset>
 
-#include "host/machine/matrix_unit.h"
+#include "batch/format.h"
 
 namespace hexloom {
 
@@ -17,42 +17,50 @@ enum class Ceiling : uint8_t {
     Integers,     ///< wherever it can be had
 };
 
+/// A bit for each row of the table of kernels.
+using KernelSet = std::bitset<128>;
+
 /// All that the planner knows of a device. It is a plain value, so a laptop can plan for a phone.
 struct Machine {
     uint32_t vector_bytes = 128;
     uint32_t workers = 1;
     uint64_t scratch_bytes = uint64_t{8} << 20; ///< of all workers together
-    bool dma = false;                           ///< kernels stream through the scratchpad
-    bool matrix_unit = false;                   ///< it is there, and switched on
-    std::span<const MatrixUnit> matrix_units = hmx_units;
+    uint32_t cores = 1; ///< of a group; `workers` and `scratch_bytes` are those of all together
     uint64_t address_window = UINT64_MAX;   ///< bytes that can be mapped at once
     uint64_t max_buffer_bytes = UINT64_MAX; ///< which bounds a tensor too
+    const Costs* costs = nullptr;           ///< null on the host
+
+    bool dma = false;            ///< kernels stream bulk data through the scratchpad
+    bool coherent_caches = true; ///< with those of other cores, and with DMA
+    bool same_sums = true;       ///< all kernels of an op add in one order, and give the same bits
+
+    // The units that are there, and switched on.
+    bool hvx = false;
+    bool hmx_halves = false;
+    bool hmx_bytes = false;
+    bool amx = false;
+
+    // What the user, or the self-test, asks for.
     Ceiling matmul = Ceiling::Matrix;
     Ceiling attention = Ceiling::Matrix;
-    uint32_t cores = 1; ///< of a group; `workers` and `scratch_bytes` are those of all together
-    uint32_t fence_timeout_ms = 0; ///< for which a core of a group waits for the others
-    bool split_attention = true;   ///< among the cores
     Ceiling delta_net = Ceiling::Matrix;
     Ceiling scan = Ceiling::Matrix;
     Ceiling indexer = Ceiling::Matrix;
-    const Costs* costs = nullptr; ///< null on the host
+    KernelSet switched_off;
+    KernelSet preferred; ///< these take every op that they accept, whatever the cost
+    bool batch_invariant = false;
+    bool split_attention = true;   ///< among the cores
+    uint32_t fence_timeout_ms = 0; ///< for which a core of a group waits for the others
 
-    bool batch_invariant = false; ///< asked for; without DMA it holds anyway
-
-    [[nodiscard]] bool is_batch_invariant() const { return batch_invariant || !dma; }
-    /// Whether an op must take the same kernel at any batch size. A host's kernels need not, since
-    /// they share their orders of summation.
-    [[nodiscard]] bool keeps_to_one_kernel() const { return batch_invariant && dma; }
-
-    /// The row of the matrix unit that takes this input, or null.
-    [[nodiscard]] const MatrixUnit* matrix_unit_for(Type input) const {
-        for (const MatrixUnit& unit : matrix_units) {
-            if (matrix_unit && unit.input == input) {
-                return &unit;
-            }
-        }
-        return nullptr;
+    [[nodiscard]] bool has(Unit unit) const {
+        const bool units[] = {true, hvx, hmx_halves, hmx_bytes, amx};
+        return units[static_cast<size_t>(unit)];
     }
+    [[nodiscard]] bool has_matrix_unit() const { return hmx_halves || hmx_bytes || amx; }
+
+    [[nodiscard]] bool is_batch_invariant() const { return batch_invariant || same_sums; }
+    /// Whether an op must take the same kernel at any batch size.
+    [[nodiscard]] bool keeps_to_one_kernel() const { return batch_invariant && !same_sums; }
 
     [[nodiscard]] uint64_t worker_scratch() const {
         return scratch_bytes / workers / region_alignment * region_alignment;

@@ -45,14 +45,14 @@ Machine Options::applied_to(Machine machine) const {
     machine.workers = workers != 0 ? workers : machine.workers;
     machine.scratch_bytes = scratch_bytes != 0 ? scratch_bytes : machine.scratch_bytes;
     machine.address_window = address_window != 0 ? address_window : machine.address_window;
-    machine.matrix_unit = machine.matrix_unit && matrix_unit.value_or(true);
-    if (!matrix_int8.value_or(true)) {
-        machine.matrix_units = hmx_half_units;
-    }
+    const bool hmx = matrix_unit.value_or(true) && !batch_invariant;
+    machine.hmx_halves = machine.hmx_halves && hmx;
+    machine.hmx_bytes = machine.hmx_bytes && hmx && matrix_int8.value_or(true);
+    machine.switched_off |= kernels_off;
+    machine.preferred = preferred_kernels;
     machine.matmul = matmul;
     machine.attention = attention;
     machine.batch_invariant = batch_invariant;
-    machine.matrix_unit = machine.matrix_unit && !batch_invariant;
     machine.delta_net = delta_net;
     machine.scan = scan;
     machine.indexer = indexer;

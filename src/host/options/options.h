@@ -49,6 +49,8 @@ struct Options {
     bool shard_all_reduce = true;
     bool batch_invariant = false;
     bool split_attention = true;
+    KernelSet kernels_off;
+    KernelSet preferred_kernels;
     uint32_t timeout_ms = 0; ///< 0: the target's own
 
     // For NPUs.

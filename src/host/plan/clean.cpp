@@ -6,7 +6,6 @@
 #include <map>
 #include <span>
 
-#include "batch/heads.h"
 #include "host/plan/plan.h"
 
 namespace hexloom {
@@ -17,16 +16,7 @@ namespace {
 constexpr uint64_t most_written_back_bytes = 64 << 10;
 
 bool can_write_back(const PlannedOp& planned) {
-    if (!planned.op.is<RowsOp>()) {
-        return false;
-    }
-    const auto& rows = planned.op.as<RowsOp>();
-    const View& sink = planned.op.operands[rows.sink.tensor];
-    const auto& tiling = std::get<RowsTiling>(planned.solution.tiling);
-    return rows.sink.index != no_operand && sink.dense_rows() && tiling.walk == RowWalk::Pieces &&
-           !goes_by_tokens(rows.program, tiling.pieces) &&
-           row_bytes(sink.type, uint64_t{rows.program.shape[0]}) * rows.program.rows() <=
-               most_written_back_bytes;
+    return planned.solution.written_back_bytes.value_or(UINT64_MAX) <= most_written_back_bytes;
 }
 
 /// A buffer, and an offset in it.
@@ -70,11 +60,13 @@ private:
 void mark_clean_weights(Plan& plan) {
     const DirtyRanges writes(plan, [](const PlannedOp&) { return false; });
     for (PlannedOp& planned : plan.ops) {
-        if (const auto* matmul = std::get_if<MatMulOp>(&planned.op.meaning)) {
-            std::get<MatMulTiling>(planned.solution.tiling).clean_weights = std::ranges::all_of(
-                std::span(matmul->parts, matmul->part_count), [&](const MatMulPart& part) {
-                    return writes.spare(planned.op.operands[part.weight]);
-                });
+        const auto is_clean = [&](const MatMulPart& part) {
+            return writes.spare(planned.op.operands[part.weight]);
+        };
+        if (const auto* matmul = std::get_if<MatMulOp>(&planned.op.meaning);
+            matmul != nullptr &&
+            std::ranges::all_of(std::span(matmul->parts, matmul->part_count), is_clean)) {
+            planned.cache_use = CacheUse::Clean;
         }
     }
 }
@@ -89,13 +81,13 @@ void mark_clean_caches(Plan& plan) {
         if (const auto* attention = std::get_if<AttentionOp>(&planned.op.meaning);
             attention != nullptr && writes.spare(planned.op.operands[attention->key]) &&
             writes.spare(planned.op.operands[attention->value])) {
-            std::get<AttentionTiling>(planned.solution.tiling).clean_cache = 1;
+            planned.cache_use = CacheUse::Clean;
             any = true;
         }
     }
     for (PlannedOp& planned : plan.ops) {
         if (any && can_write_back(planned)) {
-            std::get<RowsTiling>(planned.solution.tiling).writes_back = 1;
+            planned.cache_use = CacheUse::WritesBack;
         }
     }
 }

@@ -30,25 +30,6 @@ template <class T> size_t append(std::vector<uint8_t>& bytes, std::span<const T>
     return at;
 }
 
-template <class T> std::string bytes_of(const T& value) {
-    return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-template <size_t Index, class... Rows>
-std::tuple_element_t<Index, std::tuple<Rows...>> row_of(Table<Rows...>);
-
-/// The kernel's parameters.
-template <size_t Index = 0> std::string params_of(const PlannedOp& planned) {
-    if constexpr (Index + 1 < OpTable::size) {
-        if (planned.op.meaning.index() != Index) {
-            return params_of<Index + 1>(planned);
-        }
-    }
-    using Row = decltype(row_of<Index>(OpTable{}));
-    return bytes_of(
-        Row{std::get<Index>(planned.op.meaning), std::get<Index>(planned.solution.tiling)});
-}
-
 /// What the ops of one batch need together.
 class BatchBudget {
 public:
@@ -100,7 +81,8 @@ public:
             operands.push_back(view.use == Use::None ? no_tensor
                                                      : describe(view, value.buffer, value.offset));
         }
-        Command command = command_for(planned.op.meaning, operands, params_of(planned));
+        Command command = command_for(solution, operands);
+        command.cache_use = planned.cache_use;
         command.scratch_bytes = static_cast<uint32_t>(solution.scratch.bytes());
         command.workspace = own_rows(planned.workspace_at, solution.workspace_bytes, 1);
         command.spill =
@@ -169,15 +151,15 @@ private:
         std::vector<std::pair<Command, OpId>> commands;
     };
 
-    Command command_for(const Meaning& meaning, std::span<const uint32_t> operands,
-                        std::string params) {
+    Command command_for(const Solution& solution, std::span<const uint32_t> operands) {
         const auto operands_at = static_cast<uint32_t>(append(payload_, operands));
         // Layers repeat their parameters, and a batch is copied and summed each time that it runs.
-        const auto [known, is_new] = params_.try_emplace(std::move(params), payload_.size());
+        const auto [known, is_new] =
+            params_.try_emplace(std::string(solution.kernel->encode(solution)), payload_.size());
         if (is_new) {
             append<char>(payload_, known->first);
         }
-        return {.code = static_cast<OpCode>(meaning.index()),
+        return {.code = solution.kernel->code,
                 .operand_count = static_cast<uint8_t>(operands.size()),
                 .operands_at = operands_at,
                 .params_at = known->second,
@@ -189,9 +171,9 @@ private:
 
     /// The first core needs no fence between two stages that it has to itself.
     void add_fences() {
-        const FenceOp fence{core_, plan_.machine.cores, plan_.machine.fence_timeout_ms, 0};
+        const Op fence{FenceOp{core_, plan_.machine.cores, plan_.machine.fence_timeout_ms, 0}};
         const uint32_t fences = describe(rows_of_bytes(sizeof(Fences), 1), plan_.arena() + 1, 0);
-        const Command command = command_for(fence, {&fences, 1}, bytes_of(fence));
+        const Command command = command_for(*solve(fence, Machine{}), {&fences, 1});
         std::vector<Stage> fenced;
         for (size_t i = 0; i < stages_.size(); ++i) {
             const bool meets =

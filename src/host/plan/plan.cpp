@@ -46,7 +46,7 @@ Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& o
     plan.graph = std::move(graph);
     schedule(plan);
     place(plan);
-    if (machine.dma) {
+    if (!machine.coherent_caches) {
         mark_clean_caches(plan);
     }
     if (const Result<> encoded = encode(plan, options.batch_ops); !encoded) {

@@ -16,6 +16,7 @@ struct PlannedOp {
     Solution solution;
     uint32_t stage = 0; ///< of its first phase; the others have the stages that follow
     bool spills = false;
+    CacheUse cache_use = CacheUse::Plain;
     uint64_t workspace_at = 0; ///< in the arena
     uint64_t spill_at = 0;
 
@@ -71,6 +72,9 @@ struct TaskRange {
 };
 
 TaskRange tasks_of_core(const Plan& plan, const PlannedOp& planned, size_t phase, uint32_t core);
+
+/// On an NPU: the estimates of all its ops, and one call. The host's own work is left out.
+double modelled_seconds(const Plan& plan, const Costs& costs);
 
 /// A batch ends at `batch_ops` ops, or when its buffers would not fit the address window.
 Result<> encode(Plan& plan, uint32_t batch_ops);

@@ -28,7 +28,7 @@ bool writes_whole_lines(const Plan& plan, const Op& op, uint64_t columns) {
 bool is_shared(const Plan& plan, const PlannedOp& planned) {
     const std::optional<CoreSplit>& split = planned.solution.split;
     return plan.machine.cores > 1 && split && planned.solution.phases.back() != split->team &&
-           (!plan.machine.dma || writes_whole_lines(plan, planned.op, split->columns));
+           (plan.machine.coherent_caches || writes_whole_lines(plan, planned.op, split->columns));
 }
 
 TaskRange tasks_of_core(const Plan& plan, const PlannedOp& planned, size_t phase, uint32_t core) {

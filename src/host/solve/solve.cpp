@@ -1,25 +1,12 @@
 #include "host/solve/solve.h"
 
 #include <algorithm>
+#include <tuple>
 
-#include "host/solve/solvers.h"
+#include "host/estimate/estimate.h"
 
 namespace hexloom {
 namespace {
-
-template <size_t Row = 0> Result<Solution> solve_row(const Op& op, const Machine& machine) {
-    if constexpr (Row + 1 < OpTable::size) {
-        if (op.meaning.index() != Row) {
-            return solve_row<Row + 1>(op, machine);
-        }
-    }
-    auto solved = solve_op(op, std::get<Row>(op.meaning), machine);
-    if (!solved) {
-        return solved.error();
-    }
-    const decltype(Solution::tiling) tiling(std::in_place_index<Row>, solved->tiling);
-    return Solution{std::move(static_cast<Work&>(*solved)), tiling};
-}
 
 Result<> check_operand(const View& view, const Machine& machine) {
     if (view.elements() == 0) {
@@ -56,26 +43,30 @@ Result<> check_expanded(const Op& op, const View& view) {
     return Done{};
 }
 
-Result<Solution> solve_checked(const Op& op, const Machine& machine) {
+Result<> check(const Op& op, const Machine& machine) {
     if (op.operands.size() > 200) {
         return error("it has too many operands");
     }
-    uint64_t one_pass = 0;
     for (const View& view : op.operands) {
         if (view.use == Use::None) {
             continue;
         }
-        if (const Result<> fine = check_operand(view, machine); !fine) {
-            return fine.error();
+        for (const Result<>& fine : {check_operand(view, machine), check_expanded(op, view)}) {
+            if (!fine) {
+                return fine;
+            }
         }
-        if (const Result<> fine = check_expanded(op, view); !fine) {
-            return fine.error();
-        }
-        one_pass += view.bytes();
     }
-    Result<Solution> solution = solve_row(op, machine);
+    return check_op(op, machine);
+}
+
+Result<Solution> solve_with(const Kernel& kernel, const Op& op, const Machine& machine) {
+    Result<Solution> solution = kernel.solve(op, machine);
     if (!solution) {
         return solution;
+    }
+    if (!solution->scratch.may_spill() && !solution->scratch.fits(machine)) {
+        return error("its tiles do not fit the scratchpad");
     }
     if (machine.cores > 1) { // each has its own, in cache lines of its own
         solution->workspace_bytes = align_up(solution->workspace_bytes, region_alignment);
@@ -84,38 +75,70 @@ Result<Solution> solve_checked(const Op& op, const Machine& machine) {
         solution->workspace_bytes > UINT32_MAX || solution->counters > max_batch_counters) {
         return error("it needs more tasks or working memory than a command can describe");
     }
-    solution->bytes_moved += one_pass + 2 * solution->workspace_bytes;
+    solution->bytes_moved += 2 * solution->workspace_bytes;
+    for (const View& view : op.operands) {
+        solution->bytes_moved += view.use == Use::None ? 0 : view.bytes();
+    }
     return solution;
+}
+
+/// The machine for which kernels are compared. Where they round differently, results must not
+/// depend on the workers or the cores, and so neither may the choice.
+Machine for_choosing(Machine machine) {
+    if (!machine.same_sums) {
+        machine.workers = machine.costs->vector_units;
+        machine.scratch_bytes /= machine.cores;
+        machine.cores = 1;
+    }
+    return machine;
+}
+
+Result<Solution> cheapest(const Op& op, const Machine& machine) {
+    if (const Result<> fine = check(op, machine); !fine) {
+        return fine.error();
+    }
+    const Machine typical = for_choosing(machine);
+    std::vector<Solution> offers;
+    Error refusal;
+    for (const Kernel& kernel : kernels()) {
+        if (kernel.op != op.meaning.index() || !machine.has(kernel.needs) ||
+            machine.switched_off[kernel.number()]) {
+            continue;
+        }
+        if (Result<Solution> offer = solve_with(kernel, op, typical)) {
+            offers.push_back(std::move(*offer));
+        } else if (refusal.message.empty()) {
+            refusal = offer.error();
+        }
+    }
+    // An option that allows int8 asks for it in place of halves.
+    const bool in_bytes = std::ranges::any_of(
+        offers, [](const Solution& offer) { return offer.kernel->needs == Unit::HmxBytes; });
+    const auto rank = [&](const Solution& offer) {
+        return std::tuple(!machine.preferred[offer.kernel->number()],
+                          in_bytes && offer.kernel->needs == Unit::HmxHalves,
+                          cycles_of(op, offer, typical));
+    };
+    while (!offers.empty()) {
+        const auto best = std::ranges::min_element(offers, {}, rank);
+        if (typical.workers == machine.workers && machine.cores == typical.cores) {
+            return std::move(*best);
+        }
+        Result<Solution> own = solve_with(*best->kernel, op, machine);
+        if (own) {
+            return own;
+        }
+        refusal = own.error();
+        offers.erase(best);
+    }
+    return refusal.message.empty() ? error("each kernel that could run it is switched off")
+                                   : refusal;
 }
 
 } // namespace
 
-Region ScratchLayout::take(const char* name, uint64_t bytes) {
-    bytes = align_up(bytes, region_alignment);
-    const Region region{static_cast<uint32_t>(bytes_), static_cast<uint32_t>(bytes)};
-    if (bytes > 0) {
-        entries_.push_back({name, bytes_, bytes});
-    }
-    bytes_ += bytes;
-    return region;
-}
-
-Region ScratchLayout::take_tiles(uint64_t tiles) {
-    may_spill_ = false;
-    return take("matrix tiles", (tiles + 1) * matrix_tile_bytes); // one for the alignment
-}
-
-Region ScratchLayout::take_stream(const Machine& machine, uint64_t rows, uint64_t row_bytes) {
-    return take("stream", machine.dma ? 2 * rows * align_up(row_bytes, region_alignment) : 0);
-}
-
 Result<Solution> solve(const Op& op, const Machine& machine) {
-    Result<Solution> solution = solve_checked(op, machine);
-    if (solution && !solution->scratch.may_spill() && !solution->scratch.fits(machine)) {
-        Machine vectors_only = machine;
-        vectors_only.matrix_unit = false;
-        solution = solve_checked(op, vectors_only);
-    }
+    Result<Solution> solution = cheapest(op, machine);
     if (!solution) {
         return Error{op.name + ": " + solution.error().message};
     }
@@ -128,14 +151,9 @@ std::string describe_tiling(const Solution& solution) {
         tasks += (tasks.empty() ? "" : " then ") + std::to_string(count);
     }
     tasks += tasks == "1" ? " task" : " tasks";
-    std::visit(
-        [&](const auto& tiling) {
-            if constexpr (requires { describe_tasks(tiling); }) {
-                tasks += describe_tasks(tiling);
-            }
-        },
-        solution.tiling);
-    return tasks;
+    const auto& [tokens, columns, keys] = solution.task;
+    return tasks + (tokens > 0 ? text(" of {} x {} outputs", tokens, columns) : "") +
+           (keys > 0 ? text(", keys in blocks of {}", keys) : "");
 }
 
 } // namespace hexloom

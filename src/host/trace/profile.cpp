@@ -40,7 +40,7 @@ std::string describe(const Plan& plan, const PlannedOp& planned) {
         operands(op, [](const View& view) { return to_string(view.shape); }),
         operands(op, [](const View& view) { return info(view.type).name; }),
         operands(op, [](const View& view) { return to_string(view.stride); }),
-        planned.solution.kernel, planned.solution.scratch.bytes());
+        planned.solution.kernel->name, planned.solution.scratch.bytes());
 }
 
 /// For each op, such as " pmu [1,2,3,4,5,6,7,8]", or nothing.

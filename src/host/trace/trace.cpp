@@ -96,7 +96,7 @@ std::string description(const Plan& plan, const PlannedOp& planned) {
     return text(
         R"(,"result":{},"operands":{},"kernel":{},"bytes":{},"multiply_adds":{},"scratch":[{}])",
         json_string(result_name(plan.graph, planned.op)),
-        json_string(describe_operands(planned.op)), json_string(planned.solution.kernel),
+        json_string(describe_operands(planned.op)), json_string(planned.solution.kernel->name),
         bytes_touched(planned), planned.solution.multiply_adds, regions);
 }
 

@@ -6,6 +6,7 @@
 
 #include "device/units/model.h"
 #include "diagnostics/log.h"
+#include "host/machine/hexagon.h"
 #include "targets/checked/copy_model.h"
 #include "targets/cpu/host_device.h"
 
@@ -64,8 +65,10 @@ public:
     }
 
     [[nodiscard]] Machine machine(uint32_t threads) const override {
-        return options_.applied_to(
-            {.workers = workers_for(threads), .dma = true, .matrix_unit = true});
+        Machine machine = hexagon_machine(costs_of(73));
+        machine.workers = workers_for(threads);
+        machine.address_window = machine.max_buffer_bytes = UINT64_MAX;
+        return options_.applied_to(machine);
     }
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {

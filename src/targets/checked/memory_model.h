@@ -5,8 +5,9 @@
 #include <mutex>
 #include <vector>
 
-#include "batch/op_code.h"
+#include "batch/kernels.h"
 #include "device/exec/run.h"
+#include "host/kernels/kernel.h"
 
 namespace hexloom {
 
@@ -20,8 +21,8 @@ public:
     void begin(const BatchView& batch) {
         modelled_ = std::none_of(batch.commands, batch.commands + batch.header->commands,
                                  [](const Command& command) {
-                                     return command.code == code_of<FenceParams> ||
-                                            command.code == code_of<AllReduceParams>;
+                                     return command.code == code_of<FenceKernel> ||
+                                            command.code == code_of<AllReduceKernel>;
                                  });
         for (uint32_t i = 0; modelled_ && i < batch.header->tensors; ++i) {
             if (batch.tensors[i].tiled != 0) {
@@ -80,15 +81,17 @@ private:
         const auto tensor_of = [&](size_t operand) {
             return read_as<uint32_t>(batch.bytes + command.operands_at + 4 * operand);
         };
-        if (command.code == code_of<AttentionParams>) {
-            if (const auto params = read_as<AttentionParams>(batch.bytes + command.params_at);
-                params.clean_cache != 0) {
-                add(batch, tensor_of(params.key));
-                add(batch, tensor_of(params.value));
-            }
-        } else if (command.code == code_of<MatMulParams>) {
-            const auto params = read_as<MatMulParams>(batch.bytes + command.params_at);
-            for (size_t i = 0; params.clean_weights && i < params.part_count; ++i) {
+        const auto is = [&](const Meaning& kind) {
+            return command.cache_use == CacheUse::Clean &&
+                   kernels()[static_cast<size_t>(command.code)].op == kind.index();
+        };
+        if (is(AttentionOp{})) {
+            const auto params = read_as<AttentionOp>(batch.bytes + command.params_at);
+            add(batch, tensor_of(params.key));
+            add(batch, tensor_of(params.value));
+        } else if (is(MatMulOp{})) {
+            const auto params = read_as<MatMulOp>(batch.bytes + command.params_at);
+            for (size_t i = 0; i < params.part_count; ++i) {
                 if (const uint32_t weight = tensor_of(params.parts[i].weight);
                     batch.tensors[weight].tiled == 0) {
                     add(batch, weight);

@@ -3,16 +3,14 @@
 #include <cstddef>
 
 #include "batch/checksum.h"
-#include "batch/op_code.h"
+#include "batch/kernels.h"
 
 namespace hexloom {
 namespace {
 
-/// Calls visit(offset) for each flag in the batch that puts a matmul on AMX. The batch has not been
+/// Calls visit(offset) for the code of each command that runs on AMX. The batch has not been
 /// decoded yet, so nothing in it is trusted.
-template <class Visit> void for_each_amx_flag(std::span<const uint8_t> batch, const Visit& visit) {
-    static_assert(sizeof(MatMulParams) == sizeof(MatMulOp) + sizeof(MatMulTiling));
-    constexpr uint64_t flag_in_params = sizeof(MatMulOp) + offsetof(MatMulTiling, on_amx);
+template <class Visit> void for_each_amx_code(std::span<const uint8_t> batch, const Visit& visit) {
     if (batch.size() < sizeof(BatchHeader)) {
         return;
     }
@@ -20,10 +18,8 @@ template <class Visit> void for_each_amx_flag(std::span<const uint8_t> batch, co
     uint64_t at = sizeof header + uint64_t{header.tensors} * sizeof(TensorDesc);
     for (uint32_t i = 0; i < header.commands && at + sizeof(Command) <= batch.size();
          ++i, at += sizeof(Command)) {
-        const auto command = read_as<Command>(&batch[at]);
-        const uint64_t flag = command.params_at + flag_in_params;
-        if (command.code == code_of<MatMulParams> && flag < batch.size() && batch[flag] != 0) {
-            visit(flag);
+        if (read_as<Command>(&batch[at]).code == code_of<MatmulAmxKernel>) {
+            visit(at + offsetof(Command, code));
         }
     }
 }
@@ -32,7 +28,7 @@ template <class Visit> void for_each_amx_flag(std::span<const uint8_t> batch, co
 
 bool uses_amx(std::span<const uint8_t> batch) {
     bool found = false;
-    for_each_amx_flag(batch, [&](uint64_t /*flag*/) { found = true; });
+    for_each_amx_code(batch, [&](uint64_t /*at*/) { found = true; });
     return found;
 }
 
@@ -40,7 +36,7 @@ std::vector<uint8_t> without_amx(std::span<const uint8_t> batch) {
     std::vector<uint8_t> copy(batch.begin(), batch.end());
     if (batch.size() >= sizeof(BatchHeader) &&
         read_as<uint64_t>(batch.data()) == batch_checksum(batch.data(), batch.size())) {
-        for_each_amx_flag(batch, [&](uint64_t flag) { copy[flag] = 0; });
+        for_each_amx_code(batch, [&](uint64_t at) { write_as(&copy[at], code_of<MatmulKernel>); });
         write_as(copy.data(), batch_checksum(copy.data(), copy.size()));
     }
     return copy;

@@ -6,19 +6,17 @@
 #include <utility>
 
 #include "diagnostics/log.h"
+#include "host/runtime/self_test.h"
 #include "os/processor.h"
 #include "targets/cpu/amx_batches.h"
 #include "targets/cpu/host_device.h"
 #include "targets/cpu/host_memory.h"
-#include "targets/hexagon/host/self_test.h"
 
 namespace hexloom {
 namespace {
 
-enum class HostUnit : uint8_t { Vectors, Amx };
-
 /// Whether a set gives the known answers on a unit. The first call finds out, and warns if not.
-bool is_sound(const InstructionSet& set, HostUnit unit);
+bool is_sound(const InstructionSet& set, Unit unit);
 
 class CpuDevice : public HostDevice {
 public:
@@ -38,8 +36,7 @@ public:
                                                .workers = workers,
                                                .scratch_bytes = workers * os::core_cache_bytes});
         // It changes no bit of a result, so the options for HMX's accuracy do not apply.
-        machine.matrix_unit = has_amx_;
-        machine.matrix_units = amx_units;
+        machine.amx = has_amx_;
         return machine;
     }
 
@@ -49,7 +46,7 @@ public:
 
     void submit(const Submission& submission) override {
         const bool asks = has_amx_ && !is_amx_ready_ && uses_amx(submission.batch);
-        if (asks && !is_sound(set_, HostUnit::Amx)) {
+        if (asks && !is_sound(set_, Unit::Amx)) {
             const std::vector<uint8_t> batch = without_amx(submission.batch);
             Submission instead = submission;
             instead.batch = batch;
@@ -100,19 +97,19 @@ public:
     void submit(const Submission& submission) override { HostDevice::submit(submission); }
 };
 
-Result<> check_set(const InstructionSet& set, HostUnit unit) {
-    if (unit == HostUnit::Amx && !set.enable_amx()) {
+Result<> check_set(const InstructionSet& set, Unit unit) {
+    if (unit == Unit::Amx && !set.enable_amx()) {
         return error("the system refuses it, as it does if a thread has a small signal stack");
     }
-    CandidateDevice device({.workers = 1, .matrix_unit = unit == HostUnit::Amx}, set);
-    const Result<> passed = npu::check_host_answers(device);
+    CandidateDevice device({.workers = 1, .matrix_unit = unit == Unit::Amx}, set);
+    const Result<> passed = check_known_answers(device, {.only = unit});
     return passed ? passed : error("it fails its self-test: {}", passed.error().message);
 }
 
-bool is_sound(const InstructionSet& set, HostUnit unit) {
+bool is_sound(const InstructionSet& set, Unit unit) {
     struct Verdicts {
         std::mutex mutex;
-        std::map<std::pair<std::string, HostUnit>, bool> by_name;
+        std::map<std::pair<std::string, Unit>, bool> by_name;
     };
     // Never destroyed: a program may run graphs from its own static destructors.
     static auto& verdicts = *new Verdicts;
@@ -124,7 +121,7 @@ bool is_sound(const InstructionSet& set, HostUnit unit) {
     const Result<> passed = check_set(set, unit);
     if (!passed) {
         log(LogLevel::Warning, "{} is dropped, since {}",
-            unit == HostUnit::Amx ? "AMX" : text("the instruction set {}", set.name),
+            unit == Unit::Amx ? "AMX" : text("the instruction set {}", set.name),
             passed.error().message);
     }
     return verdicts.by_name[{set.name, unit}] = static_cast<bool>(passed);
@@ -166,7 +163,7 @@ Result<std::unique_ptr<Device>> open_cpu(const Options& options, std::vector<Ins
         return best.error();
     }
     for (; best; best = best_among(sets, options)) {
-        if (is_sound(sets[*best], HostUnit::Vectors)) {
+        if (is_sound(sets[*best], Unit::Vectors)) {
             return make_cpu_device(options, sets[*best]);
         }
         sets[*best].usable = false;

@@ -2,10 +2,10 @@
 // by its name, so each test names its own.
 
 #include "batch/op_code.h"
+#include "host/runtime/self_test.h"
 #include "support/harness.h"
 #include "targets/cpu/amx_batches.h"
 #include "targets/cpu/cpu.h"
-#include "targets/hexagon/host/self_test.h"
 
 namespace hexloom::test::known_answers {
 
@@ -163,7 +163,7 @@ TEST_F(HostSets, EachThatRunsHerePasses) {
     }
     const LogCapture log;
     for (const std::unique_ptr<Device>& device : devices) {
-        const Result<> passed = npu::check_host_answers(*device);
+        const Result<> passed = check_known_answers(*device);
         EXPECT_TRUE(passed) << device->description() << ": " << passed.error().message;
     }
     EXPECT_EQ(log.lines(), std::vector<std::string>());

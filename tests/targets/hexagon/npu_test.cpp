@@ -10,10 +10,10 @@
 #include <fstream>
 #include <random>
 
+#include "host/runtime/self_test.h"
 #include "support/harness.h"
 #include "targets/hexagon/device/division.h"
 #include "targets/hexagon/host/hexagon.h"
-#include "targets/hexagon/host/self_test.h"
 
 namespace hexloom::test {
 namespace {
@@ -174,7 +174,7 @@ TEST(Emulator, WorkersTakeTurnsOnTheMatrixUnit) {
     const Result<std::unique_ptr<Device>> device = open_emulator(options);
     ASSERT_TRUE(device) << device.error().message;
     EXPECT_TRUE((*device)->machine(0).matrix_unit);
-    EXPECT_TRUE(npu::check_known_answers(**device));
+    EXPECT_TRUE(check_known_answers(**device));
 }
 
 TEST(Emulator, PassesTheSelfTestBesideAnotherOfItsKind) {
@@ -182,8 +182,8 @@ TEST(Emulator, PassesTheSelfTestBesideAnotherOfItsKind) {
     const Result<std::unique_ptr<Device>> second = open_emulator({});
     ASSERT_TRUE(first && second);
     EXPECT_EQ(children().size(), 2U);
-    EXPECT_TRUE(npu::check_known_answers(**first));
-    EXPECT_TRUE(npu::check_known_answers(**second));
+    EXPECT_TRUE(check_known_answers(**first));
+    EXPECT_TRUE(check_known_answers(**second));
 }
 
 #endif

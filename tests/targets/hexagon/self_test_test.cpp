@@ -7,10 +7,10 @@
 #include <set>
 
 #include "host/estimate/estimate.h"
+#include "host/runtime/self_test.h"
 #include "support/harness.h"
 #include "targets/checked/checked.h"
 #include "targets/hexagon/host/paths.h"
-#include "targets/hexagon/host/self_test.h"
 
 namespace hexloom::test::self_test_test {
 
@@ -67,7 +67,7 @@ void flip_a_bit(const Seen& tensor) { tensor.data[3] ^= tensor.desc.type == Type
 
 std::string verdict(Fault before, Fault after = {}) {
     Unsound device(std::move(before), std::move(after));
-    const Result<> passed = npu::check_known_answers(device);
+    const Result<> passed = check_known_answers(device);
     return passed ? "passed" : passed.error().message;
 }
 
@@ -133,7 +133,7 @@ TEST(SelfTest, TakesEachKernelOfTheMatrixUnitAndHasATaskForEachWorker) {
     options.matmul = options.attention = Ceiling::Refuse; // which is for the program's graphs only
     std::set<std::string> kernels;
     uint64_t most_tasks = 0;
-    const Result<> passed = npu::check_known_answers(*open_checked(options), [&](const Plan& plan) {
+    const Result<> passed = check_known_answers(*open_checked(options), [&](const Plan& plan) {
         for (const PlannedOp& planned : plan.ops) {
             kernels.insert(planned.solution.kernel);
             most_tasks = std::max<uint64_t>(most_tasks, planned.solution.phases.back());
@@ -152,8 +152,8 @@ TEST(SelfTest, TakesUnder200MillisecondsByTheCostModel) {
     std::vector<Plan> plans;
     Options options;
     options.workers = 2;
-    ASSERT_TRUE(npu::check_known_answers(*open_checked(options),
-                                         [&](const Plan& plan) { plans.push_back(plan); }));
+    ASSERT_TRUE(check_known_answers(*open_checked(options),
+                                    [&](const Plan& plan) { plans.push_back(plan); }));
     double seconds = 0;
     for (const Plan& plan : plans) {
         seconds += modelled_seconds(plan, costs_of(68)); // the slowest

@@ -1,8 +1,9 @@
 #pragma once
 
-// What both attention kernels share. Scores are kept in base 2: scaled by log2(e).
+// What all attention kernels share. Scores are kept in base 2: scaled by log2(e).
 
-#include "batch/ops/attention.h"
+#include "batch/plans/attention.h"
+#include "device/exec/kernel.h"
 #include "device/kernels/products/vector/ordered_dots.h"
 #include "device/kernels/rows/steps.h"
 #include "device/simd/math.h"
@@ -22,6 +23,27 @@ enum class Masking : uint8_t { Dead = 1, Clear = 2, Mixed = 3 };
 constexpr Masking operator|(Masking a, Masking b) {
     return static_cast<Masking>(static_cast<uint8_t>(a) | static_cast<uint8_t>(b));
 }
+
+/// Sums up some halves of a mask, a Word of them at a time.
+template <class Word> struct MaskBits {
+    Word live{};   ///< not zero if any is not minus infinity
+    Word biased{}; ///< not zero if any is not zero
+
+    /// `masked` has minus infinity in each half.
+    HEXLOOM_INLINE void add(Word halves, Word masked) {
+        live |= halves ^ masked;
+        biased |= halves;
+    }
+
+    HEXLOOM_INLINE static MaskBits of(const void* halves, uint32_t count) {
+        MaskBits found;
+        for (size_t i = 0; i < count * sizeof(uint16_t) / sizeof(Word); ++i) {
+            found.add(static_cast<const Word*>(halves)[i],
+                      static_cast<Word>(masked_half * 0x0001000100010001ULL));
+        }
+        return found;
+    }
+};
 
 /// Merges the softmax of the segments so far with that of the next one.
 struct SegmentMerge {
@@ -52,7 +74,7 @@ struct Attention {
                                  uint32_t sequence) const {
         return {cache.row(first, kv_head, sequence / (query.shape(3) / cache.shape(3))),
                 keys_from(first), row_bytes(cache.type(), cache.shape(0)), cache.stride(1),
-                params.clean_cache != 0};
+                call.reads_clean()};
     }
 
     [[nodiscard]] uint32_t keys_from(uint32_t first) const {
@@ -75,12 +97,7 @@ struct Attention {
     }
 
     [[nodiscard]] static Masking masking(const uint8_t* halves, uint32_t count) {
-        uint16_t live = 0;
-        uint16_t biased = 0;
-        for (size_t i = 0; i < count; ++i) {
-            live |= read_as<uint16_t>(halves + 2 * i) ^ masked_half;
-            biased |= read_as<uint16_t>(halves + 2 * i);
-        }
+        const auto [live, biased] = MaskBits<uint16_t>::of(halves, count);
         if (live == 0) {
             return Masking::Dead;
         }
@@ -136,10 +153,5 @@ struct Attention {
     Tensor query, key, value, mask, sinks, output, ranks, order;
     uint32_t group; ///< query heads for each KV head
 };
-
-void wide_attention(const Attention& attention, uint32_t task);
-void narrow_attention(const Attention& attention, uint32_t task);
-/// Does all the tasks that it can claim.
-void decode_attention(const Attention& attention, Call& call);
 
 } // namespace hexloom::HEXLOOM_ISA

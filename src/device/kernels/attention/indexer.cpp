@@ -1,4 +1,4 @@
-#include "batch/ops/indexer.h"
+#include "batch/plans/attention.h"
 
 #include "device/exec/kernel.h"
 #include "device/kernels/products/vector/panel.h"
@@ -57,9 +57,7 @@ void score(const Call& call, const PanelProduct& product, const float* panel, ui
     });
 }
 
-} // namespace
-
-template <> void kernel<IndexerParams>(Call& call) {
+void run_indexer(Call& call) {
     const auto& params = call.params<IndexerParams>();
     const Tensor query = call.tensor(params.query);
     const uint32_t keys = call.tensor(params.key).shape(2);
@@ -91,5 +89,10 @@ template <> void kernel<IndexerParams>(Call& call) {
         }
     }
 }
+
+} // namespace
+
+template <> void kernel<IndexerKernel>(Call& call) { run_indexer(call); }
+template <> void kernel<IndexerHmxKernel>(Call& call) { run_indexer(call); }
 
 } // namespace hexloom::HEXLOOM_ISA

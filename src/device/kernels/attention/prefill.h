@@ -4,20 +4,20 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-/// The queries of a wide task. They count through the heads of a group, then through tokens.
-struct WideQueries : Attention {
-    WideQueries(const Attention& attention, uint32_t task) : Attention(attention) {
+/// The queries of a prefill task. They count through the heads of a group, then through tokens.
+struct PrefillQueries : Attention {
+    PrefillQueries(const Attention& attention, uint32_t task) : Attention(attention) {
         const uint32_t all_queries = query.shape(1) * group;
-        const uint32_t blocks = ceil_div(all_queries, params.query_block);
+        const uint32_t blocks = ceil_div(all_queries, plan.query_block);
         // Under a causal mask the last queries have the most work; they go first.
-        first_query = (blocks - 1 - task % blocks) * params.query_block;
-        query_count = smaller(params.query_block, all_queries - first_query);
+        first_query = (blocks - 1 - task % blocks) * plan.query_block;
+        query_count = smaller(plan.query_block, all_queries - first_query);
         kv_head = task / blocks % key.shape(2);
         sequence = task / blocks / key.shape(2);
     }
 
     [[nodiscard]] uint32_t token_of(uint32_t i) const { return (first_query + i) / group; }
-    /// With DMA, ranks go with the narrow kernel alone.
+    /// With DMA, ranks go with the decode kernel alone.
     [[nodiscard]] bool is_ranked() const { return !has_dma && ranks; }
 
     /// Calls body(i, token, head) for `some` of them, from the one at `skipped`.
@@ -34,14 +34,15 @@ struct WideQueries : Attention {
         }
     }
 
+    const PrefillPlan& plan = call.params<PrefillParams>();
     uint32_t first_query;
     uint32_t query_count;
     uint32_t kv_head;
     uint32_t sequence;
 };
 
-// False if they leave the task undone. Only builds with matrix kernels have them.
-bool tiled_attention(const Attention& attention, uint32_t task);
-bool int8_attention(const Attention& attention, uint32_t task);
+/// Runs the tasks of a PrefillPlan. Each goes to `in_tiles` first, if that is given, which returns
+/// false if it leaves the task undone.
+void run_prefill(Call& call, bool (*in_tiles)(const Attention& attention, uint32_t task) = nullptr);
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -1,7 +1,7 @@
 // Gives the keys of each row of a mask their slots; see batch/ops/key_ranks.h. A sequence that has
 // its cache to itself sees runs of cells, and for those nothing is sorted or listed.
 
-#include "batch/ops/key_ranks.h"
+#include "batch/plans/attention.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/attention/vector/key_walk.h"
 
@@ -28,7 +28,7 @@ void note_writes(const Tensor& history, const Tensor& written) {
 class KeyRanker {
 public:
     KeyRanker(const Call& call, uint32_t sequence)
-        : params_(call.params<RankKeysParams>()), mask_(call.tensor(params_.mask)),
+        : params_(call.params<RankKeysKernel>()), mask_(call.tensor(params_.mask)),
           ranks_(call.tensor(params_.ranks)), sequence_(sequence), keys_(mask_.shape(0)),
           order_(words_at(call.tensor(params_.order).row(0, 0, sequence))),
           descents_(words_at(call.workspace())), list_(descents_ + keys_),
@@ -174,7 +174,7 @@ private:
         }
     }
 
-    const RankKeysParams& params_;
+    const RankKeysKernel& params_;
     Tensor mask_;
     Tensor ranks_;
     uint32_t sequence_;
@@ -191,8 +191,8 @@ private:
 
 } // namespace
 
-template <> void kernel<RankKeysParams>(Call& call) {
-    const auto& params = call.params<RankKeysParams>();
+template <> void kernel<RankKeysKernel>(Call& call) {
+    const auto& params = call.params<RankKeysKernel>();
     for (uint32_t task = 0; call.next(task);) {
         if (const Tensor history = call.tensor(params.history)) {
             note_writes(history, call.tensor(params.written));

@@ -2,7 +2,7 @@
 
 // What becomes of a matmul's sums. The first row of the `sums` region is free for operands.
 
-#include "batch/ops/matmul.h"
+#include "batch/plans/matmul.h"
 #include "batch/weight_tiles.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/program.h"
@@ -19,9 +19,9 @@ struct ResultRow {
 };
 
 /// Takes one token's sums through a part's steps. `partner` is the sums of a pair's other weight.
-HEXLOOM_INLINE void run_epilogue(const Call& call, const MatMulParams& params,
-                                 const MatMulPart& part, const Position& at, float* sums,
-                                 float* partner, ResultRow result) {
+HEXLOOM_INLINE void run_epilogue(const Call& call, const auto& params, const MatMulPart& part,
+                                 const Position& at, float* sums, float* partner,
+                                 ResultRow result) {
     auto* buffer = call.scratch(params.sums);
     const uint32_t partner_steps = params.paired ? params.parts[1].epilogue.count : 0;
 #pragma GCC unroll 1
@@ -40,7 +40,7 @@ HEXLOOM_INLINE void run_epilogue(const Call& call, const MatMulParams& params,
 }
 
 /// Adds up one token's slots, which are rows of `task_columns`, and writes the output.
-inline void mix_slots(const Call& call, const MatMulParams& params, const Position& at, float* sum,
+inline void mix_slots(const Call& call, const auto& params, const Position& at, float* sum,
                       uint32_t slots) {
     for (size_t slot = 1; slot < slots; ++slot) {
         elementwise_step(call, {.op = StepOp::Add, .operand = partner_operand}, at, sum, sum,

@@ -1,9 +1,39 @@
 #pragma once
 
-#include "batch/ops/matmul.h"
+// Which rows of activations and of results meet which matrix of the weights.
+
+#include "batch/plans/matmul.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {
+
+/// The output rows of the tokens that meet one plane of the weights. That meets a run of planes
+/// along axis 2, in each of a run along axis 3.
+class PlaneRows {
+public:
+    HEXLOOM_INLINE PlaneRows(const uint32_t* output, const uint32_t* weights, uint32_t plane)
+        : run_(output[1] * (output[2] / weights[2])), volume_(output[1] * output[2]),
+          first_(plane / weights[2] * (output[3] / weights[3]) * volume_ +
+                 plane % weights[2] * run_) {}
+
+    [[nodiscard]] uint32_t operator[](uint32_t token) const {
+        return first_ + token / run_ * volume_ + token % run_;
+    }
+    [[nodiscard]] bool are_neighbours(uint32_t first, uint32_t count) const {
+        return first % run_ + count <= run_;
+    }
+
+private:
+    uint32_t run_;
+    uint32_t volume_;
+    uint32_t first_;
+};
+
+/// The row of activations of a (token, slot) pair, if each token has `inputs` rows.
+HEXLOOM_INLINE uint32_t input_of_pair(uint32_t pair, uint32_t slots, uint32_t inputs) {
+    return inputs == slots ? pair
+                           : pair / slots * inputs + (inputs == 1 ? 0 : pair % slots % inputs);
+}
 
 /// The (token, slot) pairs of a mixture, sorted by expert, in routing_words() words:
 ///

@@ -1,4 +1,4 @@
-#include "batch/ops/move.h"
+#include "batch/plans/move.h"
 
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"
@@ -16,7 +16,7 @@ uint32_t extent(const Tensor& tensor, int axis) {
 class Mover {
 public:
     Mover(const Call& call, uint32_t part)
-        : call_(call), params_(call.params<MoveParams>()), grid_(params_.grids[part]),
+        : call_(call), params_(call.params<MoveKernel>()), grid_(params_.grids[part]),
           from_(call.tensor(params_.parts[part].from)), to_(call.tensor(params_.parts[part].to)),
           bytes_(info(to_.type()).bytes) {}
 
@@ -137,7 +137,7 @@ private:
     }
 
     const Call& call_;
-    const MoveParams& params_;
+    const MoveKernel& params_;
     const MoveGrid& grid_;
     Tensor from_;
     Tensor to_;
@@ -146,8 +146,8 @@ private:
 
 } // namespace
 
-template <> void kernel<MoveParams>(Call& call) {
-    const auto& params = call.params<MoveParams>();
+template <> void kernel<MoveKernel>(Call& call) {
+    const auto& params = call.params<MoveKernel>();
     for (uint32_t task = 0; call.next(task);) {
         uint32_t part = call.phase();
         if (task >= params.grids[part].tasks()) {

@@ -24,8 +24,8 @@ void normalise(float* matrix, size_t across, size_t along, float epsilon) {
 
 } // namespace
 
-template <> void kernel<WeightedSumParams>(Call& call) {
-    const auto& params = call.params<WeightedSumParams>();
+template <> void kernel<WeightedSumKernel>(Call& call) {
+    const auto& params = call.params<WeightedSumKernel>();
     const Tensor rows = call.tensor(params.rows);
     const Tensor weights = call.tensor(params.weights);
     float* buffer = call.scratch(params.pieces.scratch.operand);
@@ -49,8 +49,8 @@ template <> void kernel<WeightedSumParams>(Call& call) {
     });
 }
 
-template <> void kernel<SinkhornParams>(Call& call) {
-    const auto& params = call.params<SinkhornParams>();
+template <> void kernel<SinkhornKernel>(Call& call) {
+    const auto& params = call.params<SinkhornKernel>();
     float* buffer = call.scratch(params.pieces.scratch.operand);
     for_each_piece(call, params, [&](const Position& at, float* values) {
         const float scale = *operand_values(call.tensor(params.scale), {0, 1, {}}, buffer);

@@ -5,8 +5,8 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-template <> void kernel<OverlapAddParams>(Call& call) {
-    const auto& params = call.params<OverlapAddParams>();
+template <> void kernel<OverlapAddKernel>(Call& call) {
+    const auto& params = call.params<OverlapAddKernel>();
     const Tensor columns = call.tensor(params.columns);
     const uint32_t step = params.step;
     float* buffer = call.scratch(params.pieces.scratch.operand);

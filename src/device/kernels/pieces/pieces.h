@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/ops/pieces.h"
+#include "batch/plans/rows.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/program.h"

@@ -3,8 +3,8 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-template <> void kernel<TimestepParams>(Call& call) {
-    const auto& params = call.params<TimestepParams>();
+template <> void kernel<TimestepKernel>(Call& call) {
+    const auto& params = call.params<TimestepKernel>();
     const uint32_t half = call.tensor(params.output).shape(0) / 2;
     for_each_piece(call, params, [&](const Position& at, float* values) {
         const F32 time =

@@ -3,8 +3,8 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-template <> void kernel<TopKMaskParams>(Call& call) {
-    const auto& params = call.params<TopKMaskParams>();
+template <> void kernel<TopKMaskKernel>(Call& call) {
+    const auto& params = call.params<TopKMaskKernel>();
     const Tensor mask = call.tensor(params.mask);
     const Tensor scores = call.tensor(params.scores);
     const Tensor blocks = call.tensor(params.blocks);

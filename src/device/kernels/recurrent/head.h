@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/ops/recurrent.h"
+#include "batch/plans/recurrent.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {

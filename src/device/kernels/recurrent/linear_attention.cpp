@@ -1,7 +1,7 @@
 // A task takes one head's state through all tokens of one sequence. After the first token the state
 // lies in the op's result.
 
-#include "batch/ops/recurrent.h"
+#include "batch/plans/recurrent.h"
 #include "device/exec/kernel.h"
 #include "device/simd/shuffle.h"
 #include "device/simd/subnormals.h"
@@ -55,9 +55,9 @@ void advance_by_values(const Token& token, const float* from, float* to) {
 
 } // namespace
 
-template <> void kernel<LinearAttentionParams>(Call& call) {
+template <> void kernel<LinearAttentionKernel>(Call& call) {
     const SubnormalsAsZero flushed;
-    const auto& params = call.params<LinearAttentionParams>();
+    const auto& params = call.params<LinearAttentionKernel>();
     const Tensor output = call.tensor(params.output);
     for (uint32_t task = 0; call.next(task);) {
         const uint32_t head = task % output.shape(1);

@@ -127,11 +127,14 @@ float Head::rate_and_decay(uint32_t token, float* decay) const {
     return own;
 }
 
-template <> void kernel<RecurrenceParams>(Call& call) {
+template <> void kernel<RecurrenceKernel>(Call& call) {
     const SubnormalsAsZero flushed;
     for (uint32_t task = 0; call.next(task);) {
         run_task(call, task);
     }
 }
+
+template <> void kernel<RecurrenceChunkedKernel>(Call& call) { kernel<RecurrenceKernel>(call); }
+template <> void kernel<RecurrenceHmxKernel>(Call& call) { kernel<RecurrenceKernel>(call); }
 
 } // namespace hexloom::HEXLOOM_ISA

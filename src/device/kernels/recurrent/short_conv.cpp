@@ -1,6 +1,6 @@
 // A task turns a block of the input so that channels are neighbours, and sums shifted rows of it.
 
-#include "batch/ops/recurrent.h"
+#include "batch/plans/recurrent.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"
 #include "device/kernels/rows/steps.h"
@@ -9,7 +9,7 @@ namespace hexloom::HEXLOOM_ISA {
 namespace {
 
 void run_task(const Call& call, uint32_t task) {
-    const auto& params = call.params<ShortConvParams>();
+    const auto& params = call.params<ShortConvKernel>();
     const Tensor history = call.tensor(params.history);
     const Tensor weights = call.tensor(params.weights);
     const Tensor output = call.tensor(params.output);
@@ -66,7 +66,7 @@ void run_task(const Call& call, uint32_t task) {
 
 } // namespace
 
-template <> void kernel<ShortConvParams>(Call& call) {
+template <> void kernel<ShortConvKernel>(Call& call) {
     for (uint32_t task = 0; call.next(task);) {
         run_task(call, task);
     }

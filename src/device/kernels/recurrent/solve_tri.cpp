@@ -1,11 +1,11 @@
-#include "batch/ops/recurrent.h"
+#include "batch/plans/recurrent.h"
 #include "device/exec/kernel.h"
 #include "device/simd/simd.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
-template <> void kernel<SolveTriParams>(Call& call) {
-    const auto& params = call.params<SolveTriParams>();
+template <> void kernel<SolveTriKernel>(Call& call) {
+    const auto& params = call.params<SolveTriKernel>();
     const Tensor triangle = call.tensor(params.triangle);
     const Tensor right = call.tensor(params.right);
     const Tensor output = call.tensor(params.output);

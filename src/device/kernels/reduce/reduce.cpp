@@ -1,4 +1,4 @@
-#include "batch/ops/reduce.h"
+#include "batch/plans/rows.h"
 
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"
@@ -119,13 +119,11 @@ void sum_short_rows(const Call& call, const ReduceParams& params, uint32_t task)
 
 } // namespace
 
-template <> void kernel<ReduceParams>(Call& call) {
+template <> void kernel<ReduceShortKernel>(Call& call) { each_task(call, sum_short_rows); }
+
+template <> void kernel<ReduceKernel>(Call& call) {
     const auto& params = call.params<ReduceParams>();
     for (uint32_t task = 0; call.next(task);) {
-        if (params.short_rows != 0) {
-            sum_short_rows(call, params, task);
-            continue;
-        }
         Reducer reducer(call);
         run_program_task(call, params.program, params.pieces, task, reducer);
         if (params.kind == ReduceKind::Total) {

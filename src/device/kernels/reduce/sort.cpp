@@ -2,7 +2,7 @@
 // as candidates. Whenever there are too many, they are sorted and cut, which lowers the bar; so for
 // a few winners most of a long row costs one comparison for each vector.
 
-#include "batch/ops/reduce.h"
+#include "batch/plans/rows.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/rows/program.h"
 #include "device/simd/shuffle.h"
@@ -77,7 +77,7 @@ void sort_by_byte(Candidates from, Candidates to, uint32_t count, uint32_t shift
 
 class Sorter final : public RowSink {
 public:
-    explicit Sorter(const Call& call) : call_(call), params_(call.params<SortParams>()) {
+    explicit Sorter(const Call& call) : call_(call), params_(call.params<SortKernel>()) {
         auto* words = call.scratch<uint32_t>(params_.candidates);
         const size_t length = params_.candidates.bytes / 16;
         best_ = {reinterpret_cast<int32_t*>(words), words + length};
@@ -169,7 +169,7 @@ private:
     }
 
     const Call& call_;
-    const SortParams& params_;
+    const SortKernel& params_;
     Candidates best_{};
     Candidates spare_{};
     uint32_t count_ = 0;
@@ -178,8 +178,8 @@ private:
 
 } // namespace
 
-template <> void kernel<SortParams>(Call& call) {
-    const auto& params = call.params<SortParams>();
+template <> void kernel<SortKernel>(Call& call) {
+    const auto& params = call.params<SortKernel>();
     Sorter sorter(call);
     for (uint32_t task = 0; call.next(task);) {
         run_program_task(call, params.program, params.pieces, task, sorter);

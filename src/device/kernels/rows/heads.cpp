@@ -1,8 +1,9 @@
-// Rope for a prompt, a token at a time; see batch/heads.h.
+// Rope for a prompt, a token at a time; see batch/plans/rows.h.
 
 #ifdef HEXLOOM_SCRATCHPAD
 
 #include "device/kernels/rows/heads.h"
+#include "device/exec/kernel.h"
 
 #include "device/exec/stream.h"
 #include "device/kernels/quant/convert.h"
@@ -97,8 +98,6 @@ void run_steps(const Call& call, const RowsParams& params, Position at, float* v
     }
 }
 
-} // namespace
-
 // A task's tokens come in together, and each leaves as soon as it is done.
 void run_heads(const Call& call, const RowsParams& params, uint32_t task) {
     const RowProgram& program = params.program;
@@ -128,6 +127,10 @@ void run_heads(const Call& call, const RowsParams& params, uint32_t task) {
     }
     call.finish_copy(ticket);
 }
+
+} // namespace
+
+template <> void kernel<RowsHeadsKernel>(Call& call) { each_task(call, run_heads); }
 
 } // namespace hexloom::HEXLOOM_ISA
 

@@ -179,23 +179,11 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
     stream(call, pieces.scratch.stream, count, piece_at, use);
 }
 
-template <> void kernel<RowsParams>(Call& call) {
+template <> void kernel<RowsKernel>(Call& call) {
     const auto& params = call.params<RowsParams>();
-    TensorSink sink(call, params.sink, params.writes_back != 0);
+    TensorSink sink(call, params.sink, call.command().cache_use == CacheUse::WritesBack);
     for (uint32_t task = 0; call.next(task);) {
-        if constexpr (has_dma) {
-            if (goes_by_tokens(params.program, params.pieces)) {
-                run_heads(call, params, task);
-                continue;
-            }
-        }
-        if (params.walk == RowWalk::ShortRows) {
-            run_short_rows(call, params, task);
-        } else if (params.walk == RowWalk::SingleElements) {
-            move_single_elements(call, params, task);
-        } else {
-            run_program_task(call, params.program, params.pieces, task, sink);
-        }
+        run_program_task(call, params.program, params.pieces, task, sink);
     }
 }
 

@@ -41,10 +41,6 @@ HEXLOOM_INLINE void each_run_of_rows(const RowProgram& program, const RowPieces&
     }
 }
 
-/// Each runs one task of its RowWalk.
-void run_short_rows(const Call& call, const RowsParams& params, uint32_t task);
-void move_single_elements(const Call& call, const RowsParams& params, uint32_t task);
-
 /// Follows an access's index, if it has one. False, and the batch fails, if that is out of range.
 HEXLOOM_INLINE bool look_up(const Call& call, const RowAccess& access, const Tensor& tensor,
                             Position& at) {

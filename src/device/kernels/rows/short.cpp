@@ -1,6 +1,7 @@
 // Row ops on rows so short that vectors must run across them: a mixture's weights, the gates of a
 // recurrence, a transposed cache.
 
+#include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/program.h"
@@ -28,8 +29,6 @@ bool follow_index(const Tensor& tensor, const Tensor& index, const Position& at,
     }
     return true;
 }
-
-} // namespace
 
 void run_short_rows(const Call& call, const RowsParams& params, uint32_t task) {
     const RowProgram& program = params.program;
@@ -86,5 +85,10 @@ void move_single_elements(const Call& call, const RowsParams& params, uint32_t t
         }
     });
 }
+
+} // namespace
+
+template <> void kernel<RowsShortKernel>(Call& call) { each_task(call, run_short_rows); }
+template <> void kernel<RowsSingleKernel>(Call& call) { each_task(call, move_single_elements); }
 
 } // namespace hexloom::HEXLOOM_ISA

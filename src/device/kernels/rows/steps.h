@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/ops/rows.h"
+#include "batch/plans/rows.h"
 #include "device/exec/call.h"
 #include "device/simd/simd.h"
 

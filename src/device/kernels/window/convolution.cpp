@@ -76,7 +76,7 @@ void convolve(const Call& call, PanelProduct& product, uint32_t image, Span plac
 
 } // namespace
 
-void run_convolution(Call& call) {
+template <> void kernel<ConvolutionKernel>(Call& call) {
     const SubnormalsAsZero flushed;
     const auto& params = call.params<WindowParams>();
     const uint32_t filters = call.tensor(params.weights).shape(3);
@@ -84,7 +84,7 @@ void run_convolution(Call& call) {
     const uint32_t place_blocks = ceil_div(params.places(), params.place_block);
     PanelProduct product(call, params.matrix);
     for (uint32_t task = 0; call.next(task);) {
-        if (params.expand_weights && call.phase() == 0) {
+        if (params.expand_weights != 0 && call.phase() == 0) {
             auto* all = reinterpret_cast<float*>(call.workspace());
             expand_filter(call, task, {0, params.channels},
                           all + size_t{task} * params.taps() * params.channels);
@@ -95,5 +95,7 @@ void run_convolution(Call& call) {
                  block_of(task % filter_blocks, params.filter_block, filters));
     }
 }
+
+template <> void kernel<ConvolutionHmxKernel>(Call& call) { kernel<ConvolutionKernel>(call); }
 
 } // namespace hexloom::HEXLOOM_ISA

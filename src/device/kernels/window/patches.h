@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/ops/window.h"
+#include "batch/plans/window.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -41,8 +41,5 @@ void write_places(const Tensor& output, uint32_t image, Span channels, Span plac
 
 /// One task of pooling `along_taps`.
 void pool_windows(const Call& call, uint32_t image, Span channels, Span places);
-
-/// The kernel of WindowKind::Convolution.
-void run_convolution(Call& call);
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -1,7 +1,7 @@
 // Every filter is separable. For each output row the source rows are blended into one line, and
 // that is then blended along x, through a table of taps that each worker makes once.
 
-#include "batch/ops/window.h"
+#include "batch/plans/window.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/steps.h"
@@ -20,7 +20,7 @@ float cubic_weight(float distance) {
 /// The source pixels along one axis that make one output pixel.
 class Taps {
 public:
-    Taps(const ResampleParams& params, int axis, uint32_t index, uint32_t size)
+    Taps(const ResampleKernel& params, int axis, uint32_t index, uint32_t size)
         : filter_(axis < 2 ? params.filter : Filter::Nearest),
           last_(static_cast<int32_t>(size - 1)) {
         const float scale = params.scale[axis];
@@ -72,7 +72,7 @@ private:
 class Resampler {
 public:
     explicit Resampler(const Call& call)
-        : params_(call.params<ResampleParams>()), source_(call.tensor(params_.source)),
+        : params_(call.params<ResampleKernel>()), source_(call.tensor(params_.source)),
           output_(call.tensor(params_.output)), width_(output_.shape(0)),
           columns_(call.scratch<uint32_t>(params_.columns)),
           weights_(call.scratch(params_.weights)), line_(call.scratch(params_.lines)),
@@ -142,7 +142,7 @@ private:
         }
     }
 
-    const ResampleParams& params_;
+    const ResampleKernel& params_;
     Tensor source_;
     Tensor output_;
     uint32_t width_;
@@ -154,8 +154,8 @@ private:
 
 } // namespace
 
-template <> void kernel<ResampleParams>(Call& call) {
-    const auto& params = call.params<ResampleParams>();
+template <> void kernel<ResampleKernel>(Call& call) {
+    const auto& params = call.params<ResampleKernel>();
     const uint32_t* shape = call.tensor(params.output).desc->shape;
     const Resampler resampler(call);
     for (uint32_t task = 0; call.next(task);) {

@@ -150,26 +150,28 @@ private:
 
 } // namespace
 
-template <> void kernel<WindowParams>(Call& call) {
-    const auto& params = call.params<WindowParams>();
-    if (params.kind == WindowKind::Convolution) {
-        run_convolution(call);
-        return;
-    }
+template <> void kernel<WindowKernel>(Call& call) {
+    const WindowKind kind = call.params<WindowParams>().kind;
     for (uint32_t number = 0; call.next(number);) {
         const WindowTask task(call, number);
-        if (params.kind == WindowKind::Depthwise) {
+        if (kind == WindowKind::Depthwise) {
             task.read_filters();
         }
-        if (params.kind == WindowKind::Columns) {
-            task.write_columns();
-        } else if (params.along_taps) {
-            task.pool_along_taps();
-        } else if (params.channels_last) {
-            task.convolve_channels_last();
-        } else {
-            task.combine_taps();
-        }
+        kind == WindowKind::Columns ? task.write_columns() : task.combine_taps();
+    }
+}
+
+template <> void kernel<WindowTapsKernel>(Call& call) {
+    for (uint32_t number = 0; call.next(number);) {
+        WindowTask(call, number).pool_along_taps();
+    }
+}
+
+template <> void kernel<WindowChannelsKernel>(Call& call) {
+    for (uint32_t number = 0; call.next(number);) {
+        const WindowTask task(call, number);
+        task.read_filters();
+        task.convolve_channels_last();
     }
 }
 

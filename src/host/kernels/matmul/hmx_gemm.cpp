@@ -1,12 +1,7 @@
 // The solver of a matmul on the matrix unit; batch/plans/hmx_gemm.h describes what it lays out.
 
-#include <algorithm>
-#include <span>
-
-#include "batch/weight_tiles.h"
-#include "host/kernels/hmx.h"
-#include "host/kernels/rows.h"
-#include "host/machine/costs.h"
+#include "batch/plans/hmx_gemm.h"
+#include "host/kernels/matmul/matmul.h"
 
 namespace hexloom {
 namespace {
@@ -18,39 +13,25 @@ constexpr uint64_t most_gemm_rounds = 126;
 constexpr double unpack_tile_cycles = 70;
 constexpr double product_run_cycles = 2000; ///< taking the unit, and starting DMA and an epilogue
 
-/// The tokens from which the matrix unit is faster than a GEMV. Without costs, a whole tile of
-/// them.
-uint64_t least_gemm_tokens(const View& weight, const Machine& machine) {
-    if (machine.costs == nullptr) {
-        return matrix_side;
-    }
-    // Packets for a tile of F16 or of Q4_0, as counted by scripts/bench --npu.
-    const double gemv_token_packets = is_float(weight.type) ? 71 : 10.6;
-    const double gemm_packets = is_float(weight.type) ? 168 : 43; // for up to 32 tokens
-    const Costs& costs = *machine.costs;
-    const auto tiles = static_cast<double>(weight.elements()) / (matrix_side * matrix_side);
-    // Its workers sleep twice, for the packing and for the unit, and then start their DMA.
-    const double latency =
-        (2000 * costs.wake_microseconds + costs.dma_start_nanoseconds) * costs.gigahertz;
-    const double gemm = costs.cycles_to_issue(gemm_packets, costs.vector_units) +
-                        costs.half_product_cycles + latency / tiles;
-    const double token = costs.cycles_to_issue(gemv_token_packets, costs.vector_units);
-    return static_cast<uint64_t>(std::min<double>(gemm / token + 1, matrix_side));
-}
+/// Activations are packed in whole spans, so that a chunk has whole blocks of any type.
+constexpr uint64_t least_chunk = span_columns;
+/// Tasks for each worker, so that they can even out their speeds.
+constexpr uint64_t tasks_for_each_worker = 4;
 
-TileFormat gemm_format(const Op& op, const MatMulOp& params, const Machine& machine) {
+bool accepts(TileFormat format, const MatMulShape& in, const Machine& machine) {
+    const auto has_halves = [](const View& view) {
+        return keeps_digits(view) && view.type != Type::F8_E4M3;
+    };
+    if (machine.matmul < Ceiling::Matrix || in.params.float_activations || in.params.mixes ||
+        in.pairs < 2 * in.matrices || !in.every_weight(has_halves)) {
+        return false;
+    }
     // One scale for a whole chunk of a token loses too much wherever activations have outliers, and
     // nothing in a graph says where they have none.
-    const bool wanted = machine.matmul == Ceiling::Integers;
-    const bool expanded =
-        std::ranges::any_of(std::span(params.parts, params.part_count), [&](const auto& part) {
-            return is_expanded(op.operands[part.weight].type);
-        });
-    if (wanted && !expanded && machine.matrix_unit_for(Type::I8) != nullptr &&
-        info(op.operands[params.parts[0].weight].type).quantised()) {
-        return TileFormat::Bytes;
-    }
-    return params.exact_sums ? TileFormat::ExactHalves : TileFormat::Halves;
+    return format == TileFormat::Bytes
+               ? machine.matmul == Ceiling::Integers && !in.expands() &&
+                     info(in.weight.type).quantised()
+               : in.params.exact_sums == (format == TileFormat::ExactHalves);
 }
 
 /// Whether experts' results are first multiplied by one float each.
@@ -67,37 +48,36 @@ bool starts_with_routing_weights(const Op& op, const MatMulOp& params) {
            weights.shape == Shape{1, output[1], output[2], output[3]} && weights.contiguous();
 }
 
-class GemmSolver {
+class GemmSolver : MatMulShape {
 public:
-    GemmSolver(const Op& op, const MatMulOp& params, const Machine& machine, uint64_t most_columns)
-        : op_(op), params_(params), machine_(machine), parts_(params.parts, params.part_count),
-          weight_(op.operands[parts_[0].weight]), workers_(machine.workers / machine.cores),
-          tokens_(op.operands[parts_[0].output].rows()),
-          groups_(weight_.shape[2] * weight_.shape[3]), routed_(params.experts != no_operand) {
-        const uint64_t columns = weight_.shape[0];
-        const uint64_t even = align_up(ceil_div(columns, ceil_div(columns, most_columns)), 256);
-        plan_ = {.format = gemm_format(op, params, machine),
+    GemmSolver(const MatMulShape& shape, const Machine& machine, TileFormat format,
+               uint64_t most_columns)
+        : MatMulShape(shape), machine_(machine), workers_(machine.workers / machine.cores) {
+        const uint64_t columns = weight.shape[0];
+        const uint64_t even =
+            align_up(ceil_div(columns, ceil_div(columns, most_columns)), least_chunk);
+        plan_ = {.format = format,
                  .chunk_columns = static_cast<uint32_t>(std::min(columns, even)),
                  .chunks = static_cast<uint32_t>(ceil_div(columns, even)),
                  .folded_steps = starts_with_routing_weights(op, params) ? 1U : 0U};
         // Each expert may leave a row of panels nearly empty, and so may the skipped slots.
         const uint64_t side = plan_.panel_tokens();
-        rows_ = routed_ ? (tokens_ + (groups_ + 1) * (side - 1)) / side
-                        : groups_ * ceil_div(tokens_ / groups_, side);
+        rows_ = routed ? (pairs + (matrices + 1) * (side - 1)) / side
+                       : matrices * ceil_div(pairs / matrices, side);
         // An expert's tokens vary about their mean.
-        group_rows_ = ceil_div(std::min(tokens_, tokens_ / groups_ * (routed_ ? 2 : 1)), side);
+        group_rows_ = ceil_div(std::min(pairs, pairs / matrices * (routed ? 2 : 1)), side);
     }
 
     /// The tiling that needs the least scratch.
-    [[nodiscard]] bool smallest_fits() const { return tiled(1, 1).has_value(); }
+    [[nodiscard]] bool smallest_fits() const { return static_cast<bool>(tiled(1, 1)); }
 
-    [[nodiscard]] std::optional<Solved<MatMulTiling>> best() const {
-        std::optional<Solved<MatMulTiling>> best;
+    [[nodiscard]] Result<Solved<GemmPlan>> best() const {
+        Result<Solved<GemmPlan>> best = declined();
         const uint64_t most =
             std::min<uint64_t>(group_rows_, max_gemm_block_tokens / plan_.panel_tokens());
         for (uint32_t strips = 1; strips <= max_gemm_strips; strips *= 2) {
             for (uint64_t rows = most;; rows = ceil_div(rows, 2)) {
-                std::optional<Solved<MatMulTiling>> next = tiled(strips, rows);
+                Result<Solved<GemmPlan>> next = tiled(strips, rows);
                 if (next && (!best || cycles(*next) < cycles(*best))) {
                     best = std::move(next);
                 }
@@ -113,77 +93,71 @@ private:
     /// How often each weight is unpacked, summed over the groups.
     [[nodiscard]] uint64_t blocks(const GemmPlan& plan) const {
         const uint64_t rounds = ceil_div(rows_, plan.round_rows);
-        return groups_ == 1 ? rounds * ceil_div(plan.round_rows, plan.block_rows)
-                            : groups_ * ceil_div(group_rows_, plan.block_rows) + rounds - 1;
+        return matrices == 1 ? rounds * ceil_div(plan.round_rows, plan.block_rows)
+                             : matrices * ceil_div(group_rows_, plan.block_rows) + rounds - 1;
     }
 
     /// What depends on the tiling: unpacking, runs of products, and the unit's idle time while the
     /// first strips of a round are unpacked and the last are drained.
-    [[nodiscard]] double cycles(const Solved<MatMulTiling>& solution) const {
-        const GemmPlan& plan = solution.tiling.gemm;
+    [[nodiscard]] double cycles(const Solved<GemmPlan>& solution) const {
+        const GemmPlan& plan = solution.plan;
         const double run =
             unpack_tile_cycles * plan.strips * plan.chunk_tiles() + product_run_cycles;
         const uint64_t turns = ceil_div(solution.phases.back(), machine_.workers);
         const uint64_t runs =
-            turns * ceil_div(blocks(plan), plan.shares) * plan.chunks * (params_.paired ? 2 : 1);
+            turns * ceil_div(blocks(plan), plan.shares) * plan.chunks * (params.paired ? 2 : 1);
         return run * static_cast<double>(runs + solution.split->rounds);
     }
 
-    void take_weight_regions(Solved<MatMulTiling>& solution) const {
+    void take_weight_regions(Solved<GemmPlan>& solution) const {
         uint64_t piece = uint64_t{plan_.chunk_columns} * sizeof(float) * gemm_pack_slots / 2;
         uint64_t retiled = 0;
         uint64_t steps = 0;
-        for (const MatMulPart& part : parts_) {
-            const View& weight = op_.operands[part.weight];
-            const bool plain = !weight.tiled || weight.shape[1] % tile_rows != 0;
-            const uint64_t row = row_bytes(weight.type, uint64_t{plan_.chunk_columns});
+        for (const MatMulPart& part : parts) {
+            const View& own = weight_of(part);
+            const bool plain = !own.tiled || own.shape[1] % tile_rows != 0;
+            const uint64_t row = row_bytes(own.type, uint64_t{plan_.chunk_columns});
             piece = std::max(piece, plain ? tile_rows * align_up(row, region_alignment) : 0);
-            if (info(weight.type).quantised()) {
-                const uint64_t tiles = uint64_t{plan_.chunk_columns / info(weight.type).block} *
-                                       align_up(tile_bytes(weight.type), region_alignment);
+            if (info(own.type).quantised()) {
+                const uint64_t tiles = uint64_t{plan_.chunk_columns / info(own.type).block} *
+                                       align_up(tile_bytes(own.type), region_alignment);
                 piece = std::max(piece, tiles);
                 retiled = std::max(retiled, plain ? tiles : 0);
                 // A step and a minimum for each 32 columns, or each 16; and one of each to spare.
-                const uint64_t each = weight.type == Type::Q2_K ? 4 : 2;
+                const uint64_t each = own.type == Type::Q2_K ? 4 : 2;
                 steps = std::max(steps, (each * plan_.chunk_tiles() + 2) * region_alignment);
             }
         }
         piece = align_up(piece, gemm_pack_slots * region_alignment);
-        solution.tiling.stream = solution.scratch.take("stream", 2 * piece);
-        solution.tiling.retiled = solution.scratch.take("retiled", retiled);
-        solution.tiling.gemm.steps = solution.scratch.take("steps", steps);
+        solution.plan.stream = solution.scratch.take("stream", 2 * piece);
+        solution.plan.retiled = solution.scratch.take("retiled", retiled);
+        solution.plan.steps = solution.scratch.take("steps", steps);
     }
 
-    void take_sum_regions(Solved<MatMulTiling>& solution) const {
-        MatMulTiling& tiling = solution.tiling;
-        const uint64_t bytes = uint64_t{tiling.token_block} * tiling.task_columns * sizeof(float);
-        const bool operands = std::ranges::any_of(parts_, [](const MatMulPart& part) {
+    void take_sum_regions(Solved<GemmPlan>& solution) const {
+        GemmPlan& plan = solution.plan;
+        const uint64_t bytes = uint64_t{plan.token_block} * plan.task_columns * sizeof(float);
+        const bool operands = std::ranges::any_of(parts, [](const MatMulPart& part) {
             return std::ranges::any_of(
                 part.epilogue, [](const Step& step) { return step.operand < partner_operand; });
         });
-        tiling.tokens = solution.scratch.take("tokens", uint64_t{tiling.token_block} * 4);
-        tiling.sums = solution.scratch.take("sums", bytes);
-        tiling.gemm.partner = solution.scratch.take("partner", params_.paired ? bytes : 0);
-        tiling.gemm.spare = solution.scratch.take("operands", operands ? bytes : 0);
+        plan.tokens = solution.scratch.take("tokens", uint64_t{plan.token_block} * 4);
+        plan.sums = solution.scratch.take("sums", bytes);
+        plan.partner = solution.scratch.take("partner", params.paired ? bytes : 0);
+        plan.spare = solution.scratch.take("operands", operands ? bytes : 0);
     }
 
-    [[nodiscard]] std::optional<Solved<MatMulTiling>> tiled(uint32_t strips,
-                                                            uint64_t block_rows) const {
-        Solved<MatMulTiling> solution;
-        MatMulTiling& tiling = solution.tiling;
-        GemmPlan& plan = tiling.gemm = plan_;
+    [[nodiscard]] Result<Solved<GemmPlan>> tiled(uint32_t strips, uint64_t block_rows) const {
+        Solved<GemmPlan> solution;
+        GemmPlan& plan = solution.plan = plan_;
         plan.strips = strips;
         plan.block_rows = static_cast<uint32_t>(block_rows);
-        tiling.groups = static_cast<uint32_t>(groups_);
-        tiling.group_tokens = static_cast<uint32_t>(tokens_ / groups_);
-        tiling.token_block = plan.block_rows * plan.panel_tokens();
-        tiling.task_columns = strips * tile_rows;
-        for (size_t i = 0; i < (params_.paired ? 1 : parts_.size()); ++i) {
-            tiling.column_tasks += tiling.part_tasks[i] = static_cast<uint32_t>(
-                ceil_div(op_.operands[parts_[i].weight].shape[1], tiling.task_columns));
-        }
-        tiling.pieces = plan_program(op_, machine_, align_up(plan.chunk_columns, 256),
-                                     params_.activations, solution.scratch);
+        plan.groups = static_cast<uint32_t>(matrices);
+        plan.group_tokens = static_cast<uint32_t>(pairs / matrices);
+        plan.token_block = plan.block_rows * plan.panel_tokens();
+        cut_columns(strips, plan);
+        plan.pieces = plan_program(op, machine_, align_up(plan.chunk_columns, span_columns),
+                                   params.activations, solution.scratch);
         take_weight_regions(solution);
         take_sum_regions(solution);
 
@@ -195,7 +169,7 @@ private:
             matrix_tile_bytes / plan.panel_tiles();
         const uint64_t room = std::min<uint64_t>(slots * workers_, max_gemm_panels) / plan.chunks;
         if (room < block_rows || ceil_div(rows_, room) > most_gemm_rounds) {
-            return {};
+            return declined();
         }
         const uint64_t rounds = ceil_div(rows_, room);
         plan.round_rows = static_cast<uint32_t>(ceil_div(rows_, rounds));
@@ -203,72 +177,95 @@ private:
         plan.tiles = solution.scratch.take_tiles(own_tiles +
                                                  uint64_t{plan.panel_slots} * plan.panel_tiles());
         plan.shares = static_cast<uint32_t>(
-            std::min(ceil_div(uint64_t{4} * machine_.workers, tiling.column_tasks),
+            std::min(ceil_div(tasks_for_each_worker * machine_.workers, plan.column_tasks),
                      ceil_div(blocks(plan), rounds)));
         count_work(solution, rounds);
         return solution;
     }
 
-    void count_work(Solved<MatMulTiling>& solution, uint64_t rounds) const {
-        const GemmPlan& plan = solution.tiling.gemm;
-        constexpr const char* names[] = {"matrix", "exact-matrix", "int8-matrix"};
-        solution.kernel = names[static_cast<size_t>(plan.format)];
+    void count_work(Solved<GemmPlan>& solution, uint64_t rounds) const {
+        const GemmPlan& plan = solution.plan;
         solution.shares_scratch = true;
-        solution.split = {.columns = solution.tiling.task_columns, .rounds = rounds};
-        if (routed_) {
-            solution.workspace_bytes = routing_words(groups_ + 1, tokens_) * sizeof(uint32_t);
+        finish(plan, solution);
+        solution.split->rounds = rounds;
+        if (routed) {
+            solution.workspace_bytes = routing_words(matrices + 1, pairs) * sizeof(uint32_t);
             solution.phases.push_back(1);
         }
         for (uint64_t round = 0; round < rounds; ++round) {
             solution.phases.push_back(plan.round_rows * plan.panel_tokens() / gemm_pack_tokens);
-            solution.phases.push_back(uint64_t{plan.shares} * solution.tiling.column_tasks);
+            solution.phases.push_back(uint64_t{plan.shares} * solution.plan.column_tasks);
         }
-        for (const MatMulPart& part : parts_) {
-            const View& weight = op_.operands[part.weight];
-            solution.bytes_moved += weight.bytes() / groups_ * (blocks(plan) - groups_);
-            solution.multiply_adds += tokens_ * weight.shape[0] * weight.shape[1];
+        for (const MatMulPart& part : parts) {
+            solution.bytes_moved += weight_of(part).bytes() / matrices * (blocks(plan) - matrices);
         }
     }
 
-    const Op& op_;
-    const MatMulOp& params_;
     const Machine& machine_;
-    std::span<const MatMulPart> parts_;
-    const View& weight_;
     uint32_t workers_; ///< of a core
-    uint64_t tokens_;  ///< of all groups
-    uint64_t groups_;
-    bool routed_;
     GemmPlan plan_;
     uint64_t rows_ = 0;       ///< of panels, at most
     uint64_t group_rows_ = 0; ///< that a block should hold
 };
 
-} // namespace
-
-std::optional<Solved<MatMulTiling>> solve_gemm(const Op& op, const MatMulOp& params,
-                                               const Machine& machine) {
-    const View& first = op.operands[params.parts[0].weight];
-    const uint64_t tokens =
-        op.operands[params.parts[0].output].rows() / (first.shape[2] * first.shape[3]);
-    if (!offers_matrix_unit(machine, machine.matmul) || params.float_activations || params.mixes ||
-        tokens < least_gemm_tokens(first, machine) ||
-        !std::ranges::all_of(
-            std::span(params.parts, params.part_count),
-            [&](const auto& part) {
-                const View& weight = op.operands[part.weight];
-                return keeps_digits(weight) && weight.type != Type::F8_E4M3;
-            })) {
-        return {};
-    }
+template <TileFormat Format>
+Result<Solved<GemmPlan>> solve_gemm(const Op& op, const MatMulOp& params, const Machine& machine) {
+    const MatMulShape in(op, params);
     // Chunks are scaled and rounded one by one, so the workers have no say in their size.
     const Machine tightest = with_most_workers(machine);
-    for (uint64_t columns = max_gemm_chunk; columns >= 256; columns /= 2) {
-        if (GemmSolver(op, params, tightest, columns).smallest_fits()) {
-            return GemmSolver(op, params, machine, columns).best();
+    for (uint64_t columns = max_gemm_chunk; accepts(Format, in, machine) && columns >= least_chunk;
+         columns /= 2) {
+        if (GemmSolver(in, tightest, Format, columns).smallest_fits()) {
+            return GemmSolver(in, machine, Format, columns).best();
         }
     }
-    return {};
+    return declined();
+}
+
+void price_gemm(const GemmParams& params, Terms& terms) {
+    price_matmul(params, params,
+                 {.prepared_rows = real(MatMulShape(terms.op, params).pairs),
+                  .tile_packets = 50,
+                  .side = params.panel_tokens(),
+                  .chunks = params.chunks,
+                  .folded_steps = params.folded_steps},
+                 terms);
+    terms.runs = params.chunks * (params.paired ? 2 : 1);
+    terms.serial_in_hand =
+        std::min(1.0, terms.workers * gemm_pack_slots /
+                          real(params.round_rows * params.panel_tokens() * params.chunks));
+    terms.drains_in_turn = true;
+}
+
+template <TileFormat Format> void try_gemm(Trial& trial) {
+    constexpr double tolerance = Format == TileFormat::Bytes ? int8_tolerance : hmx_tolerance;
+    constexpr uint64_t tokens = left_rows(Format) + 4;
+    if (Format == TileFormat::ExactHalves) {
+        try_matmul(trial, Type::Q4_0, tile_rows, tokens, tolerance / 2).exact_sums = true;
+        return;
+    }
+    try_quantised(trial, tokens, tolerance);
+    try_matmul(trial, Type::Q4_0, 72, 8, tolerance, Form::Routed);
+    if (Format == TileFormat::Halves) {
+        try_matmul(trial, Type::F16, tile_rows, 4, tolerance);
+    }
+}
+
+} // namespace
+
+template <> Definition<MatmulHmxKernel> define() {
+    return {"matmul-hmx", "Many tokens on HMX, in F16.", solve_gemm<TileFormat::Halves>, price_gemm,
+            try_gemm<TileFormat::Halves>};
+}
+
+template <> Definition<MatmulHmxExactKernel> define() {
+    return {"matmul-hmx-exact", "The same with sums of 22 bits, if the op asks.",
+            solve_gemm<TileFormat::ExactHalves>, price_gemm, try_gemm<TileFormat::ExactHalves>};
+}
+
+template <> Definition<MatmulHmxInt8Kernel> define() {
+    return {"matmul-hmx-int8", "Many tokens on HMX, in int8.", solve_gemm<TileFormat::Bytes>,
+            price_gemm, try_gemm<TileFormat::Bytes>};
 }
 
 } // namespace hexloom

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "diagnostics/log.h"
-#include "targets/hexagon/host/self_test.h"
+#include "host/runtime/self_test.h"
 
 namespace hexloom::npu {
 namespace {

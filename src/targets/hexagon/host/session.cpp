@@ -5,7 +5,7 @@
 
 #include "diagnostics/log.h"
 #include "host/machine/costs.h"
-#include "host/machine/hexagon_limits.h"
+#include "host/machine/hexagon.h"
 
 namespace hexloom::npu {
 namespace {
@@ -119,13 +119,11 @@ Result<Session::Granted> Session::start(const Options& options, Paths paths) {
     paths.matrix_unit = started->matrix_unit != 0;
     paths.matrix_int8 = paths.matrix_int8 && paths.matrix_unit;
 
-    Machine machine = options.applied_to({.dma = true, .matrix_unit = paths.matrix_unit});
-    if (!paths.matrix_int8) {
-        machine.matrix_units = hmx_half_units;
-    }
+    Machine machine = hexagon_machine(costs_of(traits.version));
+    machine.hmx_halves = paths.matrix_unit;
+    machine.hmx_bytes = paths.matrix_int8;
+    machine = options.applied_to(machine);
     machine.address_window = address_window_;
-    machine.max_buffer_bytes = hexagon_buffer_bytes;
-    machine.costs = &costs_of(traits.version);
     machine.workers = started->vector_units;
     machine.scratch_bytes = started->vtcm_bytes - traits.spare_bytes;
     return Granted{machine, paths, started->counts_events};

@@ -13,6 +13,7 @@
 
 #ifdef HEXLOOM_SCRATCHPAD
 
+#include "batch/plans/hmx_decode.h"
 #include "device/kernels/attention/attention.h"
 #include "device/kernels/attention/hmx/cache_rows.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
@@ -29,11 +30,9 @@ constexpr int sum_bits = 14;
 constexpr uint32_t saturated_half = 0x7BFF;
 constexpr float saturated = 65504;
 
-/// 2^x for x up to 0, within 2e-4, which a half cannot tell. From 256 to 512 a float is a
-/// fixed-point number with 15 bits after the point.
+/// 2^x for x up to 0, within 2e-4, which a half cannot tell.
 HEXLOOM_INLINE F32 rough_exp2(F32 x, F32 factor) {
-    const U32 fixed = bits(max(257.0F, fma(x, factor, 383.0F)));
-    return abs(from_bits((fixed - words_of(exp2_correction(bits_as<I16>(fixed & 0x7FFFU)))) << 8));
+    return abs(minus_exp2_of_fixed(max(257.0F, fma(x, factor, exp2_fixed_zero))));
 }
 
 /// What the mask leaves of a block.
@@ -53,8 +52,8 @@ struct Partial {
 
 class Decode : Attention {
 public:
-    explicit Decode(const Attention& attention)
-        : Attention(attention), plan_(params.decode),
+    explicit Decode(const Call& of)
+        : Attention(of), plan_(call.params<DecodeHmxKernel>()),
           tiles_(first_tile_from(call.scratch<uint8_t>(plan_.tiles))) {}
 
     void run(uint32_t task) {
@@ -112,10 +111,10 @@ private:
     void join_team(uint32_t team) {
         team_ = team;
         const uint32_t row = team / plan_.teams_per_token;
-        const uint32_t first_kv_head = (team - row * plan_.teams_per_token) * params.heads_per_task;
+        const uint32_t first_kv_head = (team - row * plan_.teams_per_token) * plan_.heads_per_task;
         sequence_ = row / query.shape(1);
         token_ = row - sequence_ * query.shape(1);
-        kv_heads_ = smaller(params.heads_per_task, key.shape(2) - first_kv_head);
+        kv_heads_ = smaller(plan_.heads_per_task, key.shape(2) - first_kv_head);
         first_head_ = first_kv_head * group;
         heads_ = kv_heads_ * group;
         for (int i = 0; i < 2; ++i) {
@@ -125,28 +124,16 @@ private:
         has_queries_ = false;
     }
 
-    template <class Word>
-    static bool either_bits(const uint16_t* halves, uint32_t count, Word flip) {
-        Word found = 0;
-        for (size_t i = 0; i < count * sizeof(uint16_t) / sizeof(Word); ++i) {
-            found |= reinterpret_cast<const Word*>(halves)[i] ^ flip;
-        }
-        return found != 0;
-    }
-
-    /// Whether any of some halves differs from `half`.
-    static bool any_but(uint16_t half, const uint16_t* halves, uint32_t count) {
-        return (reinterpret_cast<uintptr_t>(halves) | count * 2) % 8 == 0
-                   ? either_bits(halves, count, half * uint64_t{0x0001000100010001})
-                   : either_bits(halves, count, half);
-    }
-
     [[nodiscard]] LiveKeys live_keys(uint32_t first_key, uint32_t count) const {
         const uint16_t* halves = mask ? mask_from(first_key) : nullptr;
-        if (halves == nullptr || !any_but(0, halves, count)) {
+        const bool whole_words = (reinterpret_cast<uintptr_t>(halves) | count * 2) % 8 == 0;
+        using Words = MaskBits<uint64_t>;
+        using Halves = MaskBits<uint16_t>;
+        if (halves == nullptr || (whole_words ? Words::of(halves, count).biased
+                                              : Halves::of(halves, count).biased) == 0) {
             return {count, false};
         }
-        if (!any_but(masked_half, halves, count)) {
+        if ((whole_words ? Words::of(halves, count).live : Halves::of(halves, count).live) == 0) {
             return {};
         }
         while (halves[count - 1] == masked_half) {
@@ -187,7 +174,7 @@ private:
             halves[pair] =
                 scaled_halves({columns[2 * pair], columns[2 * pair + 1]}, {scale.down, scale.down});
         }
-        U32* to = vectors_of(tiles_ + DecodePlan::queries_at);
+        U32* to = vectors_of(tiles_ + HmxDecodePlan::queries_at);
         for (uint32_t kv_head = 0; kv_head < kv_heads_; ++kv_head) {
             const U32 own = words_of(read_aligned<U32>(kv_head_of) == kv_head);
             for (size_t pair = 0; pair < width / 2; pair += 8, to += 8) {
@@ -218,23 +205,24 @@ private:
         }
         const Conversion* conversion = constants().conversions;
         Tile* sums = tiles_ + plan_.sums_at;
-        const TileProduct tiles = values ? TileProduct{.format = TileFormat::Halves,
-                                                       .left = {tiles_ + plan_.weights_at},
-                                                       .right = {packed, key_tiles},
-                                                       .sums = sums,
-                                                       .rows = 1,
-                                                       .columns = column_tiles,
-                                                       .depth = key_tiles,
-                                                       .conversions = conversion}
-                                         : TileProduct{.format = TileFormat::ExactHalves,
-                                                       .left = {packed, row_tiles},
-                                                       .right = {tiles_ + DecodePlan::queries_at},
-                                                       .sums = sums,
-                                                       .rows = key_tiles,
-                                                       .columns = 1,
-                                                       .depth = column_tiles,
-                                                       .conversions = conversion,
-                                                       .undo = &constants().undo};
+        const TileProduct tiles = values
+                                      ? TileProduct{.format = TileFormat::Halves,
+                                                    .left = {tiles_ + plan_.weights_at},
+                                                    .right = {packed, key_tiles},
+                                                    .sums = sums,
+                                                    .rows = 1,
+                                                    .columns = column_tiles,
+                                                    .depth = key_tiles,
+                                                    .conversions = conversion}
+                                      : TileProduct{.format = TileFormat::ExactHalves,
+                                                    .left = {packed, row_tiles},
+                                                    .right = {tiles_ + HmxDecodePlan::queries_at},
+                                                    .sums = sums,
+                                                    .rows = key_tiles,
+                                                    .columns = 1,
+                                                    .depth = column_tiles,
+                                                    .conversions = conversion,
+                                                    .undo = &constants().undo};
         call.platform().multiply_tiles(call.worker(), tiles);
         if (values) {
             add_means(factor);
@@ -333,9 +321,8 @@ private:
 
     /// Joins a block's means with the sums so far.
     __attribute__((noinline)) void add_means(float value_factor) {
-        const F32 highest = max(block_top_, partial_->highest);
-        const F32 kept = exp2(partial_->highest - highest);
-        const F32 added = block_total_ * exp2(block_top_ - highest);
+        const auto [highest, kept, share] = SegmentMerge(partial_->highest, block_top_);
+        const F32 added = block_total_ * share;
         partial_->highest = highest;
         partial_->total = keep_nonfinite(larger_magnitude(abs(block_total_), partial_->total),
                                          fma(partial_->total, kept, added));
@@ -418,7 +405,7 @@ private:
         }
     }
 
-    const DecodePlan& plan_;
+    const HmxDecodePlan& plan_;
     Tile* tiles_;
 
     // The team at hand.
@@ -442,8 +429,8 @@ private:
 
 } // namespace
 
-void decode_attention(const Attention& attention, Call& call) {
-    Decode decode(attention);
+template <> void kernel<DecodeHmxKernel>(Call& call) {
+    Decode decode(call);
     for (uint32_t task = 0; call.next(task);) {
         decode.run(task);
     }

@@ -1,5 +1,5 @@
-// Wide attention in the matrix unit's tiles; batch/plans/hmx_prefill.h has the layout. A vector of
-// scores is two queries by 32 keys, and the softmax runs on it in 16 bits.
+// Prefill attention in the matrix unit's tiles; batch/plans/hmx_prefill.h has the layout. A vector
+// of scores is two queries by 32 keys, and the softmax runs on it in 16 bits.
 //
 // Scores are multiplied twice. The first time finds each query's highest, as a whole number. The
 // second takes that off in the accumulator, so a score is rounded only as its distance from the
@@ -207,17 +207,19 @@ private:
     bool has_sums_ = false;
 };
 
-} // namespace
-
-bool tiled_attention(const Attention& attention, uint32_t task) {
+bool attend_in_halves(const Attention& attention, uint32_t task) {
     // Each time, since the other kernel may have used the same bytes.
-    auto* constants = reinterpret_cast<TileConstants*>(
-        first_tile_from(attention.call.scratch<uint8_t>(attention.params.tiled.tiles)));
+    auto* constants = reinterpret_cast<TileConstants*>(first_tile_from(
+        attention.call.scratch<uint8_t>(attention.call.params<HmxPrefillParams>().tiled.tiles)));
     constants->write(value_sum_shift, TileFormat::ExactHalves);
     constants->conversions[1].set(half_power(0));
     constants->conversions[2].set(half_power(10));
     return HalfTask(attention, task).run();
 }
+
+} // namespace
+
+template <> void kernel<PrefillHmxKernel>(Call& call) { run_prefill(call, attend_in_halves); }
 
 } // namespace hexloom::HEXLOOM_ISA
 

@@ -1,13 +1,13 @@
-// Wide attention with both products in int8, for a Q8_0 cache. Within a block of keys, each query,
-// each key and each column of the values is rounded to 8 bits with a scale of its own, and a
+// Prefill attention with both products in int8, for a Q8_0 cache. Within a block of keys, each
+// query, each key and each column of the values is rounded to 8 bits with a scale of its own, and a
 // query's weights to 255ths of its highest. Blocks are joined in F32.
 //
 // A vector of a byte tile has four queries, in the order 0, 2, 1, 3. So its even bytes and its odd
 // ones each widen to a pair of neighbours. The statistics of a row of 64 queries have a lane for
 // each pair.
 //
-// It gives a task up for the reasons that tiled.cpp does, but takes any score whose step in 16 bits
-// is below 32.
+// It gives a task up for the reasons that prefill.cpp does, but takes any score whose step in 16
+// bits is below 32.
 
 #ifdef HEXLOOM_SCRATCHPAD
 
@@ -379,8 +379,10 @@ private:
 
 } // namespace
 
-bool int8_attention(const Attention& attention, uint32_t task) {
-    return ByteTask(attention, task).run();
+template <> void kernel<PrefillHmxInt8Kernel>(Call& call) {
+    run_prefill(call, [](const Attention& attention, uint32_t task) {
+        return ByteTask(attention, task).run();
+    });
 }
 
 } // namespace hexloom::HEXLOOM_ISA

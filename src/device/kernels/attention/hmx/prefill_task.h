@@ -1,18 +1,28 @@
 #pragma once
 
-// What the two kernels share that keep wide attention in the matrix unit's tiles: queries come in
-// and results go out through rows of floats, and blocks of the cache are packed as halves.
+// What the two kernels share that keep prefill attention in the matrix unit's tiles: queries come
+// in and results go out through rows of floats, and blocks of the cache are packed as halves.
 
+#include "batch/plans/hmx_prefill.h"
 #include "device/kernels/attention/hmx/cache_rows.h"
 #include "device/kernels/attention/prefill.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
-inline constexpr uint16_t minus_infinity = 0xFC00;
 /// A score that equals the highest gets the weight 2^13, and none gets 2^14.5.
 inline constexpr int top_weight_exponent = 13;
-/// Values are packed below this.
+/// Values are packed below this. Those that are not are multiplied by `value_shrink` first, which
+/// brings any finite half there.
 inline constexpr uint16_t value_limit = half_power(6);
+inline constexpr float value_shrink = 0x1p-10F;
+/// Queries must be below this, since one that is too large for a half comes out above it.
+inline constexpr uint16_t query_limit = half_power(15);
+inline constexpr uint16_t infinite_half = 0x7C00;
+
+// What a block of the mask has. The first two are shifted up by the number of their granule.
+inline constexpr uint32_t any_live = 1;
+inline constexpr uint32_t any_masked = any_live << max_tiled_key_block / key_granule;
+inline constexpr uint32_t any_other = any_masked << max_tiled_key_block / key_granule;
 
 HEXLOOM_INLINE void see_halves(U32& largest, U32 halves) {
     largest = larger_as<U16>(largest, halves & 0x7FFF7FFFU);
@@ -42,11 +52,11 @@ struct HalfRows {
     }
 };
 
-class TiledTask : protected WideQueries {
+class TiledTask : protected PrefillQueries {
 protected:
     /// Its rows of tiles come in multiples of `together`.
     TiledTask(const Attention& attention, uint32_t task, uint32_t together)
-        : WideQueries(attention, task),
+        : PrefillQueries(attention, task),
           rows_(align_up(ceil_div(query_count, matrix_side), together)) {}
 
     [[nodiscard]] uint32_t block_keys() const { return plan_.block * matrix_side; }
@@ -108,7 +118,7 @@ protected:
                 unrolled<8>([&](size_t i) HEXLOOM_LAMBDA { to[i] = some[i]; });
             }
         }
-        return largest_halfword(largest) < half_power(15);
+        return largest_halfword(largest) < query_limit;
     }
 
     /// Packs the live part of each block, and calls attend(). Rows of a quantised cache first go
@@ -117,14 +127,14 @@ protected:
         for (uint32_t first_key = 0; first_key < key.shape(1); first_key += block_keys()) {
             const uint32_t keys = smaller(block_keys(), key.shape(1) - first_key);
             const uint32_t found = read_mask(first_key, keys);
-            const uint32_t live = found & 0xFFU;
-            if (found > 0xFFFFU) {
+            const uint32_t live = found % any_masked;
+            if (found >= any_other) {
                 return false;
             }
             if (live == 0) {
                 continue;
             }
-            masked_ = found >> 8;
+            masked_ = found / any_masked;
             first_granule_ = __builtin_ctz(live);
             const uint32_t end = 32 - __builtin_clz(live);
             columns_ = 2 * (end - first_granule_);
@@ -159,7 +169,7 @@ protected:
         }
     }
 
-    const TiledAttentionPlan& plan_ = params.tiled;
+    const PrefillTiles& plan_ = call.params<HmxPrefillParams>().tiled;
     Tile* tiles_ = first_tile_from(call.scratch<uint8_t>(plan_.tiles));
     F32* floats_ = call.scratch<F32>(plan_.floats);
     U32* mask_ = call.scratch<U32>(plan_.mask); ///< [token][granule]
@@ -175,9 +185,7 @@ protected:
     float value_factor_ = 1; ///< what its weighted sums must be multiplied by
 
 private:
-    /// Loads the mask of some keys, and rules out those past the end. Returns a bit for each
-    /// granule that has a live key, one in the second byte for each that has a masked key, and
-    /// above those a bit if there is any other value.
+    /// Loads the mask of some keys, and rules out those past the end. Returns `any_` bits.
     [[nodiscard]] HEXLOOM_INLINE uint32_t read_mask(uint32_t first_key, uint32_t keys) const {
         const size_t pitch = block_keys() * 2 / vector_bytes;
         const uint32_t rows = mask ? tokens_ : 1;
@@ -186,7 +194,7 @@ private:
                               mask.stride(1)};
             call.finish_copy(call.start_copy(piece, mask_, pitch * vector_bytes));
         }
-        const U32 dead = words_of(U16{} + minus_infinity);
+        const U32 dead = words_of(U16{} + masked_half);
         U32 found{};
         for (uint32_t granule = 0; granule * key_granule < keys; ++granule) {
             U32* column = mask_ + granule;
@@ -197,18 +205,16 @@ private:
                         (mask ? column[row * pitch] & wanted : U32{}) | (dead & ~wanted);
                 }
             }
-            U32 live{};
-            U32 masked{};
+            MaskBits<U32> seen;
             U32 other{};
             for (size_t row = 0; row < rows; ++row) {
                 const U32 halves = column[row * pitch];
-                live |= halves ^ dead;
-                masked |= halves;
+                seen.add(halves, dead);
                 other |= words_of(lane_smaller(bits_as<U16>(halves), bits_as<U16>(halves ^ dead)));
             }
-            found |= (words_of(live != 0) & 1U << granule) |
-                     (words_of(masked != 0) & 0x100U << granule) |
-                     (words_of(other != 0) & 0x10000U);
+            found |= (words_of(seen.live != 0) & any_live << granule) |
+                     (words_of(seen.biased != 0) & any_masked << granule) |
+                     (words_of(other != 0) & any_other);
         }
         return across_words(found, [](U32 a, U32 b) HEXLOOM_LAMBDA { return a | b; })[0];
     }
@@ -264,7 +270,7 @@ private:
                 last[i] = U32{} + (i == 0 ? half_power(0) | 0x8000U : 0);
             });
         }
-        return largest_halfword(largest) < 0x7C00;
+        return largest_halfword(largest) < infinite_half;
     }
 
     /// Returns what the sums must be multiplied by; zero if a value is not finite.
@@ -294,13 +300,13 @@ private:
             to[i] = words_of(U16{} + half_power(0));
         }
         const uint32_t top = largest_halfword(largest);
-        if (top < value_limit || top >= 0x7C00) {
+        if (top < value_limit || top >= infinite_half) {
             return top < value_limit ? 1 : 0;
         }
         for (U32* at = start; at != to; ++at) {
-            *at = scaled_halves(floats_of_halves(*at), {0x1p-10F, 0x1p-10F});
+            *at = scaled_halves(floats_of_halves(*at), {value_shrink, value_shrink});
         }
-        return 0x1p10F;
+        return 1 / value_shrink;
     }
 };
 

@@ -2,7 +2,6 @@
 // `outputs`; the last two floats of an output row are its highest score and its total weight. The
 // workspace holds such a row for each query and segment.
 
-#include "device/exec/kernel.h"
 #include "device/kernels/attention/vector/key_walk.h"
 #include "device/simd/subnormals.h"
 
@@ -53,14 +52,14 @@ struct Rows {
     }
 };
 
-class NarrowTask : Attention {
+class DecodeTask : Attention {
 public:
-    NarrowTask(const Attention& attention, uint32_t task)
+    DecodeTask(const Attention& attention, uint32_t task)
         : Attention(attention), members_(ceil_div(key.shape(1), params.segment_keys)),
           member_(task % members_), team_(task / members_) {
-        const uint32_t teams_per_token = ceil_div(key.shape(2), params.heads_per_task);
-        first_kv_head_ = team_ % teams_per_token * params.heads_per_task;
-        kv_heads_ = smaller(params.heads_per_task, key.shape(2) - first_kv_head_);
+        const uint32_t teams_per_token = ceil_div(key.shape(2), plan_.heads_per_task);
+        first_kv_head_ = team_ % teams_per_token * plan_.heads_per_task;
+        kv_heads_ = smaller(plan_.heads_per_task, key.shape(2) - first_kv_head_);
         token_ = team_ / teams_per_token % query.shape(1);
         sequence_ = team_ / teams_per_token / query.shape(1);
     }
@@ -90,7 +89,7 @@ private:
         // Where F16 rows can be read in place, a piece has all of the task's heads: then the cache
         // is read in the order in which it lies. Pieces count through heads, keys and values,
         // blocks.
-        const uint32_t turns = params.all_heads != 0 ? 1 : kv_heads_;
+        const uint32_t turns = plan_.all_heads != 0 ? 1 : kv_heads_;
         KeyWalk walk(*this, token_, token_, sequence_, segment);
         KeyBlock blocks[2]; // the one at hand, and the next
         const auto is_value = [&](uint32_t i) { return i / turns % 2 != 0; };
@@ -322,8 +321,9 @@ private:
         }
     }
 
-    float* queries_ = call.scratch(params.queries);
-    float* outputs_ = call.scratch(params.outputs);
+    const DecodePlan& plan_ = call.params<DecodeKernel>();
+    float* queries_ = call.scratch(plan_.queries);
+    float* outputs_ = call.scratch(plan_.outputs);
     float* scores_ = call.scratch(params.scores);
     size_t pitch_ = params.pitch;
     size_t scores_pitch_ = align_up(params.key_block, lanes);
@@ -340,21 +340,11 @@ private:
 
 } // namespace
 
-void narrow_attention(const Attention& attention, uint32_t task) {
-    NarrowTask(attention, task).run();
-}
-
-template <> void kernel<AttentionParams>(Call& call) {
+template <> void kernel<DecodeKernel>(Call& call) {
     const SubnormalsAsZero flushed;
     const Attention attention(call);
-    if constexpr (has_matrix_kernels) {
-        if (attention.params.decode.used()) {
-            decode_attention(attention, call);
-            return;
-        }
-    }
     for (uint32_t task = 0; call.next(task);) {
-        (attention.params.wide != 0 ? wide_attention : narrow_attention)(attention, task);
+        DecodeTask(attention, task).run();
     }
 }
 

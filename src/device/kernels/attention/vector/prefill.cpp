@@ -5,6 +5,7 @@
 #include "device/kernels/attention/vector/key_walk.h"
 #include "device/kernels/products/hmx/product.h"
 #include "device/simd/nonfinite.h"
+#include "device/simd/subnormals.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -44,10 +45,10 @@ struct PanelSlots {
     }
 };
 
-class WideTask : WideQueries {
+class PrefillTask : PrefillQueries {
 public:
     /// Each of the tokens must continue the one before.
-    explicit WideTask(const WideQueries& queries) : WideQueries(queries) {}
+    explicit PrefillTask(const PrefillQueries& queries) : PrefillQueries(queries) {}
 
     void run() {
         for (uint32_t panel = 0; panel < panels_; ++panel) {
@@ -104,7 +105,7 @@ private:
     /// Calls use(product), if the op runs on the matrix unit.
     template <class Use> HEXLOOM_INLINE bool on_matrix_unit(const Use& use) const {
         if constexpr (has_matrix_kernels) {
-            if (params.matrix.used()) {
+            if (plan.matrix.used()) {
                 use(product_);
                 return true;
             }
@@ -117,13 +118,13 @@ private:
     }
     /// Calls body(lane, token, head) for each query of a panel.
     template <class Body> HEXLOOM_INLINE void each_query(uint32_t panel, const Body& body) const {
-        WideQueries::each_query(panel * panel_width, width_of(panel), body);
+        PrefillQueries::each_query(panel * panel_width, width_of(panel), body);
     }
     [[nodiscard]] float* panel_of(Region region, size_t panel, size_t rows) const {
         return call.scratch(region) + panel * rows * panel_width;
     }
     [[nodiscard]] Statistics& statistics(uint32_t panel) const {
-        return call.scratch<Statistics>(params.statistics)[panel];
+        return call.scratch<Statistics>(plan.statistics)[panel];
     }
 
     void begin(uint32_t panel) {
@@ -140,13 +141,13 @@ private:
             state.mask_scale[lane] = mask_scale(head);
             slots.biased = slots.biased || ranks_of(token, sequence).biased != 0;
         });
-        float* queries = panel_of(params.queries, panel, query.shape(0));
+        float* queries = panel_of(plan.queries, panel, query.shape(0));
         transpose_to_floats({rows, width_of(panel), Type::F32}, query.shape(0), panel_width,
                             queries);
         const F32 scale = query_scale();
         transform(queries, queries, query.shape(0) * panel_width,
                   [&](F32 x) HEXLOOM_LAMBDA { return x * scale; });
-        fill(panel_of(params.outputs, panel, value.shape(0)), value.shape(0) * panel_width, 0);
+        fill(panel_of(plan.outputs, panel, value.shape(0)), value.shape(0) * panel_width, 0);
     }
 
     /// Whether any query sees a key of this block.
@@ -177,12 +178,12 @@ private:
         float* scores = panel_of(params.scores, panel, params.key_block);
         const size_t pitch = params.pitch;
         if (!on_matrix_unit([&](auto& product) {
-                product.multiply(panel_of(params.queries, panel, key.shape(0)), scores, panel_width,
+                product.multiply(panel_of(plan.queries, panel, key.shape(0)), scores, panel_width,
                                  Into::Nothing);
             })) {
             ordered_outer_products<false>(
                 count, key.shape(0), [&](size_t k) HEXLOOM_LAMBDA { return keys + k * pitch; },
-                panel_of(params.queries, panel, key.shape(0)),
+                panel_of(plan.queries, panel, key.shape(0)),
                 [&](size_t k, size_t v)
                     HEXLOOM_LAMBDA { return scores + k * panel_width + v * lanes; });
         }
@@ -256,7 +257,7 @@ private:
               fma(load(state.total + at), kept, sums[0] + sums[1] + sums[2] + sums[3]));
     }
 
-    /// Called before a panel meets a live block. Segments are summed apart, as the narrow kernel
+    /// Called before a panel meets a live block. Segments are summed apart, as the decode kernel
     /// has to.
     void enter_segment(uint32_t panel, uint32_t segment) {
         Progress& progress = progress_[panel];
@@ -269,8 +270,8 @@ private:
 
     void merge_segment(uint32_t panel) {
         Statistics& state = statistics(panel);
-        float* outputs = panel_of(params.outputs, panel, value.shape(0));
-        float* merged = panel_of(params.merged, panel, value.shape(0));
+        float* outputs = panel_of(plan.outputs, panel, value.shape(0));
+        float* merged = panel_of(plan.merged, panel, value.shape(0));
         const size_t floats = size_t{value.shape(0)} * panel_width;
         if (!progress_[panel].merged) {
             progress_[panel].merged = true;
@@ -328,9 +329,9 @@ private:
         for (uint32_t panel = 0; panel < panels_; ++panel) {
             const float* weights =
                 panel_of(params.scores, panel, params.key_block) + k * panel_width;
-            float* sums = Isa::qfloat ? nonfinite_[panel]
-                                      : panel_of(params.outputs, panel, value.shape(0)) +
-                                            column * panel_width;
+            float* sums =
+                Isa::qfloat ? nonfinite_[panel]
+                            : panel_of(plan.outputs, panel, value.shape(0)) + column * panel_width;
             for (size_t at = 0; maskings[panel] != Masking::Dead && at < panel_width; at += lanes) {
                 store(sums + at, select(0.0F < load(weights + at), cell, load(sums + at)));
             }
@@ -338,7 +339,7 @@ private:
     }
 
     void accumulate(uint32_t panel, const float* values, uint32_t count) const {
-        float* outputs = panel_of(params.outputs, panel, value.shape(0));
+        float* outputs = panel_of(plan.outputs, panel, value.shape(0));
         const float* kept = statistics(panel).kept;
         if (on_matrix_unit([&](auto& product) {
                 transform(outputs, outputs, value.shape(0) * panel_width,
@@ -372,8 +373,7 @@ private:
             factors[lane] = normaliser(head, highest[lane], total[lane]);
             rows[lane] = reinterpret_cast<float*>(output.row(head, token, sequence));
         });
-        const float* outputs =
-            panel_of(merged ? params.merged : params.outputs, panel, value.shape(0));
+        const float* outputs = panel_of(merged ? plan.merged : plan.outputs, panel, value.shape(0));
         for (uint32_t top = 0; top < width_of(panel); top += lanes) {
             for (uint32_t left = 0; left < value.shape(0); left += lanes) {
                 const uint32_t columns = smaller(lanes, value.shape(0) - left);
@@ -401,21 +401,13 @@ private:
     mutable float nonfinite_[Isa::qfloat ? max_panels : 1][panel_width] = {};
     Progress progress_[max_panels];
     PanelSlots slots_[max_panels];
-    mutable MatrixProduct product_{call, params.matrix};
+    mutable MatrixProduct product_{call, plan.matrix};
     Masking maskings_[2][max_panels] = {}; ///< of this block and the next
 };
 
-} // namespace
-
-void wide_attention(const Attention& attention, uint32_t task) {
-    if constexpr (has_matrix_kernels) {
-        const TiledAttentionPlan& plan = attention.params.tiled;
-        if (plan.used() && (plan.int8 != 0 ? int8_attention : tiled_attention)(attention, task)) {
-            return;
-        }
-    }
+void run_in_panels(const Attention& attention, uint32_t task) {
     // Tokens of different sequences have different keys in their slots, and so take turns.
-    WideQueries some(attention, task);
+    PrefillQueries some(attention, task);
     const uint32_t end = some.first_query + some.query_count;
     for (; some.first_query < end; some.first_query += some.query_count) {
         uint32_t next = some.is_ranked() ? (some.token_of(0) + 1) * some.group : end;
@@ -423,8 +415,23 @@ void wide_attention(const Attention& attention, uint32_t task) {
             next += some.group;
         }
         some.query_count = smaller(next, end) - some.first_query;
-        WideTask(some).run();
+        PrefillTask(some).run();
     }
 }
+
+} // namespace
+
+void run_prefill(Call& call, bool (*in_tiles)(const Attention&, uint32_t)) {
+    const SubnormalsAsZero flushed;
+    const Attention attention(call);
+    for (uint32_t task = 0; call.next(task);) {
+        if (in_tiles == nullptr || !in_tiles(attention, task)) {
+            run_in_panels(attention, task);
+        }
+    }
+}
+
+template <> void kernel<PrefillKernel>(Call& call) { run_prefill(call); }
+template <> void kernel<PrefillHmxPanelsKernel>(Call& call) { run_prefill(call); }
 
 } // namespace hexloom::HEXLOOM_ISA

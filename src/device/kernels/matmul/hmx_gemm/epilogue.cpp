@@ -21,11 +21,8 @@ void swiglu_block(const F32* gates, const F32* ups, uint32_t vectors, F32* out) 
             const F32 gate = gates[at + i];
             const I32 below = lane_smaller(bits_as<I32>(gate), bits_as<I32>(F32(80.0F)));
             const F32 bounded = from_bits(lane_smaller(words_of(below), bits(-80.0F)));
-            // This sum has 127 + the exponent in its low bits, 15 of them after the point. Moved
-            // up, they are a float; the sum's own exponent makes it negative.
-            const U32 fixed = bits(fma(bounded, -log2_e, 256.0F + 127));
-            const U32 power = fixed - words_of(exp2_correction(bits_as<I16>(fixed & 0x7FFFU)));
-            results[i] = gate * rough_inverse(F32(1.0F) - from_bits(power << 8)) * ups[at + i];
+            const F32 power = minus_exp2_of_fixed(fma(bounded, -log2_e, exp2_fixed_zero));
+            results[i] = gate * rough_inverse(F32(1.0F) - power) * ups[at + i];
         });
         unrolled<group>([&](int i) HEXLOOM_LAMBDA { out[at + i] = results[i]; });
     }
@@ -100,7 +97,7 @@ bool has_even_rows(const Tensor& tensor, const uint32_t* shape) {
 void GemmEpilogue::run(const MatMulPart& part, float* sums, const float* partner,
                        float* spare) const {
     const Position all{0, rows.count * width(), {}};
-    for (uint32_t number = params.gemm.folded_steps; number < part.epilogue.count; ++number) {
+    for (uint32_t number = params.folded_steps; number < part.epilogue.count; ++number) {
         Step step = part.epilogue.at[number];
         if (needs_position(step.op)) {
             for (size_t i = 0; i < rows.count; ++i) {
@@ -116,7 +113,7 @@ void GemmEpilogue::run(const MatMulPart& part, float* sums, const float* partner
             step.operand = partner_operand;
             other = spare;
         }
-        const bool rounded = params.gemm.format != TileFormat::ExactHalves;
+        const bool rounded = params.format != TileFormat::ExactHalves;
         if (step.op == StepOp::Add && rounded) {
             add_block(reinterpret_cast<const F32*>(other), all.count / lanes,
                       reinterpret_cast<F32*>(sums));

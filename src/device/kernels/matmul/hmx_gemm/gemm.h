@@ -7,7 +7,7 @@
 // power of two, and the sums are scaled back in F32 as they are drained. Bytes are scaled likewise,
 // to their whole range.
 
-#include "batch/ops/matmul.h"
+#include "batch/plans/hmx_gemm.h"
 #include "batch/weight_tiles.h"
 #include "device/exec/stream.h"
 #include "device/kernels/products/hmx/pack.h"
@@ -51,7 +51,7 @@ struct WeightChunk {
 
 /// Makes a run of right tiles, and returns the factors that restore their sums. Bytes also need
 /// `conversions`, one for each plane.
-F32 unpack_weights(const Call& call, const MatMulParams& params, const WeightChunk& chunk, Tile* to,
+F32 unpack_weights(const Call& call, const GemmParams& params, const WeightChunk& chunk, Tile* to,
                    Conversion* conversions);
 
 /// The rows of an op's shape that a block of tokens stands for.
@@ -72,7 +72,7 @@ bool has_even_rows(const Tensor& tensor, const uint32_t* shape);
 /// Runs the epilogues on blocks of sums, [token][column] with rows of whole vectors.
 struct GemmEpilogue {
     const Call& call;
-    const MatMulParams& params;
+    const GemmParams& params;
     const uint32_t* shape; ///< of the outputs, but for their width
     TokenRows rows;
     uint32_t left;

@@ -256,7 +256,7 @@ template <Type T> F32 unpack_floats(const WeightChunk& chunk, Tile* to) {
 
 } // namespace
 
-F32 unpack_weights(const Call& call, const MatMulParams& params, const WeightChunk& chunk, Tile* to,
+F32 unpack_weights(const Call& call, const GemmParams& params, const WeightChunk& chunk, Tile* to,
                    Conversion* conversions) {
     if (is_float(chunk.type)) {
         return (chunk.type == Type::F16 ? unpack_floats<Type::F16>
@@ -265,7 +265,7 @@ F32 unpack_weights(const Call& call, const MatMulParams& params, const WeightChu
     const uint8_t* tiles =
         chunk.tiled ? chunk.piece.data
                     : retile(chunk.type, chunk.piece, call.scratch<uint8_t>(params.retiled));
-    F32* steps = call.scratch<F32>(params.gemm.steps);
+    F32* steps = call.scratch<F32>(params.steps);
     U32 up{}; // as bits, which clang does not copy by memcpy
     quant::Expanded::with(chunk.type, [&]<class Q>(Q) {
         using C = Centred<typename Q::Shape>;
@@ -274,7 +274,7 @@ F32 unpack_weights(const Call& call, const MatMulParams& params, const WeightChu
     });
     quant::All::with(chunk.type, [&]<class Q>(Q) {
         const uint32_t blocks = chunk.columns / Q::block;
-        up = bits(params.gemm.format == TileFormat::Bytes
+        up = bits(params.format == TileFormat::Bytes
                       ? unpack_bytes(Tiles<Q>{tiles}, blocks, steps, vectors_of(to), conversions)
                       : unpack_halves(Tiles<Q>{tiles}, blocks, steps, vectors_of(to)));
     });

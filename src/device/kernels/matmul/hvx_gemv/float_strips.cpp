@@ -98,8 +98,6 @@ __attribute__((noinline)) void add_dots(const Piece& piece, const float* x, floa
     store(sums, load(sums) + first_lanes_or(all, piece.rows, 0.0F));
 }
 
-} // namespace
-
 void multiply_float_strip(const Call& call, const MatMulParams& params, const Strip& strip) {
     const uint32_t bytes = row_bytes(strip.type, strip.columns);
     const bool wide = strip.type == Type::F32;
@@ -109,7 +107,7 @@ void multiply_float_strip(const Call& call, const MatMulParams& params, const St
     const auto piece_at = [&](uint32_t i) HEXLOOM_LAMBDA {
         const uint32_t left = i * float_strip_row_bytes;
         return Piece{strip.weights + left, strip.rows, smaller(float_strip_row_bytes, bytes - left),
-                     strip.row_stride, params.clean_weights};
+                     strip.row_stride, call.reads_clean()};
     };
     const auto use = [&](size_t i, const Piece& piece) HEXLOOM_LAMBDA {
         const size_t column = i * float_strip_row_bytes / (wide ? 4 : 2);
@@ -119,6 +117,12 @@ void multiply_float_strip(const Call& call, const MatMulParams& params, const St
         }
     };
     stream(call, params.stream, ceil_div(bytes, float_strip_row_bytes), piece_at, use);
+}
+
+} // namespace
+
+template <> void kernel<MatmulFloatStripsKernel>(Call& call) {
+    run_strips(call, multiply_float_strip);
 }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -7,6 +7,7 @@
 
 #include "device/kernels/matmul/hvx_gemv/gemv.h"
 
+#include "device/exec/kernel.h"
 #include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 #include "device/simd/nonfinite.h"
@@ -17,7 +18,7 @@ namespace {
 class Gemv final : RowSink {
 public:
     explicit Gemv(const Call& call)
-        : call_(call), params_(call.params<MatMulParams>()), activations_(call.workspace()),
+        : call_(call), params_(call.params<MatmulGemvKernel>()), activations_(call.workspace()),
           width_(params_.task_columns), sums_(call.scratch(params_.sums) + width_) {}
 
     /// Multiplies all of this command's chunks that a queue brings. Gives the number of tasks.
@@ -63,8 +64,7 @@ private:
     }
 
     [[nodiscard]] bool is_nonfinite_row(size_t row) const {
-        const uint8_t* scales =
-            activations_ + row * params_.token_stride + params_.gemv.scales_at();
+        const uint8_t* scales = activations_ + row * params_.row_bytes() + params_.scales_at();
         return has_nonfinite(reinterpret_cast<const float*>(scales),
                              params_.activations.shape[0] / 32);
     }
@@ -72,7 +72,7 @@ private:
     float* destination(const Position& /*at*/) override { return nullptr; }
     void put(uint32_t row, const Position& at, const float* values) override {
         quantise_for_gemv(params_, values, at.column, at.count,
-                          activations_ + size_t{row} * params_.token_stride);
+                          activations_ + size_t{row} * params_.row_bytes());
     }
 
     /// The sums have a row for each pass and token.
@@ -92,17 +92,15 @@ private:
             is_expanded(type_)
                 ? call_.codebook(call_.tensor(chunk.part[params_.paired ? chunk.pass : 0].weight))
                 : nullptr;
-        const GemvPlan& plan = params_.gemv;
         const size_t first_row = params_.activations.shape[1] == 1 ? 0 : chunk.slot;
-        const uint8_t* row = activations_ + first_row * params_.token_stride;
-        for (uint32_t token = 0; token < params_.token_block;
-             ++token, row += params_.token_stride) {
+        const uint8_t* row = activations_ + first_row * params_.row_bytes();
+        for (uint32_t token = 0; token < params_.token_block; ++token, row += params_.row_bytes()) {
             const uint8_t* of_blocks = row + chunk.first_column / 8;
             micro_kernel_({tiles, chunk.strips, chunk.blocks,
                            reinterpret_cast<const int8_t*>(row) + chunk.first_column,
-                           reinterpret_cast<const float*>(of_blocks + plan.scales_at()),
-                           reinterpret_cast<const int32_t*>(of_blocks + plan.sums_at()),
-                           reinterpret_cast<const int16_t*>(of_blocks + plan.half_sums_at()),
+                           reinterpret_cast<const float*>(of_blocks + params_.scales_at()),
+                           reinterpret_cast<const int32_t*>(of_blocks + params_.sums_at()),
+                           reinterpret_cast<const int16_t*>(of_blocks + params_.half_sums_at()),
                            sums_of(chunk.pass, token) + size_t{chunk.first_strip} * tile_rows,
                            codebook, call_.scratch<uint8_t>(params_.panel)});
             if (any_nonfinite_ && is_nonfinite_row(first_row + token)) {
@@ -132,7 +130,7 @@ private:
     }
 
     const Call& call_;
-    const MatMulParams& params_;
+    const MatmulGemvKernel& params_;
     uint8_t* activations_;
     size_t width_;
     float* sums_; ///< behind a row for the epilogue's operands
@@ -144,7 +142,7 @@ private:
 
 } // namespace
 
-void run_gemv(Call& call) {
+template <> void kernel<MatmulGemvKernel>(Call& call) {
     Gemv gemv(call);
     call.add_claimed(gemv.drain(call.weight_queue()));
     // Tasks are left only if a worker is absent, or a whole queue behind.

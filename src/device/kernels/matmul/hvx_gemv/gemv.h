@@ -2,18 +2,15 @@
 
 // The parts of the GEMV that batch/plans/hvx_gemv.h describes. They exist only on targets with DMA.
 
-#include "batch/ops/matmul.h"
+#include "batch/plans/hvx_gemv.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
-/// Runs a matmul's command whose GemvPlan is used.
-void run_gemv(Call& call);
-
 /// Quantises `count` values, whole blocks, to `column` onwards of a row of activations. `column` is
 /// a multiple of `gemv_quantiser_columns`. Blocks of 256 repeat their scale eight times.
-void quantise_for_gemv(const MatMulParams& params, const float* values, uint32_t column,
-                       uint32_t count, uint8_t* row);
+void quantise_for_gemv(const GemvPlan& plan, const float* values, uint32_t column, uint32_t count,
+                       uint8_t* row);
 
 /// Some strips in the scratchpad, against the same columns of one row of activations.
 struct GemvOperands {

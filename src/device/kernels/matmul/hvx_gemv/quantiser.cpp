@@ -37,7 +37,7 @@ HEXLOOM_INLINE U32 offset_byte(F32 values, F32 factor) {
     return bits(fma(values, factor, 384.5F)) >> 15;
 }
 
-void quantise_group(const MatMulParams& params, const float* values, uint32_t blocks, uint8_t* row,
+void quantise_group(const GemvPlan& plan, const float* values, uint32_t blocks, uint8_t* row,
                     uint32_t column) {
     const uint32_t used = ceil_div(blocks, 4);
     // The last block stands in for those that are missing.
@@ -54,7 +54,7 @@ void quantise_group(const MatMulParams& params, const float* values, uint32_t bl
                       reduce(partial[first + 2], partial[first + 3]));
     };
     F32 largest = from_bits(pair_maxima(of_four(0, pair_maxima), of_four(4, pair_maxima)));
-    if (params.format == ActivationFormat::SuperBlocks) {
+    if (plan.super_blocks != 0) {
         const auto widen = [&](F32 other) HEXLOOM_LAMBDA {
             largest = from_bits(larger_magnitude(bits(largest), bits(other)));
         };
@@ -64,7 +64,7 @@ void quantise_group(const MatMulParams& params, const float* values, uint32_t bl
     }
     alignas(vector_bytes) float factors[lanes];
     store(factors, select(0x1p-120F < largest, F32(127.0F) / largest, 0.0F));
-    write_aligned(row + params.gemv.scales_at() + column / 8,
+    write_aligned(row + plan.scales_at() + column / 8,
                   keep_nonfinite(largest, largest * (1.0F / 127)).v);
 
     for (size_t quad = 0; quad < used; ++quad) {
@@ -79,17 +79,17 @@ void quantise_group(const MatMulParams& params, const float* values, uint32_t bl
     }
     const U32 early = of_four(0, pair_sums) - 16 * 128;
     const U32 late = of_four(4, pair_sums) - 16 * 128;
-    write_aligned(row + params.gemv.sums_at() + column / 8, pair_sums(early, late));
-    write_aligned(row + params.gemv.half_sums_at() + column / 8, unzip<2>(early, late).first);
+    write_aligned(row + plan.sums_at() + column / 8, pair_sums(early, late));
+    write_aligned(row + plan.half_sums_at() + column / 8, unzip<2>(early, late).first);
 }
 
 } // namespace
 
-void quantise_for_gemv(const MatMulParams& params, const float* values, uint32_t column,
-                       uint32_t count, uint8_t* row) {
+void quantise_for_gemv(const GemvPlan& plan, const float* values, uint32_t column, uint32_t count,
+                       uint8_t* row) {
     for (uint32_t done = 0; done < count; done += gemv_quantiser_columns) {
         const uint32_t blocks = smaller(gemv_quantiser_columns, count - done) / 32;
-        quantise_group(params, values + done, blocks, row, column + done);
+        quantise_group(plan, values + done, blocks, row, column + done);
     }
 }
 

@@ -2,26 +2,24 @@
 
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 
-#include "batch/op_code.h"
+#include "batch/kernels.h"
 #include "device/kernels/matmul/retile.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-bool is_gemv(const Call& call) {
-    return call.command().code == code_of<MatMulParams> && call.params<MatMulParams>().gemv.used();
-}
+bool is_gemv(const Call& call) { return call.command().code == code_of<MatmulGemvKernel>; }
 
 /// A routed GEMV's list of experts, or null.
 const TensorDesc* experts_of(const Call& call) {
-    return is_gemv(call) ? call.tensor(call.params<MatMulParams>().experts).desc : nullptr;
+    return is_gemv(call) ? call.tensor(call.params<MatmulGemvKernel>().experts).desc : nullptr;
 }
 
 } // namespace
 
 void WeightQueue::fill(uint32_t current, uint32_t least_bytes) {
     while (in_task_ || claim_task(current)) {
-        if (queued_bytes_ >= larger(least_bytes, params_->gemv.queue_bytes) || !push()) {
+        if (queued_bytes_ >= larger(least_bytes, params_->queue_bytes) || !push()) {
             return;
         }
         advance();
@@ -54,7 +52,7 @@ bool WeightQueue::claim_task(uint32_t current) {
             }
         } else if (!may_enter(call, current)) {
             return false;
-        } else if (region_ = call.params<MatMulParams>().gemv.ring; call.claim_own(task)) {
+        } else if (region_ = call.params<MatmulGemvKernel>().ring; call.claim_own(task)) {
             start_task(call, task);
             return true;
         }
@@ -63,17 +61,16 @@ bool WeightQueue::claim_task(uint32_t current) {
 }
 
 void WeightQueue::start_task(const Call& call, uint32_t task) {
-    params_ = &call.params<MatMulParams>();
-    region_ = thief_ != nullptr ? params_->gemv.spare : params_->gemv.ring;
+    params_ = &call.params<MatmulGemvKernel>();
+    region_ = thief_ != nullptr ? params_->spare : params_->ring;
     ring_ = call.scratch<uint8_t>(region_);
-    next_ = {.command = command_, .part = params_->parts, .starts_task = true};
+    next_ = {.command = command_, .starts_task = true};
     for (; task >= params_->column_tasks; task -= params_->column_tasks) {
         ++next_.slot;
     }
-    for (const uint32_t* tasks = params_->part_tasks; task >= *tasks; task -= *tasks++) {
-        ++next_.part;
-    }
-    next_.left = task * params_->task_columns;
+    const auto [part, left] = params_->columns_of(task);
+    next_.part = params_->parts + part;
+    next_.left = left;
     passes_ = params_->mixes ? call.tensor(params_->experts).shape(0) : params_->paired ? 2 : 1;
     in_task_ = true;
     start_pass(call);
@@ -99,7 +96,7 @@ void WeightQueue::start_pass(const Call& call) {
 
 /// Places the next chunk in the ring and starts its copy. False if there is no room.
 bool WeightQueue::push() {
-    const GemvPlan& plan = params_->gemv;
+    const GemvPlan& plan = *params_;
     const Type type = next_.type;
     const int block_shift = __builtin_ctz(info(type).block);
     const uint32_t rows = rows_ - next_.first_strip * tile_rows;
@@ -152,7 +149,7 @@ bool WeightQueue::push() {
 /// Moves on from the chunk just pushed: through columns, then strips, then passes.
 void WeightQueue::advance() {
     next_.starts_task = false;
-    next_.first_column += params_->gemv.chunk_columns;
+    next_.first_column += params_->chunk_columns;
     if (next_.first_column < columns_ && weights_ != nullptr) {
         return;
     }

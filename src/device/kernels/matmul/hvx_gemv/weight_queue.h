@@ -4,7 +4,7 @@
 // a batch runs, so the queue runs ahead across tasks, commands and barriers: it claims the worker's
 // own tasks of a later GEMV, and copies their weights into the ring, while earlier ops finish.
 
-#include "batch/ops/matmul.h"
+#include "batch/plans/hvx_gemv.h"
 #include "device/exec/call.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -95,7 +95,7 @@ private:
 
     // The task at hand, and its next chunk.
     bool in_task_ = false;
-    const MatMulParams* params_ = nullptr;
+    const MatmulGemvKernel* params_ = nullptr;
     Chunk next_{};
     uint32_t passes_ = 0;
     const uint8_t* weights_ = nullptr; ///< the pass's first strip; null if its slot is skipped

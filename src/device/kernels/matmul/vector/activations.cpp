@@ -61,7 +61,7 @@ void ActivationSink::put(uint32_t row, const Position& at, const float* values) 
     uint8_t* token = prepared_ + size_t{row} * params_.token_stride;
     if (params_.format == ActivationFormat::Floats) {
         float* to = reinterpret_cast<float*>(token) + at.column;
-        const bool padded = !params_.float_panels; // with zeros, for dot products
+        const bool padded = params_.whole_vectors != 0;
         for_vectors(at.count, [&](uint32_t i, uint32_t count) HEXLOOM_LAMBDA {
             store(to + i, load(values + i, count), padded ? lanes : count);
         });

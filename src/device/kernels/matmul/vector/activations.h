@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/ops/matmul.h"
+#include "batch/plans/matmul.h"
 #include "device/kernels/rows/program.h"
 
 namespace hexloom::HEXLOOM_ISA {

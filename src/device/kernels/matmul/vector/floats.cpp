@@ -123,18 +123,7 @@ void float_gemv(const Call& call, const MatMulParams& params, const Strip& strip
 
 } // namespace
 
-void multiply_floats(const Call& call, const MatMulParams& params, const Strip& strip) {
-    if constexpr (has_dma) {
-        if (params.float_strips) {
-            multiply_float_strip(call, params, strip);
-            return;
-        }
-    }
-    if (params.float_panels) {
-        float_gemm(call, params, strip);
-    } else {
-        float_gemv(call, params, strip);
-    }
-}
+template <> void kernel<MatmulFloatDotsKernel>(Call& call) { run_strips(call, float_gemv); }
+template <> void kernel<MatmulFloatPanelsKernel>(Call& call) { run_strips(call, float_gemm); }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -3,7 +3,7 @@
 // The micro-kernel of every quantised type: the integer product of one span. A GEMV decodes the
 // weights from the tiles, in registers. A GEMM packs them into a panel once, for many tokens.
 
-#include "batch/ops/matmul.h"
+#include "batch/plans/matmul.h"
 #include "batch/weight_tiles.h"
 #include "device/exec/stream.h"
 #include "device/kernels/quant/formats.h"

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "batch/ops/matmul.h"
+#include "batch/plans/matmul.h"
 #include "batch/weight_tiles.h"
+#include "device/exec/kernel.h"
 #include "device/exec/stream.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -51,13 +52,14 @@ struct Strip {
     }
 };
 
+using StripProduct = void(const Call& call, const MatMulParams& params, const Strip& strip);
+
 /// For quantised weights and 8-bit activations.
-void multiply_quantised(const Call& call, const MatMulParams& params, const Strip& strip);
+StripProduct multiply_quantised;
 /// The same for the types that are `is_expanded`.
-void multiply_expanded(const Call& call, const MatMulParams& params, const Strip& strip);
-/// For any weights and F32 activations.
-void multiply_floats(const Call& call, const MatMulParams& params, const Strip& strip);
-/// What that calls for `float_strips`. Only builds with DMA have it.
-void multiply_float_strip(const Call& call, const MatMulParams& params, const Strip& strip);
+StripProduct multiply_expanded;
+
+/// Runs the tasks of a StripPlan.
+void run_strips(Call& call, StripProduct* product, bool on_amx = false);
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -3,8 +3,6 @@
 #include "device/exec/kernel.h"
 #include "device/kernels/matmul/amx/panel.h"
 #include "device/kernels/matmul/epilogue.h"
-#include "device/kernels/matmul/hmx_gemm/kernel.h"
-#include "device/kernels/matmul/hvx_gemv/gemv.h"
 #include "device/kernels/matmul/routing.h"
 #include "device/kernels/matmul/vector/activations.h"
 #include "device/kernels/matmul/vector/strip.h"
@@ -17,8 +15,9 @@ namespace {
 
 class MatMul {
 public:
-    explicit MatMul(const Call& call)
-        : call_(call), params_(call.params<MatMulParams>()), ids_(call.tensor(params_.experts)),
+    MatMul(const Call& call, StripProduct* product, bool on_amx)
+        : call_(call), product_(product), on_amx_(on_amx), params_(call.params<MatMulParams>()),
+          ids_(call.tensor(params_.experts)),
           shape_(call.tensor(params_.parts[0].output).desc->shape),
           weight_shape_(call.tensor(params_.parts[0].weight).desc->shape), prepared_(home()),
           routing_(prepared_ + (ids_ ? params_.routing_at : 0), weight_shape_[2]),
@@ -34,8 +33,8 @@ public:
     /// Prepares all activations, while the first weights of a task are on their way.
     void prepare_all(uint32_t task) const {
         if (params_.groups == 1 && !ids_) {
-            const auto [part, left] = columns_of(task);
-            const Tensor weight = call_.tensor(part->weight);
+            const auto [part, left] = params_.columns_of(task % params_.column_tasks);
+            const Tensor weight = call_.tensor(params_.parts[part].weight);
             const uint32_t rows = smaller(params_.task_columns, max_interleaved * tile_rows);
             for (uint32_t row = 0; row < rows; row += tile_rows) {
                 prefetch(weight.data, (left + row) * weight.stride(1),
@@ -62,7 +61,7 @@ public:
         }
         const uint32_t block = task / params_.column_tasks % params_.token_blocks;
         const uint32_t group = task / params_.column_tasks / params_.token_blocks;
-        const auto [part, left] = columns_of(task);
+        const auto [part, left] = params_.columns_of(task % params_.column_tasks);
         if (ids_ && group >= routing_.experts_in_use()) {
             return;
         }
@@ -72,25 +71,11 @@ public:
         const uint32_t step = params_.token_block * params_.token_blocks;
         for (uint32_t first = block * params_.token_block; first < total; first += step) {
             list_tokens(group, first, smaller(params_.token_block, total - first));
-            multiply_columns(*part, left);
+            multiply_columns(params_.parts[part], left);
         }
     }
 
 private:
-    struct Columns {
-        const MatMulPart* part;
-        uint32_t left;
-    };
-
-    [[nodiscard]] Columns columns_of(uint32_t task) const {
-        uint32_t column_task = task % params_.column_tasks;
-        uint32_t part = 0;
-        for (; column_task >= params_.part_tasks[part]; ++part) {
-            column_task -= params_.part_tasks[part];
-        }
-        return {&params_.parts[part], column_task * params_.task_columns};
-    }
-
     /// Takes some columns through every expert, and adds up each token's slots.
     void mix(uint32_t left) {
         for (uint32_t group = 0; group < routing_.experts_in_use(); ++group) {
@@ -136,20 +121,16 @@ private:
             const uint32_t inputs = params_.activations.shape[1];
             for (uint32_t i = 0; i < count; ++i) {
                 const uint32_t pair = routing_.pairs(matrix_[0])[first + i];
-                const uint32_t row = pair % shape_[1] % inputs + pair / shape_[1] * inputs;
                 output_rows_[i] = pair;
-                token_offsets_[i] = row * params_.token_stride;
+                token_offsets_[i] = input_of_pair(pair, shape_[1], inputs) * params_.token_stride;
             }
             return;
         }
-        // A weight's plane meets a run of planes along axis 2, in each of a run along axis 3.
         matrix_[0] = group % weight_shape_[2];
         matrix_[1] = group / weight_shape_[2];
-        const uint32_t run = shape_[1] * (shape_[2] / weight_shape_[2]);
-        const uint32_t first_volume = matrix_[1] * (shape_[3] / weight_shape_[3]);
+        const PlaneRows rows(shape_, weight_shape_, group);
         for (uint32_t i = 0; i < count; ++i) {
-            const uint32_t volume = first_volume + (first + i) / run;
-            output_rows_[i] = volume * shape_[1] * shape_[2] + matrix_[0] * run + (first + i) % run;
+            output_rows_[i] = rows[first + i];
             token_offsets_[i] = output_rows_[i] * params_.token_stride;
         }
     }
@@ -182,14 +163,8 @@ private:
                               .sums_stride = params_.task_columns,
                               .interleaved = interleaved,
                               .codebook = call_.codebook(weight),
-                              .on_amx = params_.on_amx && tokens_ >= amx_tokens};
-            if (params_.format == ActivationFormat::Floats) {
-                multiply_floats(call_, params_, strip);
-            } else if (is_expanded(strip.type)) {
-                multiply_expanded(call_, params_, strip);
-            } else {
-                multiply_quantised(call_, params_, strip);
-            }
+                              .on_amx = on_amx_ && tokens_ >= amx_tokens};
+            product_(call_, params_, strip);
         }
         for (size_t i = 0; Isa::qfloat && i < tokens_; ++i) {
             if (is_nonfinite_token(params_, prepared_ + token_offsets_[i])) {
@@ -239,6 +214,8 @@ private:
     }
 
     const Call& call_;
+    StripProduct* product_;
+    bool on_amx_;
     const MatMulParams& params_;
     Tensor ids_;
     const uint32_t* shape_;                 ///< of the outputs, but for their width
@@ -256,9 +233,15 @@ private:
     uint32_t matrix_[2] = {};
 };
 
-void run_tasks(Call& call) {
+void multiply_blocks(const Call& call, const MatMulParams& params, const Strip& strip) {
+    (is_expanded(strip.type) ? multiply_expanded : multiply_quantised)(call, params, strip);
+}
+
+} // namespace
+
+void run_strips(Call& call, StripProduct* product, bool on_amx) {
     const ActivationHome home = call.params<MatMulParams>().home;
-    MatMul matmul(call);
+    MatMul matmul(call, product, on_amx);
     for (uint32_t task = 0; call.next(task);) {
         if (home == ActivationHome::Workspace && call.phase() == 0) {
             matmul.prepare(task);
@@ -271,29 +254,13 @@ void run_tasks(Call& call) {
     }
 }
 
-} // namespace
+template <> void kernel<MatmulKernel>(Call& call) { run_strips(call, multiply_blocks); }
 
-template <> void kernel<MatMulParams>(Call& call) {
-    if constexpr (has_matrix_kernels) {
-        if (call.params<MatMulParams>().gemm.used()) {
-            gemm_kernel(call);
-            return;
-        }
-    }
-    if constexpr (has_dma) {
-        if (call.params<MatMulParams>().gemv.used()) {
-            run_gemv(call);
-            return;
-        }
-    }
-    if constexpr (has_amx_kernels) {
-        if (call.params<MatMulParams>().on_amx) {
-            const AmxShapes shapes(call.params<MatMulParams>().format);
-            run_tasks(call);
-            return;
-        }
-    }
-    run_tasks(call);
+#ifdef HEXLOOM_AMX
+template <> void kernel<MatmulAmxKernel>(Call& call) {
+    const AmxShapes shapes(call.params<MatMulParams>().format);
+    run_strips(call, multiply_blocks, true);
 }
+#endif
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -128,4 +128,15 @@ HEXLOOM_INLINE void transpose_halves(const RowAt& row_at, Tile* two, const See& 
     }
 }
 
+/// From 256 to 512 a float is a fixed-point number with 15 bits after the point. Added to x, this
+/// leaves 127 + x in those bits.
+inline constexpr float exp2_fixed_zero = 256 + 127;
+
+/// -2^x within 2e-4, from such a sum. Moved up, its bits are a float; the sum's own exponent makes
+/// that negative.
+HEXLOOM_INLINE F32 minus_exp2_of_fixed(F32 sum) {
+    const U32 fixed = bits(sum);
+    return from_bits((fixed - words_of(exp2_correction(bits_as<I16>(fixed & 0x7FFFU)))) << 8);
+}
+
 } // namespace hexloom::HEXLOOM_ISA

@@ -2,7 +2,10 @@
 
 // The parts of a row program's solver that other ops need for their prologues and epilogues.
 
-#include "host/solve/solve.h"
+#include <algorithm>
+
+#include "batch/plans/rows.h"
+#include "host/kernels/define.h"
 
 namespace hexloom {
 
@@ -10,6 +13,7 @@ namespace hexloom {
 bool can_be_read(Type type);
 bool can_be_written(Type type);
 
+Result<> check_index(const Op& op, const RowAccess& access);
 Result<> check_step(const Op& op, const Step& step);
 Result<> check_program(const Op& op, const RowProgram& program);
 
@@ -20,5 +24,12 @@ RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,
 
 /// The same for rows that go many at a time.
 RowPieces plan_short_rows(const RowProgram& program, ScratchLayout& scratch);
+
+/// A program of no steps, for a known answer.
+inline RowProgram rows_of(const Known& source) {
+    RowProgram program{.source = {source}};
+    std::ranges::copy(source.shape, program.shape);
+    return program;
+}
 
 } // namespace hexloom

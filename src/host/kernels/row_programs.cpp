@@ -1,0 +1,114 @@
+#include "host/kernels/row_programs.h"
+
+#include <algorithm>
+
+namespace hexloom {
+namespace {
+
+/// Elements in a task: enough to hide the cost of claiming it.
+constexpr uint64_t task_elements = 8192;
+
+/// Whether a step evaluates a polynomial, which takes several times as long as moving an element.
+bool is_costly(const Step& step) {
+    using enum StepOp;
+    constexpr std::array costly{Swiglu,  SwigluOai, SwigluClamp, Silu,     Gelu, GeluQuick,
+                                GeluErf, Sigmoid,   Exp,         Softplus, Tanh, Log,
+                                Sin,     Cos,       Softmax,     Expm1,    Elu,  Xielu};
+    return std::ranges::count(costly, step.op) > 0;
+}
+
+} // namespace
+
+Result<> check_index(const Op& op, const RowAccess& access) {
+    if (access.index == no_operand) {
+        return Done{};
+    }
+    const Type type = op.operands[access.index].type;
+    if (type != Type::I32 && type != Type::I64) {
+        return error("its indices are {}", info(type).name);
+    }
+    return Done{};
+}
+
+bool can_be_read(Type type) { return is_real(type) || type == Type::I32; }
+
+bool can_be_written(Type type) {
+    return is_float(type) || type == Type::I32 || is_cache_block(type);
+}
+
+Result<> check_step(const Op& op, const Step& step) {
+    const bool has_values = step.operand < partner_operand && step.op != StepOp::Rope;
+    if (has_values && !is_float(op.operands[step.operand].type)) {
+        return error("an operand is {}", info(op.operands[step.operand].type).name);
+    }
+    if (step.op == StepOp::Rope && op.operands[step.operand].type != Type::I32) {
+        return error("its positions are not i32");
+    }
+    if (step.op == StepOp::AddRow) {
+        return check_index(op, {.index = step.second});
+    }
+    if (step.second != no_operand && op.operands[step.second].type != Type::F32) {
+        return error("its sinks or frequency factors are not f32");
+    }
+    return Done{};
+}
+
+Result<> check_program(const Op& op, const RowProgram& program) {
+    const View& source = op.operands[program.source.tensor];
+    if (!can_be_read(source.type)) {
+        return error("it cannot read {}", info(source.type).name);
+    }
+    if (source.type == Type::I32 && program.steps.count > 0) {
+        return error("it has no arithmetic on integers");
+    }
+    const uint64_t rows = uint64_t{program.shape[1]} * program.shape[2] * program.shape[3];
+    if (rows * ceil_div(uint64_t{program.shape[0]}, 256) > max_extent) {
+        return error("it has too many rows");
+    }
+    for (const Step& step : program.steps) {
+        if (Result<> fine = check_step(op, step); !fine) {
+            return fine;
+        }
+    }
+    return check_index(op, program.source);
+}
+
+RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,
+                       const RowProgram& program, ScratchLayout& scratch) {
+    const auto any_step = [&](const auto& test) {
+        return std::ranges::any_of(program.steps, test);
+    };
+    const bool whole = any_step([](const Step& step) { return needs_whole_row(step.op); });
+    const bool rope = any_step([](const Step& step) { return step.op == StepOp::Rope; });
+    const bool operands = any_step(
+        [](const Step& step) { return step.operand != no_operand && step.op != StepOp::Rope; });
+    const uint32_t chunk = whole ? program.shape[0] : std::min(program.shape[0], widest);
+    const uint32_t count = program.rows() * ceil_div(program.shape[0], chunk);
+    const uint64_t floats = uint64_t{chunk} * sizeof(float);
+    const Type type = op.operands[program.source.tensor].type;
+    // A short row costs about as much as one of 32. Rope's angles are worked out once for each
+    // token in a task.
+    uint64_t per_task =
+        ceil_div(task_elements / (any_step(is_costly) ? 4 : 1), std::max(chunk, 32U));
+    per_task = rope ? align_up(per_task, program.shape[1]) : per_task;
+    return {.chunk = chunk,
+            .count = count,
+            .per_task = static_cast<uint32_t>(std::min<uint64_t>(per_task, count)),
+            .scratch = {.stream = scratch.take_stream(machine, 1, row_bytes(type, uint64_t{chunk})),
+                        .value = scratch.take("row", floats),
+                        .operand = scratch.take("operand", operands ? floats : 0),
+                        .angles =
+                            scratch.take("angles", rope ? uint64_t{program.rope.pairs} * 16 : 0)}};
+}
+
+RowPieces plan_short_rows(const RowProgram& program, ScratchLayout& scratch) {
+    const uint32_t per_task = std::min(1024U, 4096 / program.shape[0]);
+    const uint64_t bytes = uint64_t{per_task} * program.shape[0] * sizeof(float);
+    return {.chunk = program.shape[0],
+            .count = program.rows(),
+            .per_task = per_task,
+            .scratch = {.value = scratch.take("rows", bytes),
+                        .operand = scratch.take("operand", bytes)}};
+}
+
+} // namespace hexloom

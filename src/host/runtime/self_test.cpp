@@ -1,0 +1,106 @@
+#include "host/runtime/self_test.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "host/kernels/trial.h"
+#include "host/runtime/buffer.h"
+#include "host/runtime/submission.h"
+
+namespace hexloom {
+namespace {
+
+/// Of any kernel's known answer.
+constexpr size_t trial_bytes = 1 << 20;
+
+/// The machine with one kernel alone, and no option that would keep it from an op.
+Machine with_only(const Kernel& kernel, Machine machine) {
+    const Ceiling ceiling = kernel.needs == Unit::HmxBytes ? Ceiling::Integers : Ceiling::Matrix;
+    machine.matmul = machine.attention = machine.delta_net = machine.scan = machine.indexer =
+        ceiling;
+    machine.batch_invariant = false;
+    machine.switched_off.set().reset(kernel.number());
+    return machine;
+}
+
+void load(const Trial& trial, Buffer& buffer) {
+    buffer.fill(0, trial_bytes, 0); // and so forgets the tiles
+    std::memcpy(buffer.memory().data(), trial.bytes.data(), trial.bytes.size());
+    for (const Op& op : trial.graph.ops) {
+        for (const View& view : op.operands) {
+            if (const uint64_t at = trial.graph.values[view.value].offset; view.tiled) {
+                buffer.write_tiled(at, *Matrices::of(view), &trial.bytes[at]);
+            }
+        }
+    }
+}
+
+Result<> compare(const Trial& trial, const uint8_t* buffer) {
+    for (const auto& [op, view, right, tolerance] : trial.expected) {
+        const uint8_t* at = buffer + trial.graph.values[view.value].offset;
+        for (size_t i = 0; i < right.size(); ++i, at += info(view.type).bytes) {
+            const double got =
+                view.type == Type::I32 ? read_as<int32_t>(at) : double{read_as<float>(at)};
+            if (got != right[i] && !(std::abs(got - right[i]) <= tolerance)) {
+                return error("{} gave {:g} in place of {:g} at element {}",
+                             trial.graph.ops[op].name, got, right[i], i);
+            }
+        }
+    }
+    return Done{};
+}
+
+Result<> run_trial(const Kernel& kernel, Device& device, Buffer& buffer, const SelfTest& test) {
+    Trial trial;
+    kernel.known_answer(trial);
+    if (trial.bytes.size() > trial_bytes) {
+        return error("its known answer needs more than {} bytes", trial_bytes);
+    }
+    trial.graph.buffer_bytes = {trial_bytes};
+    const Result<Plan> plan =
+        make_plan(trial.graph, with_only(kernel, device.machine(0)), {.fusions = 0});
+    if (!plan) { // the scratchpad is too small for this kernel
+        return Done{};
+    }
+    if (test.observe) {
+        test.observe(*plan);
+    }
+    load(trial, buffer);
+    const Result<std::unique_ptr<Memory>> arena = device.allocate(plan->arena_bytes + 1);
+    if (!arena) {
+        return arena.error();
+    }
+    const BoundPlan bound{.plan = *plan, .buffers = {&buffer}};
+    const Result<Status> status =
+        run_batches(device, submissions_of(bound, arena->get(), {}, nullptr));
+    if (!succeeded(status)) {
+        return status ? error("the device refuses a batch; install its library together with the "
+                              "plug-in")
+                      : status.error();
+    }
+    return compare(trial, buffer.memory().data());
+}
+
+} // namespace
+
+Result<> check_known_answers(Device& device, const SelfTest& test) {
+    Result<std::unique_ptr<Memory>> memory = device.allocate(trial_bytes);
+    if (!memory) {
+        return memory.error();
+    }
+    // All trials use the same addresses, so a cache that keeps an earlier one's bytes shows.
+    Buffer buffer(std::move(*memory));
+    const Machine machine = device.machine(0);
+    for (const Kernel& kernel : kernels()) {
+        if (!machine.has(kernel.needs) || machine.switched_off[kernel.number()] ||
+            kernel.needs != test.only.value_or(kernel.needs)) {
+            continue;
+        }
+        if (const Result<> passed = run_trial(kernel, device, buffer, test); !passed) {
+            return error("in the kernel {}, {}", kernel.name, passed.error().message);
+        }
+    }
+    return Done{};
+}
+
+} // namespace hexloom

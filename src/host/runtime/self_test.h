@@ -1,0 +1,20 @@
+#pragma once
+
+// Runs each kernel's known answer through the planner and a device.
+
+#include <functional>
+
+#include "host/plan/plan.h"
+#include "host/runtime/device.h"
+
+namespace hexloom {
+
+struct SelfTest {
+    std::optional<Unit> only;                 ///< else every kernel that the device may use
+    std::function<void(const Plan&)> observe; ///< sees each plan before it runs
+};
+
+/// Stops at the first kernel that gives a wrong answer, and names it.
+Result<> check_known_answers(Device& device, const SelfTest& test = {});
+
+} // namespace hexloom
