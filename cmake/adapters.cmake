@@ -1,6 +1,6 @@
 # src/adapter is compiled once for each layout of ggml's structs that a library is to serve.
-# The adapter `own` is for GGML_SOURCE_DIR. The stock ones are these, with their headers' versions;
-# ggml_headers.py gets the headers.
+# The adapter `own` is for GGML_SOURCE_DIR. The stock ones are these, each with a version that has
+# its layout; ggml_headers.py writes their headers.
 
 set(stock_adapters 0.9 0.25 0.27 1.0 ollama)
 set(stock_versions 0.9.8 0.25.3 0.27.0 1.0.0 0.9.8+ollama)

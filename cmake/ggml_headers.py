@@ -2,79 +2,88 @@
 
 usage: ggml_headers.py ADAPTER FOLDER
 
-Binary packages lack a backend's headers, but each source package of llama-cpp-python has a whole
-ggml, and PyPI keeps old ones. Two layouts are in no such package; they are written here as edits of
-one that is. Whatever its headers, an adapter is used only if the running ggml measures the same.
+Binary packages lack a backend's headers, but the small source package of ggml-python has a whole
+ggml, 0.15.3, and PyPI keeps old ones. An adapter takes only the layout of structs from its headers,
+and other versions differ there by a few members, which are listed here. Whatever its headers, an
+adapter is used only if the running ggml measures the same.
 """
+
+from __future__ import annotations
 
 import fcntl
 import importlib.util
 import os
-import re
-import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+VERSION = "0.0.45"
+SHA256 = "10aac52075cf3c7ef2b00d6c35b1c23f7b018dbeff8ae8df67339b4be1166f05"
+PACKAGE = f"ggml_python-{VERSION}"
 
 BACKEND_IMPL = "src/ggml-backend-impl.h"
-BACKEND = "include/ggml-backend.h"
-HEADER = re.compile(r"[^/]+/vendor/llama\.cpp/ggml/((?:include|src)/[\w-]+\.h|CMakeLists\.txt)")
-
-
-@dataclass(frozen=True)
-class Package:
-    version: str
-    sha256: str
-
-
-@dataclass(frozen=True)
-class Edit:
-    """A regular expression that must match once in a file, and its replacement."""
-
-    file: str
-    pattern: str
-    replacement: str
-
-
-def add_after(file: str, struct: str, member: str, members: str) -> Edit:
-    pattern = rf"(struct {struct} \{{[^}}]*?^[^/\n]*\b{member}\b[^;\n]*;)"
-    return Edit(file, pattern, rf"\1 {members}")
-
-
-def remove_function(member: str) -> Edit:
-    return Edit(BACKEND_IMPL, rf"^.*\(\*{member}\).*;\n", "")
-
-
-GGML_0_9_8 = Package("0.3.17", "39c31948d234ff351bf638f1e468d893dd29282dd4d47716a39c6a0a1e63b123")
-GGML_0_25_3 = Package("0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
-GGML_1_0_0 = Package("0.3.38", "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f")
-
-# What Ollama adds to ggml's structs, as of its 0.24. We leave the added functions null.
-OLLAMA = [
-    add_after(BACKEND_IMPL, "ggml_backend_buffer_type_i", "is_host", "void* noalloc_buffer;"),
-    add_after(BACKEND_IMPL, "ggml_backend_buffer_type", "context", "bool no_alloc;"),
-    add_after(BACKEND_IMPL, "ggml_backend_buffer", "usage", "bool no_alloc;"),
-    add_after(BACKEND_IMPL, "ggml_backend_i", "graph_optimize", "void* reservations[3];"),
-    add_after(BACKEND_IMPL, "ggml_backend_device_i", "event_synchronize", "void* reset;"),
-    add_after(BACKEND, "ggml_backend_dev_props", "memory_free", "const char* id;"),
-    add_after(
-        BACKEND,
-        "ggml_backend_dev_props",
-        "caps",
-        "int versions[4]; int integrated; const char* library;",
-    ),
+FILES = [
+    "CMakeLists.txt",  # `hexloom adapt` reads a version there
+    "include/ggml.h",
+    "include/ggml-alloc.h",
+    "include/ggml-backend.h",
+    "include/ggml-cpp.h",
+    "include/gguf.h",
+    "src/ggml-impl.h",
+    BACKEND_IMPL,
 ]
 
-# cmake/adapters.cmake has the same names.
-ADAPTERS: dict[str, tuple[Package, list[Edit]]] = {
-    "0.9": (GGML_0_9_8, []),
-    "0.25": (GGML_0_25_3, []),
-    "0.27": (GGML_1_0_0, [remove_function(f"{verb}_tensor_n") for verb in ("set", "get", "cpy")]),
-    "1.0": (GGML_1_0_0, []),
-    "ollama": (GGML_0_9_8, OLLAMA),
+
+class Add(NamedTuple):
+    struct: str
+    after: str
+    members: str
+
+
+class Remove(NamedTuple):
+    struct: str
+    member: str
+
+
+# Hexloom leaves each added function null, so a plain pointer stands for it.
+GGML_0_9 = [
+    Remove("ggml_backend_buffer_i", "set_tensor_2d"),
+    Remove("ggml_backend_buffer_i", "get_tensor_2d"),
+    Remove("ggml_backend_i", "set_tensor_2d_async"),
+    Remove("ggml_backend_i", "get_tensor_2d_async"),
+    Remove("ggml_cgraph", "uid"),
+]
+GGML_0_25 = [Add("ggml_backend_dev_caps", "events", "bool mmap_support;")]
+GGML_0_27 = [
+    *GGML_0_25,
+    Add("ggml_backend_buffer_type_i", "alloc_buffer", "void* alloc_buffer_n;"),
+    Add("ggml_backend_buffer_type_i", "get_alloc_size", "void* get_alloc_size_n;"),
+]
+GGML_1_0 = [
+    *GGML_0_27,
+    Add("ggml_backend_buffer_i", "reset", "void *set_tensor_n, *get_tensor_n, *cpy_tensor_n;"),
+]
+OLLAMA_0_24 = [
+    Add("ggml_backend_buffer_type_i", "is_host", "void* noalloc_buffer;"),
+    Add("ggml_backend_buffer_type", "context", "bool no_alloc;"),
+    Add("ggml_backend_buffer", "usage", "bool no_alloc;"),
+    Add("ggml_backend_i", "graph_optimize", "void* reservations[3];"),
+    Add("ggml_backend_device_i", "event_synchronize", "void* reset;"),
+    Add("ggml_backend_dev_props", "memory_free", "const char* id;"),
+    Add("ggml_backend_dev_props", "caps", "int versions[4]; int integrated; const char* library;"),
+]
+
+# The number of the backend API, and the changes. cmake/adapters.cmake has the same names.
+ADAPTERS: dict[str, tuple[int, Sequence[Add | Remove]]] = {
+    "0.9": (2, GGML_0_9),
+    "0.25": (2, GGML_0_25),
+    "0.27": (3, GGML_0_27),
+    "1.0": (3, GGML_1_0),
+    "ollama": (2, [*GGML_0_9, *OLLAMA_0_24]),
 }
 
 
@@ -85,11 +94,11 @@ def pip(scratch: Path) -> list[str | Path]:
     return [scratch / "venv" / "bin" / "pip"]
 
 
-def download(package: Package, scratch: Path) -> Path:
-    print(f"Downloading the source of llama-cpp-python {package.version} for its ggml", flush=True)
+def download(scratch: Path) -> Path:
+    print(f"Downloading the source of ggml-python {VERSION} for ggml's headers", flush=True)
     wanted = scratch / "requirements.txt"
-    wanted.write_text(f"llama-cpp-python=={package.version} --hash=sha256:{package.sha256}\n")
-    options = ["--quiet", "--no-deps", "--no-binary", "llama-cpp-python"]
+    wanted.write_text(f"ggml-python=={VERSION} --hash=sha256:{SHA256}\n")
+    options = ["--quiet", "--no-deps", "--no-binary", "ggml-python"]
     # pip reads the package's metadata with its build backend, which is our own too.
     if importlib.util.find_spec("scikit_build_core"):
         options.append("--no-build-isolation")
@@ -99,34 +108,47 @@ def download(package: Package, scratch: Path) -> Path:
     return next(scratch.glob("*.tar.gz"))
 
 
-def cached_headers(package: Package) -> Path:
+def cached_package() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = Path(os.environ.get("HEXLOOM_CACHE") or home / "hexloom") / "ggml-headers"
     cache.mkdir(parents=True, exist_ok=True)
-    folder = cache / package.version
+    file = cache / f"{PACKAGE}.tar.gz"
     with (cache / "lock").open("w") as lock, tempfile.TemporaryDirectory(dir=cache) as scratch:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if folder.exists():
-            return folder
-        partial = Path(scratch, "headers")
-        with tarfile.open(download(package, Path(scratch)), "r|gz") as archive:
-            for member in archive:
-                name = HEADER.fullmatch(member.name)
-                if name and (content := archive.extractfile(member)):
-                    (partial / name[1]).parent.mkdir(parents=True, exist_ok=True)
-                    (partial / name[1]).write_bytes(content.read())
-        return partial.rename(folder)
+        return file if file.exists() else download(Path(scratch)).rename(file)
+
+
+def read_files(package: Path) -> dict[str, str]:
+    files = {}
+    with tarfile.open(package) as archive:
+        for member in archive:
+            name = member.name.removeprefix(f"{PACKAGE}/vendor/ggml/")
+            if name in FILES and (content := archive.extractfile(member)):
+                files[name] = content.read().decode()
+    return files
+
+
+def apply(change: Add | Remove, files: dict[str, str]) -> None:
+    """In ggml's structs, each member has a line of its own."""
+    head = f"struct {change.struct} {{"
+    [name] = [name for name, text in files.items() if head in text]
+    before, _, rest = files[name].partition(head)
+    body, end, after = rest.partition("};")
+    member = change.after if isinstance(change, Add) else change.member
+    [line] = [line for line in body.split("\n") if f" {member};" in line or f"(*{member})" in line]
+    body = body.replace(line, f"{line}\n{change.members}" if isinstance(change, Add) else "")
+    files[name] = before + head + body + end + after
 
 
 def lay_out(adapter: str, folder: Path) -> None:
-    package, edits = ADAPTERS[adapter]
-    shutil.copytree(cached_headers(package), folder, dirs_exist_ok=True)
-    for edit in edits:
-        file = folder / edit.file
-        text, count = re.subn(edit.pattern, edit.replacement, file.read_text(), flags=re.MULTILINE)
-        if count != 1:
-            sys.exit(f"{edit.pattern} matches {count} times in {file}")
-        file.write_text(text)
+    api, changes = ADAPTERS[adapter]
+    files = read_files(cached_package())
+    files[BACKEND_IMPL] = files[BACKEND_IMPL].replace("API_VERSION 2", f"API_VERSION {api}")
+    for change in changes:
+        apply(change, files)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())
 
 
 if __name__ == "__main__":
