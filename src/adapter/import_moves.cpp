@@ -10,20 +10,12 @@ namespace {
 /// Shorter rows go faster many at a time, which a row program cannot do.
 constexpr uint64_t least_program_columns = 32;
 
-MoveOp& become_move(Node& node, MoveKind kind, const std::optional<View>& from, const View& to) {
-    auto& params = node.become<MoveOp>();
-    params.kind = kind;
-    params.parts[0].from = from ? node.read(*from) : no_operand;
-    params.parts[0].to = node.write(to);
-    return params;
-}
-
 void add_part(Node& node, MoveOp& params, const View& from, const View& to) {
     params.parts[params.part_count++] = {.from = node.read(from), .to = node.write(to)};
 }
 
 /// A copy is a row program where it can be, since those fuse.
-Result<> copy(Node& node) {
+void copy(Node& node) {
     View from = node.source(0);
     View to = node.result();
     if (const std::optional<View> same = from.reshaped(to.shape)) {
@@ -31,17 +23,16 @@ Result<> copy(Node& node) {
     } else if (const std::optional<View> other = to.reshaped(from.shape)) {
         to = *other;
     } else {
-        become_move(node, MoveKind::Flat, from, to);
-        return Done{};
+        node.become_copy(from, to).kind = MoveKind::Flat;
+        return;
     }
     const bool long_rows =
         from.dense_rows() && to.dense_rows() && to.shape[0] >= least_program_columns;
     if (from.type != to.type || (to.type == Type::F32 && long_rows)) {
         node.become_rows(from, to);
     } else {
-        become_move(node, MoveKind::Copy, from, to);
+        node.become_copy(from, to);
     }
-    return Done{};
 }
 
 Result<> concat(Node& node) {
@@ -59,7 +50,7 @@ Result<> concat(Node& node) {
     head.shape = node.source(0).shape;
     tail.shape = node.source(1).shape;
     tail.offset += head.shape[axis] / (axis == 0 ? info(head.type).block : 1) * head.stride[axis];
-    add_part(node, become_move(node, MoveKind::Copy, node.source(0), head), node.source(1), tail);
+    add_part(node, node.become_copy(node.source(0), head), node.source(1), tail);
     return Done{};
 }
 
@@ -84,15 +75,13 @@ Result<> set(Node& node) {
     }
     if (window->elements() == 0) {
         node.become_copy(node.source(0), node.result());
-        return Done{};
+    } else if (node.param(4) != 0) { // in place
+        node.become_copy(node.source(1), *window);
+    } else {
+        MoveOp& params = node.become_copy(node.source(0), node.result());
+        params.ordered = true;
+        add_part(node, params, node.source(1), *window);
     }
-    if (node.param(4) != 0) { // in place
-        become_move(node, MoveKind::Copy, node.source(1), *window);
-        return Done{};
-    }
-    MoveOp& params = become_move(node, MoveKind::Copy, node.source(0), node.result());
-    params.ordered = true;
-    add_part(node, params, node.source(1), *window);
     return Done{};
 }
 
@@ -118,24 +107,25 @@ Result<> reflect(Node& node) {
     if (node.param<uint32_t>(0) >= width || node.param<uint32_t>(1) >= width) {
         return Error{"its padding is wider than its rows"};
     }
-    become_move(node, MoveKind::Reflect, node.source(0), node.result()).shift[0] = node.param(0);
+    MoveOp& params = node.become_copy(node.source(0), node.result());
+    params.kind = MoveKind::Reflect;
+    params.shift[0] = node.param(0);
     return Done{};
 }
 
 /// And repeat, which is a roll by nothing into a larger tensor.
-Result<> roll(Node& node) {
-    MoveOp& params = become_move(node, MoveKind::Wrap, node.source(0), node.result());
+void roll(Node& node) {
+    MoveOp& params = node.become_copy(node.source(0), node.result());
+    params.kind = MoveKind::Wrap;
     std::copy_n(node.tensor.op_params, 4, params.shift);
-    return Done{};
 }
 
-Result<> pad(Node& node) {
-    const MoveKind kind = node.param(8) != 0 ? MoveKind::Wrap : MoveKind::Pad;
-    MoveOp& params = become_move(node, kind, node.source(0), node.result());
+void pad(Node& node) {
+    MoveOp& params = node.become_copy(node.source(0), node.result());
+    params.kind = node.param(8) != 0 ? MoveKind::Wrap : MoveKind::Pad;
     for (int axis = 0; axis < 4; ++axis) {
         params.shift[axis] = node.param(2 * axis);
     }
-    return Done{};
 }
 
 Result<> fill(Node& node) {
@@ -143,16 +133,15 @@ Result<> fill(Node& node) {
     if (to.type != Type::F32 && to.type != Type::F16) {
         return error("it cannot fill {}", info(to.type).name);
     }
-    become_move(node, MoveKind::Pad, std::nullopt, to).filler[0] =
+    node.become_zeros(to).filler[0] =
         to.type == Type::F32 ? node.param<uint32_t>(0) : ggml_fp32_to_fp16(node.param<float>(0));
     return Done{};
 }
 
-Result<> arange(Node& node) {
+void arange(Node& node) {
     node.become<RampOp>() = {.start = node.param<float>(0),
                              .step = node.param<float>(2),
                              .output = node.write(node.result())};
-    return Done{};
 }
 
 constexpr Importer move_table[] = {

@@ -2,22 +2,22 @@
 
 #include <algorithm>
 
-#include "adapter/bands.h"
 #include "adapter/node.h"
 
 namespace hexloom::ggml {
 namespace {
 
 // The Hadamard hint only allows a shortcut.
-Result<> matmul(Node& node) {
+void matmul(Node& node) {
     node.become_matmul(node.source(0), node.source(1), node.result());
     if (node.op.is<MatMulOp>()) {
-        constexpr int32_t half_precision = 20; // ggml_prec's values rise as precision falls
+        // ggml_prec's values rise as precision falls.
+        constexpr int32_t half_precision = 20;
+        constexpr int32_t eight_bits = 30;
         auto& params = node.op.as<MatMulOp>();
         params.exact_sums = node.param(0) != 0 && node.param(0) < half_precision;
-        params.float_activations = needs_floats(node.param(3));
+        params.float_activations = node.param(3) != 0 && node.param(3) < eight_bits;
     }
-    return Done{};
 }
 
 /// One source of an outer product, transposed into F32 a band of its columns at a time.
@@ -70,20 +70,18 @@ private:
 };
 
 /// A matmul of both sources, transposed.
-Result<> outer_product(Node& node) {
+void outer_product(Node& node) {
     const View result = node.result();
     if (node.source(0).elements() == 0) {
         node.become_zeros(result);
-        return Done{};
+        return;
     }
     TransposedBands left(node, node.source(0));
     TransposedBands right(node, node.source(1));
     View weight;
     for (uint64_t column = 0; column < result.shape[0]; column += left.length) {
         for (uint64_t row = 0; row < result.shape[1]; row += right.length) {
-            if (column > 0 || row > 0) {
-                node.next_op();
-            }
+            node.next_op();
             weight = row == 0 ? left.from(column) : weight;
             const View activations = right.from(row);
             const View columns = part_along(result, 0, column, column + weight.shape[1]);
@@ -91,7 +89,6 @@ Result<> outer_product(Node& node) {
                                part_along(columns, 1, row, row + activations.shape[1]));
         }
     }
-    return Done{};
 }
 
 /// How a transposed convolution is cut up: into a few images, or some lines of one, or some places
@@ -154,9 +151,7 @@ Result<> transposed_convolution(Node& node, const View& filters, const View& ima
     for (uint64_t group = 0; group < image.shape[3]; group += bands.images) {
         const uint64_t group_end = std::min(group + bands.images, image.shape[3]);
         for (uint64_t first = 0; first < image.shape[axis]; first += bands.length) {
-            if (group > 0 || first > 0) {
-                node.next_op();
-            }
+            node.next_op();
             const uint64_t before = std::min(first, bands.overlap);
             const uint64_t end = std::min(first + bands.length, image.shape[axis]);
             const uint64_t reach = end < image.shape[axis] ? end * step : output.shape[axis];
@@ -195,7 +190,7 @@ Result<> col2im(Node& node) {
     return Done{};
 }
 
-Result<> attention(Node& node) {
+void attention(Node& node) {
     auto& params = node.become<AttentionOp>();
     params.query = node.read(0);
     params.key = node.read(1);
@@ -206,7 +201,6 @@ Result<> attention(Node& node) {
     params.scale = node.param<float>(0);
     params.max_bias = node.param<float>(1);
     params.softcap = node.param<float>(2);
-    return Done{};
 }
 
 constexpr Importer product_table[] = {

@@ -1,24 +1,24 @@
-// The ggml ops that are row programs.
+// The ggml ops that are row programs, and the reductions and sorts, which read their rows with one.
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "adapter/node.h"
 
 namespace hexloom::ggml {
 namespace {
 
-Result<> one_step(Node& node, Step step) {
+void one_step(Node& node, Step step) {
     node.become_rows(node.source(0), node.result()).program.steps.push(step);
-    return Done{};
 }
 
-template <StepOp Kind> Result<> unary(Node& node) {
-    return one_step(node, {.op = Kind, .a = node.param<float>(0), .b = node.param<float>(1)});
+template <StepOp Kind> void unary(Node& node) {
+    one_step(node, {.op = Kind, .a = node.param<float>(0), .b = node.param<float>(1)});
 }
 
-template <StepOp Kind> Result<> binary(Node& node) {
-    return one_step(node, {.op = Kind, .operand = node.read(1)});
+template <StepOp Kind> void binary(Node& node) {
+    one_step(node, {.op = Kind, .operand = node.read(1)});
 }
 
 using NamedStep = std::pair<std::string_view, StepOp>;
@@ -60,11 +60,12 @@ Result<> named_unary(Node& node) {
         std::any_of(node.tensor.op_params + 1, node.tensor.op_params + 5, std::identity{})) {
         return Error{"it has a source or a parameter that Hexloom does not know"};
     }
-    return one_step(node, {.op = *op,
-                           .a = node.param<float>(1),
-                           .b = node.param<float>(2),
-                           .c = node.param<float>(3),
-                           .d = node.param<float>(4)});
+    one_step(node, {.op = *op,
+                    .a = node.param<float>(1),
+                    .b = node.param<float>(2),
+                    .c = node.param<float>(3),
+                    .d = node.param<float>(4)});
+    return Done{};
 }
 
 Result<> gated(Node& node) {
@@ -97,12 +98,12 @@ Result<> gated(Node& node) {
     return Done{};
 }
 
-Result<> softmax(Node& node) {
-    return one_step(node, {.op = StepOp::Softmax,
-                           .operand = node.read(1),
-                           .second = node.read(2),
-                           .a = node.param<float>(0),
-                           .b = node.param<float>(1)});
+void softmax(Node& node) {
+    one_step(node, {.op = StepOp::Softmax,
+                    .operand = node.read(1),
+                    .second = node.read(2),
+                    .a = node.param<float>(0),
+                    .b = node.param<float>(1)});
 }
 
 std::optional<RopeMode> rope_mode(int32_t mode) {
@@ -114,6 +115,20 @@ std::optional<RopeMode> rope_mode(int32_t mode) {
     case GGML_ROPE_TYPE_VISION: return RopeMode::Vision;
     default: return std::nullopt;
     }
+}
+
+/// The pairs between which YaRN's ramp rises, rounded outwards.
+std::array<float, 2> yarn_ramp(int dimensions, int context, float base, float fast, float slow) {
+    // The pair that turns so many times over the context that the model was trained on.
+    const auto pair_with = [&](float turns) {
+        const float wavelength =
+            static_cast<float>(context) / (turns * 2 * std::numbers::pi_v<float>);
+        return static_cast<float>(dimensions) * std::log(wavelength) / (2 * std::log(base));
+    };
+    const float start = std::floor(pair_with(fast));
+    const float end = std::ceil(pair_with(slow));
+    const auto last = static_cast<float>(dimensions - 1);
+    return {start < 0 ? 0 : start, last < end ? last : end};
 }
 
 Result<> rope(Node& node) {
@@ -151,52 +166,75 @@ Result<> rope(Node& node) {
 }
 
 /// Keeps the elements from diagonal `first` to diagonal `last`.
-Result<> band(Node& node, float first, float last) {
-    return one_step(node, {.op = StepOp::Band, .a = first, .b = last});
+void band(Node& node, float first, float last) {
+    one_step(node, {.op = StepOp::Band, .a = first, .b = last});
 }
 
 Result<> triangle(Node& node) {
     switch (node.param(0)) {
-    case GGML_TRI_TYPE_UPPER_DIAG: return band(node, 0, INFINITY);
-    case GGML_TRI_TYPE_UPPER: return band(node, 1, INFINITY);
-    case GGML_TRI_TYPE_LOWER_DIAG: return band(node, -INFINITY, 0);
-    case GGML_TRI_TYPE_LOWER: return band(node, -INFINITY, -1);
+    case GGML_TRI_TYPE_UPPER_DIAG: band(node, 0, INFINITY); break;
+    case GGML_TRI_TYPE_UPPER: band(node, 1, INFINITY); break;
+    case GGML_TRI_TYPE_LOWER_DIAG: band(node, -INFINITY, 0); break;
+    case GGML_TRI_TYPE_LOWER: band(node, -INFINITY, -1); break;
     default: return Error{"it has a mode that Hexloom does not know"};
     }
+    return Done{};
 }
 
-Result<> causal_mask(Node& node) {
-    return one_step(node, {.op = StepOp::Band,
-                           .a = -INFINITY,
-                           .b = static_cast<float>(node.param(0)),
-                           .c = -INFINITY});
+void causal_mask(Node& node) {
+    one_step(node, {.op = StepOp::Band,
+                    .a = -INFINITY,
+                    .b = static_cast<float>(node.param(0)),
+                    .c = -INFINITY});
 }
 
 /// The source's one row repeats.
-Result<> diagonal(Node& node) { return band(node, 0, 0); }
+void diagonal(Node& node) { band(node, 0, 0); }
 
-Result<> add_row(Node& node) {
-    return one_step(node, {.op = StepOp::AddRow,
-                           .operand = node.read(1),
-                           .second = node.read(node.source(2).lifted())});
+void add_row(Node& node) {
+    one_step(node, {.op = StepOp::AddRow,
+                    .operand = node.read(1),
+                    .second = node.read(node.source(2).lifted())});
 }
 
-Result<> get_rows(Node& node) {
+void get_rows(Node& node) {
     View from = node.source(0);
     View to = node.result();
     if (from.type == Type::I32 && to.type == Type::I32) { // nothing rounds an F32 that only moves
         from.type = to.type = Type::F32;
     }
     node.become_rows(from, to).program.source.index = node.read(node.source(1).lifted());
-    return Done{};
 }
 
-Result<> set_rows(Node& node) {
+void set_rows(Node& node) {
     const View from = node.source(0);
     RowsOp& params = node.become_rows(from, node.result());
     std::ranges::copy(from.shape, params.program.shape);
     params.sink.index = node.read(node.source(1).lifted());
+}
+
+void read_rows(Node& node, RowProgram& program) {
+    std::ranges::copy(node.source(0).shape, program.shape);
+    program.source.tensor = node.read(0);
+}
+
+template <ReduceKind Kind> Result<> reduce(Node& node) {
+    if (Kind == ReduceKind::Total && !node.source(0).dense_rows()) {
+        return Error{"ggml does not define it for a transposed source"};
+    }
+    auto& params = node.become<ReduceOp>();
+    params.kind = Kind;
+    read_rows(node, params.program);
+    params.output = node.write(Kind == ReduceKind::ArgMax ? node.result().lifted() : node.result());
     return Done{};
+}
+
+void sort(Node& node) {
+    auto& params = node.become<SortOp>();
+    read_rows(node, params.program);
+    params.indices = node.write(node.result());
+    params.keep = static_cast<uint32_t>(node.result().shape[0]);
+    params.descending = op_of(node.tensor) == "TOP_K" || node.param(0) == GGML_SORT_ORDER_DESC;
 }
 
 constexpr Importer importers[] = {
@@ -226,6 +264,13 @@ constexpr Importer importers[] = {
     {"ADD_ID", 3, 0, add_row},
     {"GET_ROWS", 2, 0, get_rows},
     {"SET_ROWS", 3, 0, set_rows},
+    {"SUM", 1, 0, reduce<ReduceKind::Total>},
+    {"SUM_ROWS", 1, 0, reduce<ReduceKind::Sum>},
+    {"MEAN", 1, 0, reduce<ReduceKind::Mean>},
+    {"CUMSUM", 1, 0, reduce<ReduceKind::RunningSum>},
+    {"ARGMAX", 1, 0, reduce<ReduceKind::ArgMax>},
+    {"ARGSORT", 1, 1, sort},
+    {"TOP_K", 1, 0, sort},
 };
 
 } // namespace

@@ -26,6 +26,23 @@ uint8_t find_type(const ggml_type_traits& traits) {
     return static_cast<uint8_t>(ours - type_table + 1);
 }
 
+/// Null for an op that has none.
+const Importer* importer_of(std::string_view op) {
+    static const auto* const by_name = [] {
+        auto* all = new std::unordered_map<std::string_view, const Importer*>;
+        for (const std::span<const Importer> family :
+             {row_importers(), product_importers(), move_importers(), layer_importers(),
+              image_importers()}) {
+            for (const Importer& importer : family) {
+                all->emplace(importer.op, &importer);
+            }
+        }
+        return all;
+    }();
+    const auto found = by_name->find(op);
+    return found != by_name->end() ? found->second : nullptr;
+}
+
 Result<> import_checked(Node& node) {
     const ggml_tensor& tensor = node.tensor;
     const Importer* importer = importer_of(op_of(tensor));
@@ -46,27 +63,15 @@ Result<> import_checked(Node& node) {
             return Error{"an operand is empty"};
         }
     }
-    const Result<> imported = importer->import(node);
-    return imported ? check_meaning(tensor) : imported;
+    if (importer->import.index() == 0) {
+        std::get<0>(importer->import)(node);
+    } else if (const Result<> imported = std::get<1>(importer->import)(node); !imported) {
+        return imported.error();
+    }
+    return check_meaning(tensor);
 }
 
 } // namespace
-
-const Importer* importer_of(std::string_view op) {
-    static const auto* const by_name = [] {
-        auto* all = new std::unordered_map<std::string_view, const Importer*>;
-        for (const std::span<const Importer> family :
-             {row_importers(), product_importers(), move_importers(), reduction_importers(),
-              recurrent_importers(), window_importers(), image_importers(), stream_importers()}) {
-            for (const Importer& importer : family) {
-                all->emplace(importer.op, &importer);
-            }
-        }
-        return all;
-    }();
-    const auto found = by_name->find(op);
-    return found != by_name->end() ? found->second : nullptr;
-}
 
 std::optional<Type> type_of(ggml_type type) {
     if (static_cast<size_t>(type) >= seen_types.size()) {
@@ -122,8 +127,8 @@ MoveOp& Node::become_copy(const View& from, const View& to) {
     return become<MoveOp>() = {.parts = {{.from = read(from), .to = write(to)}}};
 }
 
-void Node::become_zeros(const View& to) {
-    become<MoveOp>() = {.kind = MoveKind::Pad, .parts = {{.to = write(to)}}};
+MoveOp& Node::become_zeros(const View& to) {
+    return become<MoveOp>() = {.kind = MoveKind::Pad, .parts = {{.to = write(to)}}};
 }
 
 void Node::become_matmul(const View& weight, const View& activations, const View& output) {
@@ -137,6 +142,12 @@ void Node::become_matmul(const View& weight, const View& activations, const View
     std::ranges::copy(activations.shape, params.activations.shape);
     params.experts = read(2);
     params.parts[0].output = write(output);
+}
+
+void Node::next_op() {
+    if (!op.operands.empty()) {
+        earlier.push_back(std::exchange(op, {}));
+    }
 }
 
 View Node::temporary(Type type, const Shape& shape) const {

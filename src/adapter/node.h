@@ -28,6 +28,24 @@ bool costs_nothing(const ggml_tensor& node);
 
 inline bool runs(const ggml_tensor& node) { return is_computed(node) && !costs_nothing(node); }
 
+/// An op that needs temporaries goes through its tensors a band at a time, so that they hold about
+/// this much.
+inline constexpr uint64_t band_floats = 1 << 19;
+
+/// Positions `first` to `end - 1` along an axis.
+inline View part_along(View view, size_t axis, uint64_t first, uint64_t end) {
+    view.offset += first * view.stride[axis];
+    view.shape[axis] = end - first;
+    return view;
+}
+
+/// The start of a contiguous tensor, as one of another shape.
+inline View front_of(View view, const Shape& shape) {
+    view.shape = shape;
+    view.stride = contiguous_strides(view.type, shape);
+    return view;
+}
+
 /// Where values get their numbers. As it stands, it serves to ask whether a node is supported.
 struct ValueSource {
     std::function<ValueId(const ggml_tensor&)> behind = [](const ggml_tensor&) { return 0; };
@@ -56,14 +74,14 @@ public:
     template <class Kind> Kind& become() { return op.meaning.emplace<Kind>(); }
     /// A row op over the shape of `to`, with no steps yet.
     RowsOp& become_rows(const View& from, const View& to);
-    /// Between two views of one shape and type.
+    /// Between two views of one shape and type, unless the caller gives it another kind.
     MoveOp& become_copy(const View& from, const View& to);
-    void become_zeros(const View& to);
+    MoveOp& become_zeros(const View& to);
     /// A third source of the node chooses experts. With no columns, a product is zeros.
     void become_matmul(const View& weight, const View& activations, const View& output);
 
-    /// Ends `op`, and starts one that runs after it.
-    void next_op() { earlier.push_back(std::exchange(op, {})); }
+    /// Ends `op`, if it has been begun. The next one runs after it.
+    void next_op();
     /// A contiguous tensor that only this node's ops know.
     [[nodiscard]] View temporary(Type type, const Shape& shape) const;
     /// The view if it is contiguous. Else a temporary, which an op of its own fills; call this
@@ -84,7 +102,8 @@ struct Importer {
     /// meaning to more, and a node that uses any of those is refused.
     int sources;
     int params;
-    Result<> (*import)(Node& node);
+    /// One that takes every such node returns nothing.
+    std::variant<void (*)(Node&), Result<> (*)(Node&)> import;
     bool takes_empty_sources = false;
 };
 
@@ -92,14 +111,8 @@ struct Importer {
 std::span<const Importer> row_importers();
 std::span<const Importer> product_importers();
 std::span<const Importer> move_importers();
-std::span<const Importer> reduction_importers();
-std::span<const Importer> recurrent_importers();
-std::span<const Importer> window_importers();
+std::span<const Importer> layer_importers();
 std::span<const Importer> image_importers();
-std::span<const Importer> stream_importers();
-
-/// Null for an op that has none.
-const Importer* importer_of(std::string_view op);
 
 Result<std::vector<Op>> import_node(const ggml_tensor& node, const ValueSource& values = {});
 

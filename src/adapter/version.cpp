@@ -29,17 +29,4 @@ const Dialect& dialect() {
     return found;
 }
 
-std::array<float, 2> yarn_ramp(int dimensions, int context, float base, float fast, float slow) {
-    // The pair that turns so many times over the context that the model was trained on.
-    const auto pair_with = [&](float turns) {
-        const float wavelength =
-            static_cast<float>(context) / (turns * 2 * std::numbers::pi_v<float>);
-        return static_cast<float>(dimensions) * std::log(wavelength) / (2 * std::log(base));
-    };
-    const float start = std::floor(pair_with(fast));
-    const float end = std::ceil(pair_with(slow));
-    const auto last = static_cast<float>(dimensions - 1);
-    return {start < 0 ? 0 : start, last < end ? last : end};
-}
-
 } // namespace hexloom::ggml

@@ -63,13 +63,4 @@ template <class Properties> void complete(Properties& properties) {
     }
 }
 
-/// Whether a ggml_prec forbids quantising an operand. Its values rise as precision falls.
-inline bool needs_floats(int32_t precision) {
-    constexpr int32_t eight_bits = 30;
-    return precision != 0 && precision < eight_bits;
-}
-
-/// The pairs between which YaRN's ramp rises, rounded outwards.
-std::array<float, 2> yarn_ramp(int dimensions, int context, float base, float fast, float slow);
-
 } // namespace hexloom::ggml

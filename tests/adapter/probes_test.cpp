@@ -56,8 +56,7 @@ TEST_F(Probes, EveryImporterHasOneAndAnOpsAreNeighbours) {
     size_t importers = 0;
     for (const auto family :
          {ggml::row_importers(), ggml::product_importers(), ggml::move_importers(),
-          ggml::reduction_importers(), ggml::recurrent_importers(), ggml::window_importers(),
-          ggml::image_importers(), ggml::stream_importers()}) {
+          ggml::layer_importers(), ggml::image_importers()}) {
         for (const ggml::Importer& importer : family) {
             EXPECT_EQ(std::ranges::count(runs, importer.op), 1) << importer.op;
             ++importers;
