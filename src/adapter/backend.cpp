@@ -88,15 +88,6 @@ void free_backend(ggml_backend_t handle) {
 
 } // namespace
 
-bool decode_row(Type type, const uint8_t* row, std::span<float> to) {
-    const ggml_type_traits* traits = traits_of(type);
-    if (traits == nullptr || traits->to_float == nullptr) {
-        return false;
-    }
-    traits->to_float(row, to.data(), std::ssize(to));
-    return true;
-}
-
 Backend::Backend(SharedDevice& of, ggml_backend_dev_t device_handle)
     : device(of), stream(of), fallback(stream) {
     handle.guid = &guid;

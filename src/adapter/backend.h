@@ -25,9 +25,6 @@ struct Backend {
 
 ggml_backend_t make_backend(SharedDevice& device, ggml_backend_dev_t handle);
 
-/// ggml's own decoders, as the DecodeRow of the option VERIFY.
-bool decode_row(Type type, const uint8_t* row, std::span<float> to);
-
 /// Null if the backend is not one of ours.
 Backend* own_backend(ggml_backend_t backend);
 Stream* stream_of(ggml_backend_t backend);

@@ -8,7 +8,6 @@
 #include <unordered_map>
 
 #include "adapter/version.h"
-#include "ggml-cpp.h"
 #include "host/runtime/stream.h"
 
 namespace hexloom::ggml {

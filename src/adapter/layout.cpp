@@ -1,7 +1,7 @@
+// Measures the running ggml.
+//
 // Until the check has passed, ggml is handed only arrays of words that are longer than any of its
 // structs, and no pointer is followed that was read at an offset from the headers.
-
-#include "adapter/layout.h"
 
 #include <algorithm>
 #include <bit>
@@ -91,12 +91,25 @@ bool devices_agree() {
            std::ranges::count(properties, 0) * sizeof(Word) == sizeof(ggml_backend_dev_props);
 }
 
+/// For a few tensors without data.
+struct SmallContext {
+    alignas(64) char memory[16384];
+    ggml_context_ptr context{ggml_init({sizeof memory, memory, true})};
+};
+
+/// The list of nodes follows the struct.
+size_t struct_bytes(ggml_cgraph* graph) {
+    return reinterpret_cast<Word>(ggml_graph_nodes(graph)) - reinterpret_cast<Word>(graph);
+}
+
 /// A program may lengthen a tensor's name, after which comes nothing that we use.
-bool tensors_agree(ggml_context* context) {
+bool tensors_agree() {
     constexpr size_t object_header = 32;
     if (ggml_tensor_overhead() < object_header + sizeof(ggml_tensor)) {
         return false;
     }
+    SmallContext small;
+    ggml_context* context = small.context.get();
     ggml_tensor* matrix = ggml_new_tensor_2d(context, GGML_TYPE_F16, 6, 7);
     ggml_tensor* view = ggml_view_1d(context, matrix, 2, 10);
     ggml_tensor* scaled = ggml_scale(context, view, 3);
@@ -110,28 +123,20 @@ bool tensors_agree(ggml_context* context) {
            op_of(*matrix) == "NONE";
 }
 
-/// The list of nodes follows the struct. Its id, the last field, came some days after the layout
-/// of 0.10's interfaces.
-template <class Graph> bool graphs_agree(ggml_context* context) {
+/// A graph's id, its last field, came some days after the layout of 0.10's interfaces.
+bool graphs_agree() {
+    SmallContext small;
+    ggml_context* context = small.context.get();
     ggml_tensor* twice = ggml_dup(context, ggml_new_tensor_1d(context, GGML_TYPE_F32, 1));
-    Graph* graph = ggml_new_graph_custom(context, 5, false);
+    ggml_cgraph* graph = ggml_new_graph_custom(context, 5, false);
     ggml_build_forward_expand(graph, ggml_add(context, twice, twice));
-    const size_t bytes =
-        reinterpret_cast<Word>(ggml_graph_nodes(graph)) - reinterpret_cast<Word>(graph);
-    const size_t id_bytes = requires { graph->uid; } ? sizeof(uint64_t) : 0;
-    return (bytes == sizeof(Graph) || bytes == sizeof(Graph) - id_bytes) && graph->size == 5 &&
-           graph->n_nodes == 2 && graph->nodes == ggml_graph_nodes(graph) &&
+    const size_t bytes = struct_bytes(graph);
+    const size_t id_bytes = HasId<ggml_cgraph> ? sizeof(uint64_t) : 0;
+    return (bytes == sizeof(ggml_cgraph) || bytes == sizeof(ggml_cgraph) - id_bytes) &&
+           graph->size == 5 && graph->n_nodes == 2 && graph->nodes == ggml_graph_nodes(graph) &&
            graph->leafs == graph->nodes + 5 &&
            reinterpret_cast<void*>(graph->use_counts) == graph->leafs + 5 &&
            use_count(*graph, twice) == 2;
-}
-
-template <bool (*Check)(ggml_context*)> bool in_a_context() {
-    alignas(64) char memory[16384];
-    ggml_context* context = ggml_init({sizeof memory, memory, true});
-    const bool agrees = Check(context);
-    ggml_free(context);
-    return agrees;
 }
 
 /// If no backend is there to tell, ggml's own check is the only one.
@@ -140,7 +145,23 @@ bool api_numbers_agree() {
            ggml_backend_reg_get(0)->api_version == GGML_BACKEND_API_VERSION;
 }
 
+Dialect ask_dialect() {
+    SmallContext small;
+    ggml_context* context = small.context.get();
+    ggml_tensor* node = ggml_dup(context, ggml_new_tensor_1d(context, GGML_TYPE_F32, 1));
+    ggml_cgraph* graph = ggml_new_graph_custom(context, 4, false);
+    ggml_build_forward_expand(graph, node);
+    return {.flags_computed_nodes = node->flags != 0,
+            .has_graph_ids = HasId<ggml_cgraph> && struct_bytes(graph) == sizeof(ggml_cgraph),
+            .is_ollama = Ollamas<ggml_backend_dev_props>};
+}
+
 } // namespace
+
+const Dialect& dialect() {
+    static const Dialect found = ask_dialect();
+    return found;
+}
 
 Result<> check_layout() {
     constexpr std::pair<const char*, bool (*)()> checks[] = {
@@ -148,8 +169,8 @@ Result<> check_layout() {
         {"ggml_backend_buffer", buffers_agree},
         {"ggml_backend", backends_agree},
         {"ggml_backend_device", devices_agree},
-        {"ggml_tensor", in_a_context<tensors_agree>},
-        {"ggml_cgraph", in_a_context<graphs_agree<ggml_cgraph>>},
+        {"ggml_tensor", tensors_agree},
+        {"ggml_cgraph", graphs_agree},
         {"GGML_BACKEND_API_VERSION", api_numbers_agree}};
     for (const auto& [name, agrees] : checks) {
         if (!agrees()) {

@@ -1,30 +1,12 @@
 #include "adapter/node.h"
 
 #include <algorithm>
-#include <atomic>
-#include <cstring>
 #include <unordered_map>
 
-#include "adapter/codebooks.h"
 #include "adapter/meanings.h"
 
 namespace hexloom::ggml {
 namespace {
-
-constexpr size_t type_count = std::size(type_table);
-
-/// By ggml's number: zero until a tensor has had the type, then one more than its place in
-/// type_table, or than that table's end. ggml aborts if asked about a type that it lacks, and does
-/// not say how many it has.
-std::array<std::atomic<uint8_t>, 256> seen_types;
-
-uint8_t find_type(const ggml_type_traits& traits) {
-    const auto* ours = std::ranges::find_if(type_table, [&](const TypeInfo& format) {
-        return traits.type_name != nullptr && std::strcmp(format.name, traits.type_name) == 0 &&
-               format.block == traits.blck_size && format.bytes == traits.type_size;
-    });
-    return static_cast<uint8_t>(ours - type_table + 1);
-}
 
 /// Null for an op that has none.
 const Importer* importer_of(std::string_view op) {
@@ -72,40 +54,6 @@ Result<> import_checked(Node& node) {
 }
 
 } // namespace
-
-std::optional<Type> type_of(ggml_type type) {
-    if (static_cast<size_t>(type) >= seen_types.size()) {
-        return std::nullopt;
-    }
-    uint8_t place = seen_types[type].load(std::memory_order_relaxed);
-    if (place == 0) {
-        place = find_type(*ggml_get_type_traits(type));
-        seen_types[type].store(place, std::memory_order_relaxed);
-    }
-    return place <= type_count ? std::optional(static_cast<Type>(place - 1)) : std::nullopt;
-}
-
-const ggml_type_traits* traits_of(Type type) {
-    for (size_t theirs = 0; theirs < seen_types.size(); ++theirs) {
-        if (seen_types[theirs] == static_cast<size_t>(type) + 1) {
-            return ggml_get_type_traits(static_cast<ggml_type>(theirs));
-        }
-    }
-    return nullptr;
-}
-
-View view_of(const ggml_tensor& tensor, ValueId value) {
-    View view{.value = value, .type = type_of(tensor.type).value_or(Type::I8)};
-    view.codebook = codebook_of(view.type);
-    if (const ggml_tensor* root = tensor.view_src) {
-        const bool placed = tensor.data != nullptr && root->data != nullptr;
-        view.offset = placed ? static_cast<char*>(tensor.data) - static_cast<char*>(root->data)
-                             : tensor.view_offs;
-    }
-    std::ranges::copy(tensor.ne, view.shape.begin());
-    std::ranges::copy(tensor.nb, view.stride.begin());
-    return view;
-}
 
 bool costs_nothing(const ggml_tensor& node) {
     const std::string_view op = op_of(node);

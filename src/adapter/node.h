@@ -12,8 +12,8 @@
 namespace hexloom::ggml {
 
 std::optional<Type> type_of(ggml_type type);
-/// The reverse, for a type that type_of has given.
-const ggml_type_traits* traits_of(Type type);
+/// With ggml's own decoder, for a type that type_of has given. False if there is none.
+bool decode_row(Type type, const uint8_t* row, std::span<float> to);
 
 /// A tensor of a type that we know, as a view of the value behind it.
 View view_of(const ggml_tensor& tensor, ValueId value);

@@ -1,6 +1,5 @@
 // What the loader sees of this adapter. The build gives each one its name.
 
-#include "adapter/layout.h"
 #include "adapter/meanings.h"
 #include "adapter/registry.h"
 #include "diagnostics/log.h"

@@ -2,7 +2,6 @@
 
 #include "adapter/probes.h"
 #include "adapter/registry.h"
-#include "ggml-cpp.h"
 
 namespace hexloom::ggml {
 

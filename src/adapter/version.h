@@ -11,6 +11,7 @@
 
 #include "ggml-backend-impl.h"
 #include "ggml-backend.h"
+#include "ggml-cpp.h"
 #include "ggml-impl.h"
 #include "ggml.h"
 
@@ -25,6 +26,17 @@ inline std::string_view op_of(const ggml_tensor& tensor) { return ggml_op_name(t
 /// Follows a struct that we hand to ggml. A patched ggml may have added fields at its end, which no
 /// measurement shows; they find zeros here, and harm nothing when written.
 using Slack = std::array<uint64_t, 8>;
+
+/// Measures the running ggml's structs through its own functions, and compares them with those of
+/// the headers. The error is the name of the first that differs. Neither a version nor the number
+/// of the backend API says that: 0.27 and 1.0 have one API number and two layouts.
+Result<> check_layout();
+
+template <class Graph>
+concept HasId = requires(Graph graph) { graph.uid; };
+
+template <class Properties>
+concept Ollamas = requires(Properties properties) { properties.library; };
 
 /// What the running ggml does, where versions with one layout differ.
 struct Dialect {
@@ -43,7 +55,7 @@ inline bool is_computed(const ggml_tensor& node) {
 
 /// Zero if the graph has none. A template, so that the field may be missing.
 template <class Graph> uint64_t id_of(const Graph& graph) {
-    if constexpr (requires { graph.uid; }) {
+    if constexpr (HasId<Graph>) {
         return dialect().has_graph_ids ? graph.uid : 0;
     }
     return 0;
@@ -54,7 +66,7 @@ template <class Properties> void complete(Properties& properties) {
     if constexpr (requires { properties.caps.mmap_support; }) {
         properties.caps.mmap_support = true;
     }
-    if constexpr (requires { properties.library; }) { // Ollama's
+    if constexpr (Ollamas<Properties>) {
         properties.id = properties.name;
         // Ollama allows flash attention, and with it a quantised cache, by a list of libraries'
         // names. This is the one there that brings no other rule with it.

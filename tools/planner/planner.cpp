@@ -9,7 +9,6 @@
 #include <iostream>
 
 #include "adapter/backend.h"
-#include "adapter/layout.h"
 #include "adapter/meanings.h"
 #include "adapter/node.h"
 #include "adapter/registry.h"
