@@ -1,7 +1,7 @@
 #pragma once
 
-#include "adapter/cpu_nodes.h"
-#include "adapter/fallback.h"
+#include <unordered_map>
+
 #include "adapter/import.h"
 #include "adapter/sizing.h"
 
@@ -9,14 +9,17 @@ namespace hexloom::ggml {
 
 /// A ggml backend is a Stream.
 struct Backend {
-    Backend(SharedDevice& of, ggml_backend_dev_t device_handle);
+    ggml_status compute(const ggml_cgraph& graph);
 
     ggml_backend handle{};
     Slack slack{};
     SharedDevice& device;
-    Stream stream;
-    Fallback fallback;
-    CpuNodeWatch cpu_nodes;
+    Stream stream{device};
+    /// By a graph's key: its nodes that we refuse, if it has any. `cpu` computes those.
+    std::unordered_map<Hash, std::vector<int>, KeyHasher> refused;
+    ggml_backend_ptr cpu;
+    uint64_t imports = 0;
+    bool has_warned = false; ///< of nodes that are left to the CPU backend
     DryRun dry_run;
     Stopwatch computing;
     EarlierNode last;   ///< of the last graph
@@ -24,9 +27,17 @@ struct Backend {
 };
 
 ggml_backend_t make_backend(SharedDevice& device, ggml_backend_dev_t handle);
+void add_events(ggml_backend_device_i& interface);
 
 /// Null if the backend is not one of ours.
 Backend* own_backend(ggml_backend_t backend);
 Stream* stream_of(ggml_backend_t backend);
+
+inline void set_cpu_threads(ggml_backend_t cpu, int threads) {
+    if (const auto set_threads = reinterpret_cast<ggml_backend_set_n_threads_t>(
+            ggml_backend_reg_get_proc_address(cpu->device->reg, "ggml_backend_set_n_threads"))) {
+        set_threads(cpu, threads);
+    }
+}
 
 } // namespace hexloom::ggml

@@ -47,7 +47,7 @@ ggml_status init_tensor(ggml_backend_buffer_t handle, ggml_tensor* tensor) {
 template <class Access>
 void with_bytes(ggml_backend_buffer_t handle, const ggml_tensor* tensor, size_t offset,
                 size_t written, const Access& access) {
-    guarded(false, [&] {
+    guarded([&] {
         Buffer& buffer = *state(handle).buffer;
         SharedDevice& device = state(handle).device;
         const uint64_t start = (tensor != nullptr ? offset_of(*tensor, state(handle)) : 0) + offset;
@@ -56,20 +56,18 @@ void with_bytes(ggml_backend_buffer_t handle, const ggml_tensor* tensor, size_t 
             device.running.wait_for(&buffer, lock);
         }
         access(buffer, start);
-        return true;
     });
 }
 
 void free_buffer(ggml_backend_buffer_t buffer) {
     const std::unique_ptr<BufferState> owned(&state(buffer));
-    guarded(false, [&] {
+    guarded([&] {
         std::unique_lock lock = owned->device.lock_idle();
         owned->device.running.wait_for(owned->buffer.get(), lock);
         for (Stream* stream : owned->device.streams) {
             stream->forget(*owned->buffer);
         }
         owned->buffer.reset();
-        return true;
     });
 }
 
@@ -150,6 +148,11 @@ size_t max_size(ggml_backend_buffer_type_t handle) {
 
 const BufferState* state_of(ggml_backend_buffer_t buffer) {
     return buffer != nullptr && buffer->iface.free_buffer == free_buffer ? &state(buffer) : nullptr;
+}
+
+const BufferState* state_on(const SharedDevice& device, const ggml_tensor& tensor) {
+    const BufferState* own = state_of(root_of(tensor).buffer);
+    return own != nullptr && &own->device == &device && tensor.data != nullptr ? own : nullptr;
 }
 
 uint64_t offset_of(const ggml_tensor& tensor, const BufferState& state) {

@@ -16,6 +16,8 @@ struct BufferState {
 
 /// Null if the buffer is not one of ours.
 const BufferState* state_of(ggml_backend_buffer_t buffer);
+/// Null unless the tensor has its place in a buffer of the device.
+const BufferState* state_on(const SharedDevice& device, const ggml_tensor& tensor);
 /// Where a tensor starts in the buffer that it lies in.
 uint64_t offset_of(const ggml_tensor& tensor, const BufferState& state);
 

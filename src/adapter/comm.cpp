@@ -28,8 +28,8 @@ Result<> all_reduce(Context& context, std::span<ggml_tensor* const> tensors) {
     std::vector<Share> shares;
     for (const ggml_tensor* tensor : tensors) {
         Backend& backend = *context.backends[shares.size()];
-        const BufferState* state = state_of(root_of(*tensor).buffer);
-        if (state == nullptr || &state->device != &backend.device || !type_of(tensor->type)) {
+        const BufferState* state = state_on(backend.device, *tensor);
+        if (state == nullptr || !type_of(tensor->type)) {
             return error("'{}' is not a tensor of {}", tensor->name, backend.device.name);
         }
         Share& share = shares.emplace_back(

@@ -1,10 +1,7 @@
 #include "adapter/cpu_nodes.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
-
-#include "diagnostics/log.h"
 
 namespace hexloom::ggml {
 namespace {
@@ -49,25 +46,6 @@ std::vector<CpuNode> left_to_cpu(const ggml_cgraph& slice, const SharedDevice& d
     }
     std::ranges::sort(nodes, {}, rank);
     return nodes;
-}
-
-bool CpuNodeWatch::consider(const ggml_cgraph& slice, const SharedDevice& device) {
-    // A graph may have as many slices as nodes, so look ever more rarely.
-    if (!std::has_single_bit(++slices_)) {
-        return false;
-    }
-    std::vector<CpuNode> refused = left_to_cpu(slice, device);
-    const bool uses_threads = std::ranges::any_of(refused, [](const CpuNode& entry) {
-        return op_of(*entry.node).starts_with("MUL_MAT") || op_of(*entry.node) == "FLASH_ATTN_EXT";
-    });
-    std::erase_if(refused, [](const CpuNode& entry) { return !entry.refused; });
-    if (!refused.empty() && !std::exchange(has_warned_, true)) {
-        log(LogLevel::Warning,
-            "{} leaves {} of this graph's ops to the CPU backend. The largest is '{}', {}. "
-            "`hexloom explain` lists them all.",
-            device.name, refused.size(), refused[0].node->name, refused[0].reason);
-    }
-    return uses_threads;
 }
 
 } // namespace hexloom::ggml

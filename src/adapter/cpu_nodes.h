@@ -17,16 +17,4 @@ struct CpuNode {
 /// Of the whole graph behind a slice, the nodes that read the most bytes first.
 std::vector<CpuNode> left_to_cpu(const ggml_cgraph& slice, const SharedDevice& device);
 
-/// Samples the graphs of one backend for work that is left to the CPU backend.
-class CpuNodeWatch {
-public:
-    /// For each slice that is about to be planned. Warns once if Hexloom's refusals are the cause.
-    /// Returns true if it finds matmuls or attention there, which start the CPU backend's threads.
-    bool consider(const ggml_cgraph& slice, const SharedDevice& device);
-
-private:
-    uint64_t slices_ = 0;
-    bool has_warned_ = false;
-};
-
 } // namespace hexloom::ggml

@@ -19,4 +19,12 @@ template <class T, class Body> T guarded(T failure, const Body& body) noexcept {
     return failure;
 }
 
+/// The same for a function that has no result.
+template <class Body> void guarded(const Body& body) noexcept {
+    guarded(false, [&] {
+        body();
+        return true;
+    });
+}
+
 } // namespace hexloom::ggml

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "adapter/buffers.h"
 #include "adapter/slice.h"
@@ -9,8 +10,38 @@
 namespace hexloom::ggml {
 namespace {
 
-bool is_filtered(const ggml_tensor& node, const Options& options) {
-    return options.op_filter && options.op_filter(ggml_op_desc(&node));
+Result<std::vector<Op>> import_unless_filtered(const ggml_tensor& node, const Options& options,
+                                               const ValueSource& values) {
+    if (options.op_filter && options.op_filter(ggml_op_desc(&node))) {
+        return error("{}: it matches OPFILTER", ggml_op_desc(&node));
+    }
+    return import_node(node, values);
+}
+
+/// All but those that have readers, have them all here, and are not flagged as outputs.
+std::vector<const ggml_tensor*> escaping_nodes(const ggml_cgraph& graph) {
+    std::unordered_map<const ggml_tensor*, int32_t> readers;
+    readers.reserve(nodes_of(graph).size() * 2);
+    for (const ggml_tensor* node : nodes_of(graph)) {
+        for (const ggml_tensor* source : node->src) {
+            // A copy names its destination as a source, and a cast is its own destination.
+            readers[source] += source != nullptr ? 1 : 0;
+        }
+    }
+    std::vector<const ggml_tensor*> escaping;
+    for (const ggml_tensor* node : nodes_of(graph)) {
+        const int32_t own = node->src[1] == node ? 1 : 0;
+        const int32_t uses = use_count(graph, node);
+        if ((node->flags & GGML_TENSOR_FLAG_OUTPUT) != 0 || uses <= own || uses != readers[node]) {
+            escaping.push_back(node);
+        }
+    }
+    return escaping;
+}
+
+/// Whether a tensor that lies in a buffer outlives the graph, as a weight or a cache does.
+bool persists(const ggml_tensor& root) {
+    return op_of(root) == "NONE" && root.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
 }
 
 class GraphImporter {
@@ -35,10 +66,7 @@ public:
             if (!runs(*node)) {
                 continue;
             }
-            if (is_filtered(*node, device_.options)) {
-                return error("{}: it matches OPFILTER", ggml_op_desc(node));
-            }
-            Result<std::vector<Op>> ops = import_node(*node, source);
+            Result<std::vector<Op>> ops = import_unless_filtered(*node, device_.options, source);
             if (!ops) {
                 return ops.error();
             }
@@ -48,6 +76,7 @@ public:
             }
         }
         find_escapes();
+        find_consumed_sum();
         find_homes();
         for (size_t id = 0; id < roots_.size(); ++id) {
             if (roots_[id] == nullptr) {
@@ -58,6 +87,9 @@ public:
         }
         if (const Result<> ranked = rank_keys_with_histories(bound_, *device_.device); !ranked) {
             return ranked.error();
+        }
+        if (device_.queue) {
+            bound_.results = results_of(graph_, device_);
         }
         return std::move(bound_);
     }
@@ -78,32 +110,10 @@ private:
         }
     }
 
-    /// A value stays private only if it, and each view of it, has readers, and all of them are
-    /// here.
+    /// A value stays private only if neither it nor a view of it escapes.
     void find_escapes() {
-        std::unordered_map<const ggml_tensor*, int32_t> readers;
-        readers.reserve(nodes_of(graph_).size() * 2);
-        for (const ggml_tensor* node : nodes_of(graph_)) {
-            for (const ggml_tensor* source : node->src) {
-                // A copy names its destination as a source, and a cast is its own destination.
-                readers[source] += source != nullptr ? 1 : 0;
-            }
-        }
-        for (const ggml_tensor* node : nodes_of(graph_)) {
-            const int32_t outside = node->src[1] == node ? 1 : 0;
-            const int32_t uses = use_count(graph_, node);
-            if ((node->flags & GGML_TENSOR_FLAG_OUTPUT) != 0 || uses <= outside ||
-                uses != readers[node]) {
-                escapes(*node);
-            }
-        }
-        const auto views_sum = [&](const ggml_tensor* node) {
-            return node->view_src == summed_.tensor;
-        };
-        if (summed_.uses > 0 && readers[summed_.tensor] == summed_.uses &&
-            values_.contains(summed_.tensor) && !is_callback_slice(graph_) &&
-            std::ranges::none_of(nodes_of(graph_), views_sum)) {
-            bound_.consumed_sum = values_[summed_.tensor];
+        for (const ggml_tensor* node : escaping_nodes(graph_)) {
+            escapes(*node);
         }
         if (is_callback_slice(graph_) && graph_.n_nodes > 0) {
             const ggml_tensor& last = *nodes_of(graph_).back();
@@ -113,6 +123,22 @@ private:
                     escapes(*source);
                 }
             }
+        }
+    }
+
+    void find_consumed_sum() {
+        if (summed_.uses <= 0 || !values_.contains(summed_.tensor) || is_callback_slice(graph_)) {
+            return;
+        }
+        ptrdiff_t readers = 0;
+        for (const ggml_tensor* node : nodes_of(graph_)) {
+            if (node->view_src == summed_.tensor) {
+                return;
+            }
+            readers += std::ranges::count(node->src, summed_.tensor);
+        }
+        if (readers == summed_.uses) {
+            bound_.consumed_sum = values_[summed_.tensor];
         }
     }
 
@@ -139,19 +165,16 @@ private:
     }
 
     Result<> bind(const ggml_tensor& root, Value& value) {
-        const BufferState* state = state_of(root.buffer);
-        bound_.may_be_tiled.push_back(state != nullptr && !state->is_host &&
-                                      op_of(root) == "NONE" &&
-                                      (root.flags & GGML_TENSOR_FLAG_INPUT) == 0 &&
-                                      root.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE);
+        const BufferState* state = state_on(device_, root);
+        bound_.may_be_tiled.push_back(state != nullptr && !state->is_host && persists(root) &&
+                                      (root.flags & GGML_TENSOR_FLAG_INPUT) == 0);
         if (value.in_arena()) {
             return Done{};
         }
-        if (state == nullptr || &state->device != &device_ || root.data == nullptr) {
+        if (state == nullptr) {
             return error("the tensor '{}' is not in a buffer of {}", root.name, device_.name);
         }
-        value.persists =
-            op_of(root) == "NONE" && root.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
+        value.persists = persists(root);
         Buffer* buffer = state->buffer.get();
         const auto known = std::ranges::find(bound_.buffers, buffer);
         value.buffer = static_cast<uint32_t>(known - bound_.buffers.begin());
@@ -177,16 +200,13 @@ Result<> check_support(const ggml_tensor& node, const Machine& machine, const Op
     if (costs_nothing(node)) {
         return Done{};
     }
-    if (is_filtered(node, options)) {
-        return error("{}: it matches OPFILTER", ggml_op_desc(&node));
-    }
     // The user has asked for the CPU backend there, and we could not tile them.
     if (ggml_backend_buffer* experts = op_of(node) == "MUL_MAT_ID" ? node.src[0]->buffer : nullptr;
         experts != nullptr && experts->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
         ggml_backend_buffer_is_host(experts)) {
         return Error{"MUL_MAT_ID: its experts are kept in host memory"};
     }
-    const Result<std::vector<Op>> ops = import_node(node);
+    const Result<std::vector<Op>> ops = import_unless_filtered(node, options, {});
     if (!ops) {
         return ops.error();
     }
@@ -198,9 +218,26 @@ Result<> check_support(const ggml_tensor& node, const Machine& machine, const Op
     return Done{};
 }
 
-EarlierNode last_node(const ggml_cgraph& graph) {
-    const ggml_tensor* last = graph.n_nodes > 0 ? nodes_of(graph).back() : nullptr;
-    return {last, last != nullptr ? use_count(graph, last) : 0};
+Results results_of(const ggml_cgraph& graph, const SharedDevice& device) {
+    std::unordered_set<const ggml_tensor*> written;
+    for (const ggml_tensor* node : nodes_of(graph)) {
+        const ggml_tensor& root = root_of(*node);
+        if (runs(*node) && state_on(device, root) != nullptr && !persists(root)) {
+            written.insert(&root);
+        }
+    }
+    Results results;
+    for (const ggml_tensor* node : escaping_nodes(graph)) {
+        const ggml_tensor& root = root_of(*node);
+        results.has_output |= (node->flags & GGML_TENSOR_FLAG_OUTPUT) != 0 && !ggml_is_empty(node);
+        if (written.erase(&root) > 0) {
+            const std::optional<Type> type = type_of(root.type);
+            const bool is_index = type && !is_real(*type);
+            results.tensors.push_back(
+                {{static_cast<uint8_t*>(root.data), ggml_nbytes(&root)}, is_index});
+        }
+    }
+    return results;
 }
 
 Result<BoundGraph> import_graph(const ggml_cgraph& graph, const SharedDevice& device,

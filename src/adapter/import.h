@@ -14,13 +14,15 @@ struct EarlierNode {
     int32_t uses = 0;
 };
 
-EarlierNode last_node(const ggml_cgraph& graph);
-
 /// `summed` is the tensor of an all-reduce that may go in front of the graph.
 Result<BoundGraph> import_graph(const ggml_cgraph& graph, const SharedDevice& device,
                                 EarlierNode summed = {});
 
 /// Covers all that import_graph reads.
 Hash graph_key(const ggml_cgraph& graph);
+
+/// The tensors on a device that a graph writes and others may read. State that outlives the graph,
+/// such as a cache, is not among them: most of it belongs to other requests.
+Results results_of(const ggml_cgraph& graph, const SharedDevice& device);
 
 } // namespace hexloom::ggml

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <random>
 
-#include "adapter/import.h"
+#include "adapter/backend.h"
 #include "targets/checked/checked.h"
 #include "targets/cpu/cpu.h"
 
@@ -172,20 +172,15 @@ ggml_status compute_or_trap(ggml_backend_t cpu, ggml_cgraph* graph) {
 Prober::Prober(ggml_backend_t cpu, const Options& options)
     : cpu_(cpu),
       registry_(device_for_probes(options_for_probes(options)), options_for_probes(options)) {
-    if (const auto set_threads = reinterpret_cast<ggml_backend_set_n_threads_t>(
-            ggml_backend_reg_get_proc_address(cpu->device->reg, "ggml_backend_set_n_threads"))) {
-        set_threads(cpu, 1);
-    }
+    set_cpu_threads(cpu, 1);
     DeviceEntry& device = registry_.devices.front();
     buffer_.reset(
         device.buffers.handle.iface.alloc_buffer(&device.buffers.handle, probe_buffer_bytes));
-    ours_ = buffer_ ? device.handle.iface.init_backend(&device.handle, nullptr) : nullptr;
-    if (ours_ == nullptr) {
+    ours_.reset(buffer_ ? make_backend(device.shared, &device.handle) : nullptr);
+    if (!ours_) {
         throw std::bad_alloc();
     }
 }
-
-Prober::~Prober() { ggml_backend_free(ours_); }
 
 Prober::Outcome Prober::compare(const Probe& probe, const ggml_tensor& like) {
     std::vector<std::max_align_t> memory((32 << 10) / sizeof(std::max_align_t));
@@ -203,7 +198,7 @@ Prober::Outcome Prober::compare(const Probe& probe, const ggml_tensor& like) {
     if (!ggml_backend_supports_op(cpu_, node)) {
         return {Finding::Refused, "the CPU backend does not compute it"};
     }
-    if (ggml_backend_graph_compute(ours_, graph) != GGML_STATUS_SUCCESS) {
+    if (ggml_backend_graph_compute(ours_.get(), graph) != GGML_STATUS_SUCCESS) {
         throw std::bad_alloc();
     }
     const std::vector<float> ours = take_results(*node);

@@ -11,9 +11,6 @@ class Prober {
 public:
     /// Sets the CPU backend to one thread. Of the options, only ISA counts.
     Prober(ggml_backend_t cpu, const Options& options);
-    Prober(const Prober&) = delete;
-    Prober& operator=(const Prober&) = delete;
-    ~Prober();
 
     enum class Finding : uint8_t {
         Same,
@@ -33,8 +30,8 @@ public:
 private:
     ggml_backend_t cpu_;
     Registry registry_;
-    ggml_backend_t ours_ = nullptr;
     ggml_backend_buffer_ptr buffer_;
+    ggml_backend_ptr ours_;
 };
 
 } // namespace hexloom::ggml

@@ -8,7 +8,6 @@
 #include "adapter/comm.h"
 #include "adapter/guard.h"
 #include "adapter/import.h"
-#include "adapter/ordering.h"
 #include "diagnostics/log.h"
 
 namespace hexloom::ggml {
@@ -100,7 +99,7 @@ bool supports_op(ggml_backend_dev_t handle, const ggml_tensor* node) {
             registry(handle->reg).is_split_by_layer = true;
         }
         if (is_placed_on_a_device(*node) || entry(handle).has_been_split) {
-            return true; // Fallback computes it, if need be
+            return true; // the CPU backend computes it, if need be
         }
         // Our host type is tried before the CPU backend's repacked one, so a weight that stays on
         // the host would lose its fast layout.
