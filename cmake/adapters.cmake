@@ -108,10 +108,9 @@ macro(hexloom_add_module name)
 endmacro()
 
 set(loader ${PROJECT_SOURCE_DIR}/src/loader)
-add_library(hexloom_loader OBJECT EXCLUDE_FROM_ALL ${loader}/choose.cpp ${loader}/start.cpp)
+add_library(hexloom_loader OBJECT EXCLUDE_FROM_ALL ${loader}/start.cpp)
 add_library(hexloom_plugin_loader OBJECT EXCLUDE_FROM_ALL
-  ${loader}/added_adapters.cpp ${loader}/find_ggml.cpp ${loader}/imports.cpp ${loader}/plugin.cpp)
+  ${loader}/find_ggml.cpp ${loader}/imports.cpp ${loader}/plugin.cpp)
 target_compile_definitions(hexloom_plugin_loader PRIVATE HEXLOOM_VERSION="${PROJECT_VERSION}")
 target_compile_options(hexloom_plugin_loader PRIVATE -fno-lto)
-hexloom_group_sources(hexloom_loader loader .)
 hexloom_group_sources(hexloom_plugin_loader loader .)

@@ -18,7 +18,7 @@ add_compile_options(-O0)
 set_source_files_properties(report/read_trace.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp bench/*.cpp report/*.cpp)
-add_executable(hexloom ${tool_sources} ${PROJECT_SOURCE_DIR}/src/loader/added_adapters.cpp)
+add_executable(hexloom ${tool_sources})
 hexloom_group_sources(hexloom command .)
 target_include_directories(hexloom PRIVATE .)
 target_compile_definitions(hexloom PRIVATE

@@ -97,6 +97,14 @@ ExitCode adapt(const fs::path& source) {
     if (folder.empty()) {
         return error("there is nowhere to keep an adapter; set HOME or XDG_DATA_HOME");
     }
+    std::vector<std::string> command;
+    add_words(command, "CXX", "c++");
+    const Result<fs::path> compiler = find_program(command.empty() ? "c++" : command[0]);
+    if (!compiler) {
+        return error("{}; set CXX to a C++20 compiler", compiler.error().message);
+    }
+    command.resize(std::max<size_t>(command.size(), 1));
+    command[0] = *compiler;
     const fs::path kit = engine->parent_path() / "kit";
     const fs::path result = folder / text("libggml-hexloom-{}.so", *version);
     const fs::path scratch = folder / text("building-{}", *version);
@@ -106,15 +114,6 @@ ExitCode adapt(const fs::path& source) {
     std::ofstream(scratch / "exports")
         << text("{{ global: {}; local: *; }};\n", loader::hand_over_name);
 
-    std::vector<std::string> command;
-    add_words(command, "CXX", "c++");
-    const Result<fs::path> compiler = find_program(command.empty() ? "c++" : command[0]);
-    if (!compiler) {
-        fs::remove_all(scratch);
-        return error("{}; set CXX to a C++20 compiler", compiler.error().message);
-    }
-    command.resize(std::max<size_t>(command.size(), 1));
-    command[0] = *compiler;
     command.insert(command.end(),
                    {"-std=c++20", "-O1", "-w", "-DNDEBUG", "-fPIC", "-fvisibility=hidden",
                     "-shared", "-pthread", "-I", kit / "src", "-I", kit, "-I", *ggml / "include",

@@ -17,7 +17,7 @@ struct Opened {
 };
 
 struct Adapter {
-    const char* ggml_version; ///< of its headers
+    const char* ggml_version; ///< one that has the layout of its headers
     /// Whether the running ggml lays out its structs as those headers do. Safe with any ggml.
     Result<> (*check_layout)();
     Opened (*open)();

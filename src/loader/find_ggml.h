@@ -19,4 +19,7 @@ const void* identity_of(const os::LoadedLibrary& ggml);
 /// Ollama patches ggml's structs, and states no version.
 bool is_ollamas(const os::LoadedLibrary& ggml);
 
+/// Points the stubs of imports.cpp at a library's functions. After an error, none may be called.
+Result<> bind_imports(const os::LoadedLibrary& ggml);
+
 } // namespace hexloom::loader

@@ -1,4 +1,6 @@
-#include "loader/imports.h"
+// A plug-in has no undefined symbol of ggml's and names no library of ggml's. The system's loader
+// could bind neither to a ggml that was opened locally or renamed, and might load a second one.
+// Instead each function is a stub here, which jumps through a pointer.
 
 #include "loader/find_ggml.h"
 

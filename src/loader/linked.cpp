@@ -3,17 +3,17 @@
 #include <mutex>
 
 #include "hexloom.h"
-#include "loader/choose.h"
 #include "loader/start.h"
 
 extern "C" void ggml_backend_register(void* registry);
+extern "C" const char* ggml_version();
 
 namespace hexloom::loader {
 namespace {
 
 Outcome start_linked() {
-    const Result<const Adapter*> adapter =
-        choose_adapter(this_module.adapters, running_version(), false);
+    const char* version = ggml_version();
+    const Result<const Adapter*> adapter = choose_adapter(version != nullptr ? version : "", false);
     if (adapter) {
         return start(**adapter, std::nullopt);
     }

@@ -2,30 +2,23 @@
 
 #include <cstdlib>
 #include <mutex>
+#include <set>
 
 #include "host/options/options.h"
 #include "loader/added_adapters.h"
-#include "loader/choose.h"
 #include "loader/find_ggml.h"
-#include "loader/imports.h"
 #include "loader/start.h"
+#include "os/library.h"
 #include "os/mailbox.h"
 
 namespace hexloom::loader {
 namespace {
 
-/// Never destroyed: a host program may free its buffers from its own static destructors.
 struct PluginState {
     std::mutex mutex;
     const void* ggml = nullptr; ///< that the stubs serve, for good
-    bool is_ollamas = false;
     Outcome outcome;
 };
-
-PluginState& plugin_state() {
-    static auto* const state = new PluginState;
-    return *state;
-}
 
 /// `hexloom exec` and `hexloom.load` name a mailbox, and get "+" and the devices, or "-" and why
 /// there is none.
@@ -46,33 +39,49 @@ void say(const std::string& line) {
     static_cast<void>(std::fprintf(stderr, "hexloom: %s\n", line.c_str()));
 }
 
-/// Binds the stubs if they are still free.
-Result<> attach(const void* caller, PluginState& state) {
-    const Result<os::LoadedLibrary> ggml = find_ggml(caller);
-    if (!ggml) {
-        return ggml.error();
+/// The caller's ggml. Binds the stubs to it, unless they serve one already.
+Result<os::LoadedLibrary> attach(const void* caller, const void* served) {
+    Result<os::LoadedLibrary> ggml = find_ggml(caller);
+    if (!ggml || served == identity_of(*ggml)) {
+        return ggml;
     }
-    if (state.ggml != nullptr && state.ggml != identity_of(*ggml)) {
+    if (served != nullptr) {
         return error("the plug-in serves another ggml of this process already; give each ggml a "
                      "copy of the file");
     }
-    state.is_ollamas = is_ollamas(*ggml);
-    if (state.ggml == nullptr) {
-        if (Result<> bound = bind_imports(*ggml); !bound) {
-            return bound;
-        }
-        if (choose_adapter(this_module.adapters, running_version(), state.is_ollamas)) {
-            state.ggml = identity_of(*ggml);
-        }
-    }
-    return Done{};
+    const Result<> bound = bind_imports(*ggml);
+    return bound ? ggml : bound.error();
 }
 
-Outcome start_and_show(const Adapter& adapter, bool required, bool is_ollamas) {
+/// The registry from the first added library that is named after this module and fits, or null.
+void* try_added_adapters(const void* caller) {
+    std::error_code absent;
+    std::set<std::filesystem::path> files;
+    for (const auto& entry : std::filesystem::directory_iterator(added_adapters_folder(), absent)) {
+        if (entry.path().filename().string().starts_with(text("lib{}-", this_module.name)) &&
+            entry.path().extension() == ".so") {
+            files.insert(entry.path());
+        }
+    }
+    for (const std::filesystem::path& file : files) {
+        const Result<os::Library> library = os::Library::open(file);
+        if (!library) {
+            log(LogLevel::Warning, "{}", library.error().message);
+        } else if (auto* hand_over = library->find<HandOver>(hand_over_name)) {
+            if (void* registry = hand_over(caller)) {
+                return registry;
+            }
+        }
+    }
+    return nullptr;
+}
+
+Outcome start_and_show(const Adapter& adapter, bool required, const os::LoadedLibrary& library) {
     if (!required) {
         return start(adapter, std::nullopt);
     }
-    const std::string ggml = is_ollamas ? "Ollama's ggml" : "ggml " + running_version();
+    const std::string ggml =
+        is_ollamas(library) ? "Ollama's ggml" : text("ggml {}", version_of(library));
     if (listener() == nullptr) {
         say("loaded by " + ggml);
         return start(adapter, LogLevel::Debug);
@@ -85,25 +94,26 @@ Outcome start_and_show(const Adapter& adapter, bool required, bool is_ollamas) {
 }
 
 void* load(const void* caller, bool is_added) {
-    PluginState& state = plugin_state();
+    // Never destroyed: a host program may free its buffers from its own static destructors.
+    static PluginState& state = *new PluginState;
     const std::scoped_lock lock(state.mutex);
     const bool required = is_device_required(std::getenv);
-    const Result<> attached = attach(caller, state);
-    if (attached && state.outcome.has_devices) {
+    const Result<os::LoadedLibrary> ggml = attach(caller, state.ggml);
+    if (ggml && state.outcome.has_devices) {
         // Ollama loads a plug-in once for each of its folders, and would list its devices as often.
-        return state.is_ollamas ? nullptr : conclude(state.outcome, required);
+        return is_ollamas(*ggml) ? nullptr : conclude(state.outcome, required);
     }
     const Result<const Adapter*> adapter =
-        attached ? choose_adapter(this_module.adapters, running_version(), state.is_ollamas)
-                 : attached.error();
+        ggml ? choose_adapter(version_of(*ggml), is_ollamas(*ggml)) : ggml.error();
     if (adapter) {
-        state.outcome = start_and_show(**adapter, required, state.is_ollamas);
+        state.ggml = identity_of(*ggml);
+        state.outcome = start_and_show(**adapter, required, *ggml);
         return conclude(state.outcome, required);
     }
     if (is_added) {
         return nullptr;
     }
-    if (void* registry = attached ? try_added_adapters(this_module.name, caller) : nullptr) {
+    if (void* registry = ggml ? try_added_adapters(caller) : nullptr) {
         return registry;
     }
     // Not through ggml's log, which we may not be able to reach, and which many programs silence.

@@ -1,16 +1,32 @@
 #include "loader/start.h"
 
+#include <algorithm>
+#include <array>
+#include <charconv>
 #include <cstdio>
 #include <mutex>
 #include <system_error>
 
-extern "C" {
-const char* ggml_version();
-void ggml_log_internal(int level, const char* format, ...);
-}
+extern "C" void ggml_log_internal(int level, const char* format, ...);
 
 namespace hexloom::loader {
 namespace {
+
+using Version = std::array<unsigned, 3>;
+
+constexpr Version oldest_version = {0, 9, 5};
+
+/// A part that is no number is zero, and so are those after it.
+Version parse_version(std::string_view words) {
+    Version version{};
+    const char* at = words.data();
+    const char* const end = at + words.size();
+    for (unsigned& part : version) {
+        at = std::from_chars(at, end, part).ptr;
+        at += at != end && *at == '.' ? 1 : 0;
+    }
+    return version;
+}
 
 /// A device's threads may log while it starts.
 struct StartLog {
@@ -62,9 +78,37 @@ Opened open_guarded(const Adapter& adapter) {
 
 } // namespace
 
-std::string running_version() {
-    const char* version = ggml_version();
-    return version != nullptr ? version : "";
+Result<const Adapter*> choose_adapter(std::string_view version, bool is_ollama) {
+    const Version running = parse_version(version);
+    if (running < oldest_version && !is_ollama) {
+        return error("the program has ggml '{}', and Hexloom needs 0.9.5 or later; update the "
+                     "program",
+                     version);
+    }
+    std::string reason = "which is newer than any that this copy of Hexloom knows";
+    const auto is_recent = [&](const Adapter* adapter) {
+        return parse_version(adapter->ggml_version)[0] >= running[0];
+    };
+    if (std::ranges::any_of(this_module.adapters, is_recent)) {
+        // The reason comes from the newest adapter that is not newer than the program's ggml.
+        const Adapter* nearest = nullptr;
+        for (const Adapter* adapter : this_module.adapters) {
+            const Result<> fits = adapter->check_layout();
+            if (fits) {
+                return adapter;
+            }
+            const Version own = parse_version(adapter->ggml_version);
+            if (nearest == nullptr ||
+                (own <= running && own > parse_version(nearest->ggml_version))) {
+                nearest = adapter;
+                reason = text("whose {} differs from that of {}", fits.error().message,
+                              adapter->ggml_version);
+            }
+        }
+    }
+    return error("the program has {}{}, {}; build an adapter from that ggml's source with: hexloom "
+                 "adapt PATH/TO/ggml",
+                 is_ollama ? "Ollama's ggml" : "ggml ", is_ollama ? "" : version, reason);
 }
 
 Outcome start(const Adapter& adapter, std::optional<LogLevel> shown) {
