@@ -1,7 +1,6 @@
-#include "adapter/comm.h"
+// The all-reduce of ggml's tensor split.
 
 #include "adapter/backend.h"
-#include "adapter/buffers.h"
 #include "adapter/guard.h"
 #include "adapter/registry.h"
 #include "diagnostics/log.h"

@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "adapter/backend.h"
-#include "adapter/comm.h"
 #include "adapter/guard.h"
 #include "adapter/import.h"
 #include "diagnostics/log.h"

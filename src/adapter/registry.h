@@ -30,8 +30,6 @@ struct DeviceEntry {
 class Registry {
 public:
     Registry(std::vector<std::unique_ptr<Device>> devices, const Options& options);
-    Registry(const Registry&) = delete;
-    Registry& operator=(const Registry&) = delete;
 
     ggml_backend_reg handle{};
     Slack slack{};
@@ -41,5 +39,10 @@ public:
     std::atomic<bool> is_split_by_layer = false;
     std::deque<DeviceEntry> devices;
 };
+
+// The entry points of ggml's tensor split. After a null or a false, ggml sums by copies instead.
+void* comm_init(ggml_backend_t* backends, size_t count);
+bool comm_all_reduce(void* context, ggml_tensor** tensors);
+void comm_free(void* context);
 
 } // namespace hexloom::ggml

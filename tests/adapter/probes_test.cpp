@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "adapter/meanings.h"
 #include "adapter/node.h"
-#include "adapter/prober.h"
 #include "support/harness.h"
 
 namespace hexloom::test::probing {

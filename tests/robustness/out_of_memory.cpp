@@ -13,7 +13,6 @@
 #include <thread>
 
 #include "../support/folder.h"
-#include "adapter/comm.h"
 #include "adapter/guard.h"
 #include "adapter/registry.h"
 #include "diagnostics/log.h"

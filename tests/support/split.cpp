@@ -4,7 +4,6 @@
 #include <stdexcept>
 
 #include "adapter/backend.h"
-#include "adapter/comm.h"
 #include "targets/targets.h"
 
 namespace hexloom::test {
