@@ -1,6 +1,6 @@
 # src/adapter is compiled once for each layout of ggml's structs that a library is to serve.
-# The adapter `own` is for GGML_SOURCE_DIR. The stock ones are these, with their headers' versions;
-# ggml_headers.py gets the headers.
+# The adapter `own` is for GGML_SOURCE_DIR. The stock ones are these, each with a version that has
+# its layout; ggml_headers.py writes their headers.
 
 set(stock_adapters 0.9 0.25 0.27 1.0 ollama)
 set(stock_versions 0.9.8 0.25.3 0.27.0 1.0.0 0.9.8+ollama)
@@ -108,10 +108,9 @@ macro(hexloom_add_module name)
 endmacro()
 
 set(loader ${PROJECT_SOURCE_DIR}/src/loader)
-add_library(hexloom_loader OBJECT EXCLUDE_FROM_ALL ${loader}/choose.cpp ${loader}/start.cpp)
+add_library(hexloom_loader OBJECT EXCLUDE_FROM_ALL ${loader}/start.cpp)
 add_library(hexloom_plugin_loader OBJECT EXCLUDE_FROM_ALL
-  ${loader}/added_adapters.cpp ${loader}/find_ggml.cpp ${loader}/imports.cpp ${loader}/plugin.cpp)
+  ${loader}/find_ggml.cpp ${loader}/imports.cpp ${loader}/plugin.cpp)
 target_compile_definitions(hexloom_plugin_loader PRIVATE HEXLOOM_VERSION="${PROJECT_VERSION}")
 target_compile_options(hexloom_plugin_loader PRIVATE -fno-lto)
-hexloom_group_sources(hexloom_loader loader .)
 hexloom_group_sources(hexloom_plugin_loader loader .)

@@ -1,7 +1,6 @@
-#include "adapter/comm.h"
+// The all-reduce of ggml's tensor split.
 
 #include "adapter/backend.h"
-#include "adapter/buffers.h"
 #include "adapter/guard.h"
 #include "adapter/registry.h"
 #include "diagnostics/log.h"
@@ -28,8 +27,8 @@ Result<> all_reduce(Context& context, std::span<ggml_tensor* const> tensors) {
     std::vector<Share> shares;
     for (const ggml_tensor* tensor : tensors) {
         Backend& backend = *context.backends[shares.size()];
-        const BufferState* state = state_of(root_of(*tensor).buffer);
-        if (state == nullptr || &state->device != &backend.device || !type_of(tensor->type)) {
+        const BufferState* state = state_on(backend.device, *tensor);
+        if (state == nullptr || !type_of(tensor->type)) {
             return error("'{}' is not a tensor of {}", tensor->name, backend.device.name);
         }
         Share& share = shares.emplace_back(
