@@ -20,7 +20,7 @@ CLAUSES = [
     ("reading what is no longer written", "> earlier_reads", "> earlier_reads && kept"),
     ("reading before an in-place write", "> earlier_reads", "> earlier_reads && !kept"),
     ("an output across an input", "!graph.coincide(views[output], views[other])", "false"),
-    ("an output on an input still needed", "!may_run_in_place(", "false && may_run_in_place("),
+    ("an output on an input still needed", "!fused.may_run_in_place(", "false && {}"),
     ("moving an op up past a conflict", "!is_member(rewrite, id)", "place > member && {}"),
     ("moving an op down past a conflict", "!is_member(rewrite, id)", "place < member && {}"),
 ]
