@@ -32,19 +32,6 @@ Result<> check_worth(const Fusing& fusing, const Rewrite& rewrite, const Machine
     return Done{};
 }
 
-/// Returns why not, or nothing.
-std::string apply(Fusing& fusing, Rewrite& rewrite, const Machine& machine) {
-    const Result<OpId> place = check_legality(fusing, rewrite);
-    if (!place) {
-        return place.error().message;
-    }
-    if (const Result<> worth = check_worth(fusing, rewrite, machine); !worth) {
-        return worth.error().message;
-    }
-    fusing.replace(rewrite.members, *place, std::move(rewrite.fused));
-    return {};
-}
-
 /// Returns whether the rule fired.
 bool try_rule(Fusing& fusing, const Rule& rule, OpId anchor, const Machine& machine,
               std::vector<Attempt>& attempts) {
@@ -58,8 +45,11 @@ bool try_rule(Fusing& fusing, const Rule& rule, OpId anchor, const Machine& mach
             rewrite.fused.nodes += fusing.op(member).nodes;
         }
         rewrite.fused.name = name;
-        attempts.push_back({rule.name, std::move(name), apply(fusing, rewrite, machine)});
-        if (attempts.back().reason.empty()) {
+        const Result<OpId> place = check_legality(fusing, rewrite);
+        const Result<> fine = place ? check_worth(fusing, rewrite, machine) : place.error();
+        attempts.push_back({rule.name, std::move(name), fine ? "" : fine.error().message});
+        if (fine) {
+            fusing.replace(rewrite.members, *place, std::move(rewrite.fused));
             return true;
         }
     }
@@ -114,6 +104,7 @@ std::vector<Attempt> fuse(Graph& graph, const Machine& machine, uint32_t mask) {
     std::vector<Attempt> attempts;
     Fusing fusing(graph);
     for (const Rule& rule : rule_table()) {
+        fusing.rule = rule.name;
         for (OpId id = 0; (mask == 1 || (mask & rule.bit) != 0) && id < graph.ops.size(); ++id) {
             while (!graph.ops[id].removed && try_rule(fusing, rule, id, machine, attempts)) {
             }

@@ -4,6 +4,7 @@
 // shared check decides whether that is legal, and the solver whether it is worth it.
 
 #include <span>
+#include <string_view>
 
 #include "diagnostics/result.h"
 #include "host/graph/graph.h"
@@ -26,6 +27,10 @@ public:
     [[nodiscard]] std::optional<OpId> producer(OpId reader, const View& view) const;
 
     void replace(std::span<const OpId> members, OpId place, Op fused);
+
+    /// The name of the rule that is sweeping the graph. A function that serves several rules
+    /// proposes only this one's cases, so that each obeys its own bit.
+    std::string_view rule;
 
 private:
     void link(OpId id);

@@ -53,20 +53,6 @@ Result<> check_write(const Fusing& fusing, const Rewrite& rewrite, OpId writer,
     return kept ? Done{} : check_lost(fusing, rewrite, written);
 }
 
-Result<> check_writes(const Fusing& fusing, const Rewrite& rewrite) {
-    for (const OpId member : rewrite.members) {
-        for (const View& view : fusing.op(member).operands) {
-            if (view.use != Use::Write) {
-                continue;
-            }
-            if (Result<> fine = check_write(fusing, rewrite, member, view); !fine) {
-                return fine;
-            }
-        }
-    }
-    return Done{};
-}
-
 /// A recurrence reads each row of a state before it writes that row of any snapshot. So with one
 /// sequence, its snapshots may go to any places of the cache that its state comes from.
 bool updates_its_cache(const Op& op, size_t output, size_t input) {
@@ -123,8 +109,14 @@ Result<OpId> check_legality(const Fusing& fusing, const Rewrite& rewrite) {
     if (last - first > 2 * lookahead) {
         return error("the ops are too far apart");
     }
-    if (const Result<> fine = check_writes(fusing, rewrite); !fine) {
-        return fine.error();
+    for (const OpId member : rewrite.members) {
+        for (const View& view : fusing.op(member).operands) {
+            const Result<> fine =
+                view.use == Use::Write ? check_write(fusing, rewrite, member, view) : Done{};
+            if (!fine) {
+                return fine.error();
+            }
+        }
     }
     if (const Result<> fine = check_overlap(fusing.graph(), rewrite.fused); !fine) {
         return fine.error();

@@ -12,10 +12,24 @@ bool is_plain_add(const Op& rows) {
     return steps.count == 1 && (steps.at[0].op == StepOp::Add || steps.at[0].op == StepOp::AddRow);
 }
 
-std::vector<Rewrite> epilogues(const Fusing& fusing, OpId anchor, bool adds) {
+std::string_view rule_of_siblings(const Op& fused) {
+    const MatMulOp& params = matmul_of(fused);
+    if (params.experts != no_operand) {
+        return "MUL_MAT_ID_NX";
+    }
+    const bool same =
+        std::all_of(params.parts, params.parts + params.part_count, [&](const auto& part) {
+            return fused.operands[part.weight].type == fused.operands[params.parts[0].weight].type;
+        });
+    return same ? "MUL_MAT_NX" : "MUL_MAT_NX_MIXED";
+}
+
+} // namespace
+
+std::vector<Rewrite> matmul_epilogue(const Fusing& fusing, OpId anchor) {
     std::vector<Rewrite> rewrites;
     for (const Feed& feed : feeds<MatMulOp>(fusing, anchor)) {
-        if (is_plain_add(feed.consumer) != adds) {
+        if (is_plain_add(feed.consumer) != (fusing.rule == "MUL_MAT_ADD")) {
             continue;
         }
         if (std::optional<Op> fused = with_epilogue(fusing.op(feed.producer), feed.consumer)) {
@@ -25,7 +39,7 @@ std::vector<Rewrite> epilogues(const Fusing& fusing, OpId anchor, bool adds) {
     return rewrites;
 }
 
-std::vector<Rewrite> prologues(const Fusing& fusing, OpId anchor, bool norms) {
+std::vector<Rewrite> matmul_prologue(const Fusing& fusing, OpId anchor) {
     const Op& matmul = fusing.op(anchor);
     if (!matmul.is<MatMulOp>()) {
         return {};
@@ -38,7 +52,8 @@ std::vector<Rewrite> prologues(const Fusing& fusing, OpId anchor, bool norms) {
     const auto is_norm = [](const Step& step) {
         return step.op >= StepOp::RmsNorm && step.op <= StepOp::L2Norm;
     };
-    if (std::ranges::any_of(program_of(fusing.op(*rows)).steps, is_norm) != norms) {
+    if (std::ranges::any_of(program_of(fusing.op(*rows)).steps, is_norm) !=
+        (fusing.rule == "NORM_MUL_MAT")) {
         return {};
     }
     std::optional<Op> fused = with_prologue(fusing.op(*rows), matmul);
@@ -46,21 +61,7 @@ std::vector<Rewrite> prologues(const Fusing& fusing, OpId anchor, bool norms) {
                  : std::vector<Rewrite>{};
 }
 
-enum class Siblings : uint8_t { SameType, MixedTypes, Experts };
-
-Siblings kind_of(const Op& fused) {
-    const MatMulOp& params = matmul_of(fused);
-    if (params.experts != no_operand) {
-        return Siblings::Experts;
-    }
-    const bool same =
-        std::all_of(params.parts, params.parts + params.part_count, [&](const auto& part) {
-            return fused.operands[part.weight].type == fused.operands[params.parts[0].weight].type;
-        });
-    return same ? Siblings::SameType : Siblings::MixedTypes;
-}
-
-std::vector<Rewrite> siblings(const Fusing& fusing, OpId anchor, Siblings kind) {
+std::vector<Rewrite> matmul_siblings(const Fusing& fusing, OpId anchor) {
     std::vector<Rewrite> rewrites;
     const size_t limit = std::min<size_t>(anchor + lookahead, fusing.graph().ops.size());
     for (OpId id = anchor + 1; fusing.op(anchor).is<MatMulOp>() && id < limit; ++id) {
@@ -68,35 +69,11 @@ std::vector<Rewrite> siblings(const Fusing& fusing, OpId anchor, Siblings kind) 
             continue;
         }
         std::optional<Op> fused = side_by_side(fusing.op(anchor), fusing.op(id));
-        if (fused && kind_of(*fused) == kind) {
+        if (fused && rule_of_siblings(*fused) == fusing.rule) {
             rewrites.push_back({{anchor, id}, std::move(*fused)});
         }
     }
     return rewrites;
-}
-
-} // namespace
-
-std::vector<Rewrite> matmul_add(const Fusing& fusing, OpId anchor) {
-    return epilogues(fusing, anchor, true);
-}
-std::vector<Rewrite> matmul_epilogue(const Fusing& fusing, OpId anchor) {
-    return epilogues(fusing, anchor, false);
-}
-std::vector<Rewrite> matmul_norm_prologue(const Fusing& fusing, OpId anchor) {
-    return prologues(fusing, anchor, true);
-}
-std::vector<Rewrite> matmul_prologue(const Fusing& fusing, OpId anchor) {
-    return prologues(fusing, anchor, false);
-}
-std::vector<Rewrite> matmul_siblings(const Fusing& fusing, OpId anchor) {
-    return siblings(fusing, anchor, Siblings::SameType);
-}
-std::vector<Rewrite> matmul_mixed_siblings(const Fusing& fusing, OpId anchor) {
-    return siblings(fusing, anchor, Siblings::MixedTypes);
-}
-std::vector<Rewrite> matmul_expert_siblings(const Fusing& fusing, OpId anchor) {
-    return siblings(fusing, anchor, Siblings::Experts);
 }
 
 std::vector<Rewrite> matmul_gate_and_up(const Fusing& fusing, OpId anchor) {

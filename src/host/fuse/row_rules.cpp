@@ -15,43 +15,44 @@ bool is_row_scalar_product(const Op& op, const Step& step) {
     return step.op == StepOp::Mul && op.operands[step.operand].shape[0] == 1;
 }
 
-Link link_between(const Op& producer, const Op& consumer) {
+/// The one rule that a chain of two row ops belongs to.
+std::string_view rule_of_chain(const Op& producer, const Op& consumer) {
     const RowProgram& head = program_of(producer);
     const RowProgram& tail = program_of(consumer);
     if (consumer.as<RowsOp>().sink.index != no_operand) {
-        return Link::CacheWrite;
+        return "CACHE_WRITE";
     }
     if (head.steps.count == 0 || tail.steps.count == 0) {
-        return Link::Other;
+        return "ROW_CHAIN";
     }
     using enum StepOp;
     const StepOp last = head.steps.back().op;
     const StepOp next = tail.steps.at[0].op;
     const bool weighted_rms = ends_with(head, {RmsNorm, Mul});
     if (last == RmsNorm && next == Mul) {
-        return Link::RmsNormMul;
+        return "RMS_NORM_MUL";
     }
     if (weighted_rms && next == Add) {
-        return Link::RmsNormMulAdd;
+        return "RMS_NORM_MUL_ADD";
     }
     if ((last == RmsNorm || weighted_rms) && next == Scale) {
-        return Link::RmsNormScale;
+        return "RMS_NORM_SCALE";
     }
     if ((last == Norm && next == Mul) || (ends_with(head, {Norm, Mul}) && next == Add)) {
-        return Link::LayerNorm;
+        return "LAYER_NORM";
     }
     if (last >= Silu && last <= Sigmoid && next == Mul) {
-        return Link::UnaryMul;
+        return "UNARY_MUL_GLU";
     }
     const auto is_unary = [](StepOp op) { return op >= Silu && op < Scale; };
     if ((is_unary(last) && next == Scale) || (last == Scale && is_unary(next))) {
-        return Link::UnaryScale;
+        return "UNARY_SCALE";
     }
     if (is_row_scalar_product(producer, head.steps.back()) &&
         is_row_scalar_product(consumer, tail.steps.at[0])) {
-        return Link::MulMulScalar;
+        return "MUL_MUL_SCALAR";
     }
-    return last <= Div && next <= Div ? Link::Binary : Link::Other;
+    return last <= Div && next <= Div ? "BINARY_NX" : "ROW_CHAIN";
 }
 
 } // namespace
@@ -97,10 +98,10 @@ std::vector<Feed> feeds(const Fusing& fusing, OpId anchor, bool (Op::*is_produce
     return found;
 }
 
-std::vector<Rewrite> propose_chain(const Fusing& fusing, OpId anchor, Link link) {
+std::vector<Rewrite> row_chain(const Fusing& fusing, OpId anchor) {
     std::vector<Rewrite> rewrites;
     const auto propose = [&](std::vector<OpId> members, const Op& head, const Op& tail) {
-        if (link_between(head, tail) == link) {
+        if (rule_of_chain(head, tail) == fusing.rule) {
             if (std::optional<Op> fused = chain(head, tail)) {
                 rewrites.push_back({std::move(members), std::move(*fused)});
             }
@@ -108,14 +109,14 @@ std::vector<Rewrite> propose_chain(const Fusing& fusing, OpId anchor, Link link)
     };
     for (const Feed& feed : feeds<RowsOp>(fusing, anchor)) {
         propose({feed.producer, anchor}, fusing.op(feed.producer), feed.consumer);
-        if (link != Link::RmsNormMulAdd && link != Link::RmsNormScale) {
+        if (fusing.rule != "RMS_NORM_MUL_ADD" && fusing.rule != "RMS_NORM_SCALE") {
             continue;
         }
         // These two take in the weight themselves, if RMS_NORM_MUL is off.
         for (const Feed& norm : feeds<RowsOp>(fusing, feed.producer)) {
             const Op& first = fusing.op(norm.producer);
             const std::optional<Op> weighted = chain(first, norm.consumer);
-            if (weighted && link_between(first, norm.consumer) == Link::RmsNormMul) {
+            if (weighted && rule_of_chain(first, norm.consumer) == "RMS_NORM_MUL") {
                 propose({norm.producer, feed.producer, anchor}, *weighted, feed.consumer);
             }
         }

@@ -31,29 +31,8 @@ bool is_plain_lookup(const Op& op);
 
 inline const View& sink_of(const Op& rows) { return rows.operands[rows.as<RowsOp>().sink.tensor]; }
 
-/// Which rule a chain of two row ops belongs to: each obeys its own bit, and no other.
-enum class Link : uint8_t {
-    RmsNormMul,
-    RmsNormMulAdd,
-    RmsNormScale,
-    UnaryMul,
-    UnaryScale,
-    MulMulScalar,
-    Binary,
-    LayerNorm,
-    CacheWrite,
-    Other,
-};
-
-std::vector<Rewrite> propose_chain(const Fusing& fusing, OpId anchor, Link link);
-
-template <Link Kind> std::vector<Rewrite> row_chain(const Fusing& fusing, OpId anchor) {
-    return propose_chain(fusing, anchor, Kind);
-}
-
-Proposal all_reduce_add;
-Proposal matmul_add, matmul_epilogue, matmul_norm_prologue, matmul_prologue;
-Proposal matmul_siblings, matmul_mixed_siblings, matmul_expert_siblings, matmul_gate_and_up;
+Proposal row_chain, all_reduce_add;
+Proposal matmul_epilogue, matmul_prologue, matmul_siblings, matmul_gate_and_up;
 Proposal expert_routing, expert_sum, repeated_lookup;
 Proposal short_conv_activation, short_conv_concat, recurrence_state, recurrence_copy;
 
