@@ -1,116 +1,72 @@
 #include "host/options/device_list.h"
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 #include <set>
-#include <string_view>
 #include <tuple>
+
+#include "host/options/values.h"
 
 namespace hexloom {
 namespace {
 
-class Reader {
-public:
-    explicit Reader(std::string_view list) : rest_(list) {}
-
-    [[nodiscard]] bool ended() {
-        skip_spaces();
-        return rest_.empty();
+/// Cores, and perhaps their session: "0" or "0-1,3:1".
+bool read_sessions(const std::string& words, DeviceSpec& spec) {
+    const size_t colon = words.find(':');
+    const auto cores = values::ranges(words.substr(0, colon), max_devices);
+    const std::optional<uint64_t> session =
+        colon == std::string::npos ? spec.session
+                                   : values::number(values::trimmed(words.substr(colon + 1)));
+    if (!cores || !session || *session >= max_devices) {
+        return false;
     }
-
-    /// Takes a word, given in lower case, if it comes next.
-    bool take(std::string_view word) {
-        skip_spaces();
-        const auto same = [](char wanted, unsigned char found) {
-            return wanted == std::tolower(found);
-        };
-        const bool next = rest_.size() >= word.size() &&
-                          std::equal(word.begin(), word.end(), rest_.begin(), same);
-        rest_.remove_prefix(next ? word.size() : 0);
-        return next;
-    }
-
-    bool take_below(uint32_t limit, uint32_t& number) {
-        skip_spaces();
-        const auto [end, failure] = std::from_chars(rest_.begin(), rest_.end(), number);
-        rest_.remove_prefix(end - rest_.begin());
-        return failure == std::errc{} && number < limit;
-    }
-
-    void skip_name() { rest_.remove_prefix(std::min(rest_.find_first_of("[,"), rest_.size())); }
-
-private:
-    void skip_spaces() {
-        rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
-    }
-
-    std::string_view rest_;
-};
-
-/// What follows the bracket: "0-1,3:0]".
-bool read_group(Reader& in, DeviceSpec& spec) {
-    std::set<uint32_t> cores;
-    do {
-        uint32_t first = 0;
-        if (!in.take_below(max_devices, first)) {
-            return false;
-        }
-        uint32_t last = first;
-        if (in.take("-") && (!in.take_below(max_devices, last) || last < first)) {
-            return false;
-        }
-        for (; first <= last; ++first) {
-            cores.insert(first);
-        }
-    } while (in.take(","));
-    spec.cores.assign(cores.begin(), cores.end());
-    return (!in.take(":") || in.take_below(max_devices, spec.session)) && in.take("]");
+    spec.cores = *cores;
+    spec.session = static_cast<uint32_t>(*session);
+    return true;
 }
 
-bool read_device(Reader& in, size_t place, DeviceSpec& spec) {
-    const bool npu = in.take("htp");
-    if ((!npu && !in.take("loom")) || !in.take_below(max_devices, spec.cores[0])) {
-        // The in-tree backend lets a group have any name. Ours is numbered by its place in the
-        // list.
-        spec.kind = DeviceSpec::Kind::Npu;
-        spec.number = std::to_string(place);
-        in.skip_name();
-        return in.take("[") && read_group(in, spec);
+/// A name, a group in brackets, or both; in lower case.
+bool read_device(const std::string& item, size_t place, DeviceSpec& spec) {
+    const size_t bracket = item.find('[');
+    const std::string name = item.substr(0, bracket);
+    const bool host = name.starts_with("loom");
+    const std::string rest =
+        host || name.starts_with("htp") ? values::trimmed(name.substr(host ? 4 : 3)) : "";
+    const auto core = values::number(rest.substr(0, rest.find_first_not_of("0123456789")));
+    const bool is_numbered = core && *core < max_devices;
+    if (is_numbered && (rest.find('-') != std::string::npos || !read_sessions(rest, spec))) {
+        return false;
     }
-    spec.kind = npu ? DeviceSpec::Kind::Npu : DeviceSpec::Kind::Host;
-    spec.number = std::to_string(spec.cores[0]);
-    if (in.take(":")) {
-        if (!in.take_below(max_devices, spec.session)) {
-            return false;
-        }
+    spec.kind = is_numbered && host ? DeviceSpec::Kind::Host : DeviceSpec::Kind::Npu;
+    // The in-tree backend lets a group have any name. Ours is numbered by its place in the list.
+    spec.number = std::to_string(is_numbered ? spec.cores[0] : place);
+    if (is_numbered && rest.find(':') != std::string::npos) {
         spec.number += ":" + std::to_string(spec.session);
     }
-    return !in.take("[") || read_group(in, spec);
+    return bracket == std::string::npos
+               ? is_numbered
+               : read_sessions(item.substr(bracket + 1, item.size() - bracket - 2), spec);
 }
 
 } // namespace
 
 std::optional<std::vector<DeviceSpec>> parse_device_list(const std::string& list) {
     std::vector<DeviceSpec> specs;
-    uint32_t count = 0;
-    if (Reader in(list); in.take_below(max_devices + 1, count) && in.ended()) {
-        for (uint32_t session = 0; session < std::max(count, 1U); ++session) {
+    if (const auto count = values::number(values::trimmed(list)); count && *count <= max_devices) {
+        for (uint32_t session = 0; session < std::max<uint64_t>(*count, 1); ++session) {
             specs.push_back({.number = std::to_string(session), .session = session});
         }
         return specs;
     }
     std::set<std::pair<DeviceSpec::Kind, std::string>> names;
     std::set<std::tuple<DeviceSpec::Kind, uint32_t, uint32_t>> sessions;
-    Reader in(list);
-    do {
-        while (in.take(",")) {
-        }
-        if (in.ended() && !specs.empty()) {
-            break;
+    std::string item;
+    for (const std::string& part : values::items(values::lower_case(list))) {
+        item += item.empty() ? part : "," + part;
+        if (item.empty() || (item.find('[') != std::string::npos && !item.ends_with(']'))) {
+            continue; // a group may have commas of its own
         }
         DeviceSpec& spec = specs.emplace_back();
-        if (specs.size() > max_devices || !read_device(in, specs.size() - 1, spec) ||
+        if (specs.size() > max_devices || !read_device(item, specs.size() - 1, spec) ||
             !names.emplace(spec.kind, spec.number).second) {
             return std::nullopt;
         }
@@ -119,8 +75,9 @@ std::optional<std::vector<DeviceSpec>> parse_device_list(const std::string& list
                 return std::nullopt;
             }
         }
-    } while (in.take(","));
-    return in.ended() ? std::optional(specs) : std::nullopt;
+        item.clear();
+    }
+    return item.empty() && !specs.empty() ? std::optional(specs) : std::nullopt;
 }
 
 } // namespace hexloom

@@ -109,21 +109,9 @@ bool parse_isa(const std::string& value, Options& options) {
     return is_one_of(options.isa, {"avx2", "avxvnni", "avx512", "avx512vnni", "dotprod", "i8mm"});
 }
 
-/// Such as "0,4-7".
 bool parse_cores(const std::string& value, Options& options) {
-    for (const std::string& item : items(value)) {
-        const size_t dash = item.find('-');
-        const std::optional<uint64_t> first = number(values::trimmed(item.substr(0, dash)));
-        const auto last =
-            dash == std::string::npos ? first : number(values::trimmed(item.substr(dash + 1)));
-        if (!first || !last || *first > *last || *last > 1023) {
-            return false;
-        }
-        for (uint64_t core = *first; core <= *last; ++core) {
-            options.cores.push_back(static_cast<uint32_t>(core));
-        }
-    }
-    return true;
+    options.cores = values::ranges(value, 1024).value_or(std::vector<uint32_t>{});
+    return !options.cores.empty();
 }
 
 bool parse_filter(const std::string& value, Options& options) {

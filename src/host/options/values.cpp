@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <locale>
+#include <set>
 #include <sstream>
 
 #include "os/environment.h"
@@ -44,6 +45,23 @@ std::optional<uint64_t> number(std::string_view value) {
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the end is given
     const auto [end, failure] = std::from_chars(value.data(), last, result, hex ? 16 : 10);
     return failure == std::errc{} && end == last ? std::optional(result) : std::nullopt;
+}
+
+std::optional<std::vector<uint32_t>> ranges(const std::string& list, uint32_t limit) {
+    std::set<uint32_t> named;
+    for (const std::string& item : items(list)) {
+        const size_t dash = item.find('-');
+        const std::optional<uint64_t> first = number(trimmed(item.substr(0, dash)));
+        const auto last =
+            dash == std::string::npos ? first : number(trimmed(item.substr(dash + 1)));
+        if (!first || !last || *first > *last || *last >= limit) {
+            return std::nullopt;
+        }
+        for (uint64_t each = *first; each <= *last; ++each) {
+            named.insert(static_cast<uint32_t>(each));
+        }
+    }
+    return std::vector(named.begin(), named.end());
 }
 
 std::optional<double> real(const std::string& value) {

@@ -19,6 +19,9 @@ std::vector<std::string> items(const std::string& list);
 /// Decimal, or hexadecimal after "0x".
 std::optional<uint64_t> number(std::string_view value);
 
+/// The numbers that a list such as "0,4-7" names, in order and each once. All are below `limit`.
+std::optional<std::vector<uint32_t>> ranges(const std::string& list, uint32_t limit);
+
 /// A number, or one with a fraction or an exponent. Never negative.
 std::optional<double> real(const std::string& value);
 
