@@ -50,9 +50,9 @@ public:
         find_escapes();
         find_homes();
         for (size_t id = 0; id < roots_.size(); ++id) {
-            if (roots_[id] == nullptr) {
-                bound_.may_be_tiled.push_back(false);
-            } else if (const Result<> bound = bind(*roots_[id], bound_.graph.values[id]); !bound) {
+            const Result<> bound =
+                roots_[id] != nullptr ? bind(*roots_[id], bound_.graph.values[id]) : Done{};
+            if (!bound) {
                 return bound.error();
             }
         }
@@ -140,10 +140,6 @@ private:
 
     Result<> bind(const ggml_tensor& root, Value& value) {
         const BufferState* state = state_of(root.buffer);
-        bound_.may_be_tiled.push_back(state != nullptr && !state->is_host &&
-                                      op_of(root) == "NONE" &&
-                                      (root.flags & GGML_TENSOR_FLAG_INPUT) == 0 &&
-                                      root.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE);
         if (value.in_arena()) {
             return Done{};
         }
@@ -152,14 +148,10 @@ private:
         }
         value.persists =
             op_of(root) == "NONE" && root.buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
-        Buffer* buffer = state->buffer.get();
-        const auto known = std::ranges::find(bound_.buffers, buffer);
-        value.buffer = static_cast<uint32_t>(known - bound_.buffers.begin());
+        value.may_be_tiled =
+            value.persists && !state->is_host && (root.flags & GGML_TENSOR_FLAG_INPUT) == 0;
+        value.buffer = bound_.slot_of(*state->buffer);
         value.offset = offset_of(root, *state);
-        if (known == bound_.buffers.end()) {
-            bound_.buffers.push_back(buffer);
-            bound_.graph.buffer_bytes.push_back(buffer->memory().size());
-        }
         return Done{};
     }
 

@@ -214,9 +214,9 @@ Registry::Registry(std::vector<std::unique_ptr<Device>> opened, const Options& o
         }
         SharedDevice& shared =
             devices.emplace_back(std::move(name), std::move(device), options, &handle).shared;
+        shared.team = &team;
+        team.devices.push_back(&shared);
         if (opened.size() > 1) {
-            shared.team = &team;
-            team.devices.push_back(&shared);
             shared.queue = std::make_unique<CommandQueue>(*shared.device);
             // The host program writes the next inputs there without waiting for a queue.
             shared.options.host_buffers = false;

@@ -41,15 +41,15 @@ Result<std::unique_ptr<Device>> open_device(const std::string& target, const Opt
 
 /// A device of DEVICES goes to the first target of its kind, else to the first of all. A target
 /// that gets none has one device.
-std::vector<DeviceSpec> specs_for(const std::string& target,
-                                  const std::vector<std::string>& targets, const Options& options) {
+std::vector<DeviceSpec> specs_for(const std::string& target, const Options& options) {
+    const std::vector<std::string>& targets = options.targets;
     std::vector<DeviceSpec> specs;
     for (const DeviceSpec& spec : options.devices) {
         const auto fit = std::ranges::find_if(targets, [&](const std::string& name) {
             const bool npu = name == "hexagon" || name == "emulator";
             return spec.kind == (npu ? DeviceSpec::Kind::Npu : DeviceSpec::Kind::Host);
         });
-        if (target == (fit != targets.end() ? *fit : targets[0])) {
+        if (targets.empty() || target == (fit != targets.end() ? *fit : targets[0])) {
             specs.push_back(spec);
         }
     }
@@ -60,11 +60,10 @@ using Devices = std::vector<std::unique_ptr<Device>>;
 
 /// `why` is for the log. Each device that fails gets a line too, but for the first if `on_trial`:
 /// then its error is returned, and no other is opened.
-Result<> add_devices(const std::string& target, const std::vector<std::string>& targets,
-                     const Options& options, const std::string& why, bool on_trial,
-                     Devices& devices) {
+Result<> add_devices(const std::string& target, const Options& options, const std::string& why,
+                     bool on_trial, Devices& devices) {
     const size_t before = devices.size();
-    for (const DeviceSpec& spec : specs_for(target, targets, options)) {
+    for (const DeviceSpec& spec : specs_for(target, options)) {
         Result<std::unique_ptr<Device>> device = open_device(target, options, spec);
         if (!device && on_trial && devices.size() == before) {
             return device.error();
@@ -90,8 +89,7 @@ Result<> add_devices(const std::string& target, const std::vector<std::string>& 
 std::vector<std::unique_ptr<Device>> open_devices(const Options& options) {
     Devices devices;
     for (const std::string& target : options.targets) {
-        static_cast<void>(add_devices(target, options.targets, options, "as HEXLOOM_TARGET asks",
-                                      false, devices));
+        static_cast<void>(add_devices(target, options, "as HEXLOOM_TARGET asks", false, devices));
     }
     if (!options.targets.empty()) {
         return devices;
@@ -101,11 +99,11 @@ std::vector<std::unique_ptr<Device>> open_devices(const Options& options) {
     const Result<> npu =
         hosts > 0 && hosts == std::ssize(options.devices)
             ? error("HEXLOOM_DEVICES names no NPU")
-            : add_devices("hexagon", {"hexagon"}, options,
-                          "by default, since the NPU passes its self-test", true, devices);
+            : add_devices("hexagon", options, "by default, since the NPU passes its self-test",
+                          true, devices);
     if (!npu) {
-        static_cast<void>(add_devices("cpu", {"cpu"}, options,
-                                      "by default, since " + npu.error().message, false, devices));
+        static_cast<void>(add_devices("cpu", options, "by default, since " + npu.error().message,
+                                      false, devices));
     }
     return devices;
 }

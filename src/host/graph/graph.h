@@ -26,6 +26,7 @@ struct Value {
     uint64_t offset = 0;     ///< and in that buffer
     bool is_temporary = false; ///< it is in no buffer, and so must stay private
     bool persists = false;     ///< from graph to graph, as a weight or a cache does
+    bool may_be_tiled = false; ///< it is a constant, as far as the host program has said
 
     [[nodiscard]] bool in_arena() const { return is_private && !has_home; }
 };

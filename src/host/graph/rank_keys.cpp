@@ -32,12 +32,10 @@ public:
     KeyRanking(Graph& graph, const FindHistory& find_history)
         : graph_(graph), find_history_(find_history), writers_(graph.values.size(), no_writer) {}
 
-    Result<> run() {
+    void run() {
         for (size_t at = 0; at < graph_.ops.size(); ++at) {
             if (graph_.ops[at].is<AttentionOp>()) {
-                if (Result<> ranked = rank(at); !ranked) {
-                    return ranked;
-                }
+                rank(at);
             }
             for (const View& view : graph_.ops[at].operands) {
                 if (view.use == Use::Write) {
@@ -49,22 +47,21 @@ public:
             }
         }
         insert_ops();
-        return Done{};
     }
 
 private:
-    Result<> rank(size_t at) {
+    void rank(size_t at) {
         Op& op = graph_.ops[at];
         auto& attention = op.as<AttentionOp>();
         if (attention.mask == no_operand) {
-            return Done{};
+            return;
         }
         const View key = op.operands[attention.key];
         const View query = op.operands[attention.query];
         Ranking wanted{.mask = op.operands[attention.mask]};
         View& mask = wanted.mask;
         if (mask.shape[2] > 1 || mask.shape[0] < key.shape[1] || mask.shape[1] < query.shape[1]) {
-            return Done{};
+            return;
         }
         mask.shape = {key.shape[1], query.shape[1], 1, mask.shape[3]};
         const size_t writer = writers_[key.value];
@@ -75,9 +72,7 @@ private:
         auto found =
             std::ranges::find_if(open_, [&](const Ranking& r) { return r.serves(wanted); });
         if (found == open_.end()) {
-            if (Result<> added = add_op(at, key, wanted); !added) {
-                return added;
-            }
+            add_op(at, key, wanted);
             if (open_.size() == most_open_rankings) {
                 open_.erase(open_.begin());
             }
@@ -85,7 +80,6 @@ private:
         }
         attention.ranks = op.add(found->ranks, Use::Read);
         attention.order = op.add(found->order, Use::Read);
-        return Done{};
     }
 
     /// If `writer` puts rows into the cells of a cache, and each key lies in one of those.
@@ -116,10 +110,7 @@ private:
     }
 
     View temporary(const char* name, const Shape& shape) {
-        View view{.value = static_cast<ValueId>(graph_.values.size()),
-                  .type = Type::I32,
-                  .shape = shape,
-                  .stride = contiguous_strides(Type::I32, shape)};
+        const View view = contiguous_view(Type::I32, shape, graph_.values.size());
         graph_.values.push_back(
             {.name = name, .bytes = view.bytes(), .is_private = true, .is_temporary = true});
         return view;
@@ -127,7 +118,7 @@ private:
 
     /// The op follows the cache's writer as closely as the mask allows: they can share a stage, and
     /// ggml may reuse the memory of the indices.
-    Result<> add_op(size_t attention, const View& key, Ranking& ranking) {
+    void add_op(size_t attention, const View& key, Ranking& ranking) {
         const Shape& shape = ranking.mask.shape;
         ranking.ranks = temporary(
             "key ranks", {sizeof(KeyRanks) / 4 + most_periods(shape[0]), shape[1], 1, shape[3]});
@@ -148,13 +139,9 @@ private:
         }
         if (has_indices) {
             const Op& rows = graph_.ops[writer];
-            const auto history = find_history_(rows.operands[rows.as<RowsOp>().sink.tensor]);
-            if (!history) {
-                return history.error();
-            }
-            if (const std::optional<View>& view = *history; view && ranking.written) {
+            if (const auto history = find_history_(rows.operands[rows.as<RowsOp>().sink.tensor])) {
                 recorded_.push_back(writer);
-                params.history = op.add(*view, Use::Write);
+                params.history = op.add(*history, Use::Write);
                 params.written = op.add(*ranking.written, Use::Read);
                 params.first_cell = static_cast<uint32_t>(ranking.first_cell);
                 params.sequence_cells = static_cast<uint32_t>(ranking.sequence_cells);
@@ -162,7 +149,6 @@ private:
         }
         op.meaning = params;
         added_.emplace(place, std::move(op));
-        return Done{};
     }
 
     void insert_ops() {
@@ -191,8 +177,8 @@ private:
 
 } // namespace
 
-Result<> rank_keys(Graph& graph, const FindHistory& find_history) {
-    return KeyRanking(graph, find_history).run();
+void rank_keys(Graph& graph, const FindHistory& find_history) {
+    KeyRanking(graph, find_history).run();
 }
 
 } // namespace hexloom

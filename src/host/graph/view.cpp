@@ -17,6 +17,11 @@ Shape contiguous_strides(Type type, const Shape& shape) {
     return {info(type).bytes, row, row * shape[1], row * shape[1] * shape[2]};
 }
 
+View contiguous_view(Type type, const Shape& shape, ValueId value) {
+    return {
+        .value = value, .type = type, .shape = shape, .stride = contiguous_strides(type, shape)};
+}
+
 std::string to_string(const Shape& shape) {
     return text("{}:{}:{}:{}", shape[0], shape[1], shape[2], shape[3]);
 }
@@ -30,11 +35,7 @@ uint64_t View::extent() const {
     return elements() == 0 ? 0 : total;
 }
 
-bool View::contiguous() const {
-    View packed = *this;
-    packed.stride = contiguous_strides(type, shape);
-    return same_layout(packed);
-}
+bool View::contiguous() const { return same_layout(contiguous_view(type, shape)); }
 
 bool View::same_layout(const View& other) const {
     for (size_t axis = 0; axis < 4; ++axis) {

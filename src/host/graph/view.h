@@ -49,6 +49,7 @@ struct View {
 };
 
 Shape contiguous_strides(Type type, const Shape& shape);
+View contiguous_view(Type type, const Shape& shape, ValueId value = 0);
 
 /// Such as "64:9:1:1".
 std::string to_string(const Shape& shape);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 
@@ -28,13 +29,27 @@ struct UntiledUses {
 struct BoundGraph {
     Graph graph;
     std::vector<Buffer*> buffers;
-    /// For each value: whether it is a constant, as far as the host program has said.
-    std::vector<bool> may_be_tiled;
     /// The value that an all-reduce has just been asked for, if all its readers are in this graph.
     std::optional<ValueId> consumed_sum;
     Results results;                        ///< needed only for a device with a queue
     std::shared_ptr<const BoundGraph> head; ///< its last op, if that runs apart; see output_head.h
     UntiledUses untiled;                    ///< found by settle_layouts
+
+    /// A buffer's position in `buffers`, to which it is added if it is new.
+    uint32_t slot_of(Buffer& buffer) {
+        const auto slot = std::ranges::find(buffers, &buffer) - buffers.begin();
+        if (slot == std::ssize(buffers)) {
+            buffers.push_back(&buffer);
+            graph.buffer_bytes.push_back(buffer.memory().size());
+        }
+        return static_cast<uint32_t>(slot);
+    }
+
+    ValueId add_value(const std::string& name, Buffer& buffer, uint64_t offset, uint64_t bytes) {
+        graph.values.push_back(
+            {.name = name, .bytes = bytes, .buffer = slot_of(buffer), .offset = offset});
+        return static_cast<ValueId>(graph.values.size() - 1);
+    }
 };
 
 using ImportGraph = std::function<Result<BoundGraph>()>;

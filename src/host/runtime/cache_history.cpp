@@ -12,10 +12,7 @@ namespace {
 /// A graph that comes a layer at a time has one for each layer.
 constexpr size_t most_histories = 1024;
 
-View history_of(uint64_t cells) {
-    const Shape shape{cells + 1, 2, 1, 1};
-    return {.type = Type::I32, .shape = shape, .stride = contiguous_strides(Type::I32, shape)};
-}
+View history_of(uint64_t cells) { return contiguous_view(Type::I32, {cells + 1, 2, 1, 1}); }
 
 } // namespace
 
@@ -54,34 +51,22 @@ Result<> rank_keys_with_histories(BoundGraph& bound, Device& device) {
     if (!device.machine(0).is_batch_invariant()) {
         return Done{};
     }
-    Graph& graph = bound.graph;
-    const auto find_history = [&](const View& cache) -> Result<std::optional<View>> {
-        if (!graph.values[cache.value].persists) {
-            return std::optional<View>{};
+    Result<> outcome = Done{};
+    rank_keys(bound.graph, [&](const View& cache) -> std::optional<View> {
+        const Value& value = bound.graph.values[cache.value];
+        const CacheHistories::Cells cells{value.offset + cache.offset, cache.stride[1],
+                                          cache.shape[1]};
+        const Result<Buffer*> buffer =
+            value.persists ? bound.buffers[value.buffer]->histories.find(cells, device) : nullptr;
+        if (!buffer || *buffer == nullptr) {
+            outcome = buffer ? outcome : buffer.error();
+            return std::nullopt;
         }
-        const Value& value = graph.values[cache.value];
-        const Result<Buffer*> buffer = bound.buffers[value.buffer]->histories.find(
-            {value.offset + cache.offset, cache.stride[1], cache.shape[1]}, device);
-        if (!buffer) {
-            return buffer.error();
-        }
-        if (*buffer == nullptr) {
-            return std::optional<View>{};
-        }
-        View view = history_of(cache.shape[1]);
-        view.value = static_cast<ValueId>(graph.values.size());
-        const auto slot = static_cast<uint32_t>(std::ranges::find(bound.buffers, *buffer) -
-                                                bound.buffers.begin());
-        graph.values.push_back({.name = "cache history", .bytes = view.bytes(), .buffer = slot});
-        if (slot == bound.buffers.size()) {
-            bound.buffers.push_back(*buffer);
-            graph.buffer_bytes.push_back((*buffer)->memory().size());
-        }
-        return std::optional(view);
-    };
-    Result<> ranked = rank_keys(graph, find_history);
-    bound.may_be_tiled.resize(graph.values.size());
-    return ranked;
+        View view = history_of(cells.count);
+        view.value = bound.add_value("cache history", **buffer, 0, view.bytes());
+        return view;
+    });
+    return outcome;
 }
 
 } // namespace hexloom

@@ -125,16 +125,14 @@ void CommandQueue::step(std::unique_lock<std::mutex>& lock, Ticket wanted) {
         in_flight_.splice(in_flight_.end(), jobs_, jobs_.begin());
         const Job& job = in_flight_.back();
         lock.unlock();
-        try {
+        out_of_memory_ = !attempt([&] {
             if (job.host_step) {
                 job.host_step();
             }
             for (const Submission& batch : job.batches) {
                 device_.submit(batch);
             }
-        } catch (const std::exception&) { // a thread's stack is memory too
-            out_of_memory_ = true;
-        }
+        });
         lock.lock();
         if (jobs_.empty() || job.host_step || out_of_memory_) {
             retire(lock);
@@ -161,11 +159,8 @@ void CommandQueue::retire(std::unique_lock<std::mutex>& lock) {
         status = out_of_memory();
     }
     for (Job& job : in_flight_) {
-        try {
-            if (job.done) {
-                job.done(status);
-            }
-        } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): it could not log
+        if (job.done) {
+            attempt([&] { job.done(status); }); // at worst it cannot log
         }
         job = {};
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "host/runtime/attempt.h"
 #include "host/runtime/fences.h"
 
 namespace hexloom {
@@ -10,79 +11,36 @@ namespace {
 
 constexpr uint64_t least_slot_bytes = uint64_t{64} << 10;
 
-View bytes_of(ValueId value, uint64_t offset, uint64_t columns, uint64_t rows) {
-    const Shape shape{columns, rows, 1, 1};
-    return {.value = value,
-            .type = Type::I8,
-            .offset = offset,
-            .shape = shape,
-            .stride = contiguous_strides(Type::I8, shape)};
-}
-
-ValueId add_value(BoundGraph& bound, const std::string& name, Buffer* buffer, uint64_t offset,
-                  uint64_t bytes) {
-    const auto slot = std::ranges::find(bound.buffers, buffer) - bound.buffers.begin();
-    if (slot == std::ssize(bound.buffers)) {
-        bound.buffers.push_back(buffer);
-        bound.graph.buffer_bytes.push_back(buffer->memory().size());
-    }
-    bound.graph.values.push_back(
-        {.name = name, .bytes = bytes, .buffer = static_cast<uint32_t>(slot), .offset = offset});
-    bound.may_be_tiled.push_back(false);
-    return static_cast<ValueId>(bound.graph.values.size() - 1);
-}
-
-} // namespace
-
-Hash Reduction::key() const {
-    Hash key = share.key;
-    for (const uint64_t word : {mailbox->epoch(), share.view.offset, uint64_t{params.contributors},
-                                static_cast<uint64_t>(share.view.type)}) {
-        key.add(word);
-    }
-    key.add_words(share.view.shape.data(), sizeof(Shape));
-    return key;
-}
-
-Op Reduction::op(ValueId partial, ValueId sum, ValueId exchange) const {
+Op all_reduce_op(AllReduceOp params, const Share& share, uint64_t slot_bytes, ValueId partial,
+                 ValueId sum, ValueId mailbox) {
     Op op{.name = "ALLREDUCE", .nodes = 0};
-    auto& own = op.meaning.emplace<AllReduceOp>() = params;
     View view = share.view;
     view.offset = 0;
     view.value = partial;
-    own.partial = share.empty ? no_operand : op.add(view, Use::Read);
+    params.partial = share.empty ? no_operand : op.add(view, Use::Read);
     view.value = sum;
-    own.output = op.add(view, Use::Write);
-    own.fence.fences = op.add(bytes_of(exchange, 0, sizeof(Fences), 1), Use::Write);
-    own.mailbox = op.add(bytes_of(exchange, sizeof(Fences), slot_bytes, 2 * params.fence.ranks + 1),
-                         Use::Write);
+    params.output = op.add(view, Use::Write);
+    params.fence.fences =
+        op.add(contiguous_view(Type::I8, {sizeof(Fences), 1, 1, 1}, mailbox), Use::Write);
+    View slots = contiguous_view(Type::I8, {slot_bytes, 2 * params.fence.ranks + 1, 1, 1}, mailbox);
+    slots.offset = sizeof(Fences);
+    params.mailbox = op.add(slots, Use::Write);
+    op.meaning = params;
     return op;
 }
 
-Results::Tensor Reduction::result() const {
+Results::Tensor result_of(const Share& share) {
     return {{share.buffer->memory().data() + share.view.offset, share.view.bytes()}, false};
 }
 
-void Reduction::prepend_to(BoundGraph& bound) const {
-    bound.results.tensors.push_back(result());
-    const ValueId partial =
-        add_value(bound, share.name, share.buffer, share.view.offset, share.view.bytes());
-    const ValueId exchange = add_value(bound, "mailbox", mailbox, 0, mailbox->memory().size());
-    if (bound.consumed_sum) {
-        Value& sum = bound.graph.values[*bound.consumed_sum];
-        sum.is_private = true;
-        sum.has_home = false; // the partial lies there
-    }
-    bound.graph.ops.insert(bound.graph.ops.begin(),
-                           op(partial, bound.consumed_sum.value_or(partial), exchange));
-}
+} // namespace
 
 Result<std::unique_ptr<Communicator>> Communicator::make(const std::vector<Stream*>& streams) {
     if (streams.size() < 2 || streams.size() > max_ranks) {
         return error("there are not 2 to {} devices", max_ranks);
     }
     for (Stream* stream : streams) {
-        if (stream == nullptr || stream->device().team == nullptr ||
+        if (stream == nullptr || !stream->device().queue ||
             stream->device().team != streams[0]->device().team ||
             stream->device().device->target != streams[0]->device().device->target) {
             return error("the devices are not all of one Hexloom target");
@@ -90,7 +48,7 @@ Result<std::unique_ptr<Communicator>> Communicator::make(const std::vector<Strea
         const auto same = [&](const Stream* other) {
             return other != nullptr && &other->device() == &stream->device();
         };
-        if (std::ranges::count_if(streams, same) > 1 || stream->communicator() != nullptr) {
+        if (std::ranges::count_if(streams, same) > 1 || stream->communicator != nullptr) {
             return error("{} takes part twice", stream->device().name);
         }
     }
@@ -110,7 +68,8 @@ Communicator::Communicator(const std::vector<Stream*>& streams) : first_(streams
     first_.team->communicators.push_back(this);
     for (Stream* stream : streams) {
         const Device& device = *stream->device().device;
-        stream->set_communicator(this, stream == streams[0] && !device.is_npu());
+        stream->communicator = this;
+        stream->caller_will_wait = stream == streams[0] && !device.is_npu();
         stream->share_failures(*streams[0]);
         // ggml passes no thread count on, and the host's cores are the same for all.
         if (!device.is_npu() && stream->threads() == 0) {
@@ -125,7 +84,8 @@ Communicator::~Communicator() {
     finish();
     std::erase(first_.team->communicators, this);
     for (const Rank& rank : ranks_) {
-        rank.stream->set_communicator(nullptr, false);
+        rank.stream->communicator = nullptr;
+        rank.stream->caller_will_wait = false;
     }
 }
 
@@ -173,17 +133,17 @@ Result<> Communicator::all_reduce(std::vector<Share> shares) {
     }
     const std::unique_lock lock = first_.lock();
     flush();
-    const Reduction trial{shares[0], nullptr, std::max(tensor.bytes(), uint64_t{1}), params};
-    if (const Result<Solution> solved = solve(trial.op(0, 0, 0), first_.device->machine(0));
-        !solved) {
+    const Op trial =
+        all_reduce_op(params, shares[0], std::max(tensor.bytes(), uint64_t{1}), 0, 0, 0);
+    if (const Result<Solution> solved = solve(trial, first_.device->machine(0)); !solved) {
         return solved.error();
     }
     if (Result<> room = make_room(tensor.bytes()); !room) {
         return room;
     }
-    for (uint32_t rank = 0; rank < ranks_.size(); ++rank) {
-        params.fence.rank = rank;
-        ranks_[rank].due = Reduction{std::move(shares[rank]), mailbox_.get(), slot_bytes_, params};
+    params_ = params;
+    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+        ranks_[rank].due = std::move(shares[rank]);
     }
     return Done{};
 }
@@ -196,16 +156,40 @@ bool Communicator::is_due(const Stream& stream) {
     return rank.due.has_value();
 }
 
+void Communicator::prepend_sum(uint32_t rank, BoundGraph& bound) const {
+    const Share& share = *ranks_[rank].due;
+    bound.results.tensors.push_back(result_of(share));
+    const ValueId partial =
+        bound.add_value(share.name, *share.buffer, share.view.offset, share.view.bytes());
+    const ValueId mailbox = bound.add_value("mailbox", *mailbox_, 0, mailbox_->memory().size());
+    if (bound.consumed_sum) {
+        Value& sum = bound.graph.values[*bound.consumed_sum];
+        sum.is_private = true;
+        sum.has_home = false; // the partial lies there
+    }
+    Op op = all_reduce_op(params_, share, slot_bytes_, partial,
+                          bound.consumed_sum.value_or(partial), mailbox);
+    op.as<AllReduceOp>().fence.rank = rank;
+    bound.graph.ops.insert(bound.graph.ops.begin(), std::move(op));
+}
+
 Result<> Communicator::queue_with_sum(Stream& stream, Hash key, const ImportGraph& import) {
     Rank& own = rank_of(stream);
-    key.add(own.due->key());
+    const auto place = static_cast<uint32_t>(&own - ranks_.data());
+    const View& view = own.due->view;
+    key.add(own.due->key);
+    for (const uint64_t word : {mailbox_->epoch(), view.offset, uint64_t{params_.contributors},
+                                static_cast<uint64_t>(view.type)}) {
+        key.add(word);
+    }
+    key.add_words(view.shape.data(), sizeof(Shape));
     Result<Job> job = stream.make_job(key, [&] {
         Result<BoundGraph> bound = import();
-        if (bound && own.due->params.may_shard) {
+        if (bound && params_.may_shard) {
             detach_head(*bound);
         }
         if (bound) {
-            own.due->prepend_to(*bound);
+            prepend_sum(place, *bound);
         }
         return bound;
     });
@@ -219,7 +203,7 @@ Result<> Communicator::queue_with_sum(Stream& stream, Hash key, const ImportGrap
     }
     own.held = std::move(*job);
     own.due.reset();
-    heads_[&own - ranks_.data()] = {&stream, key, stream.last_head()};
+    heads_[place] = {&stream, key, stream.last_head()};
     if (completes) {
         for (Rank& rank : ranks_) {
             rank.stream->device().queue->push(std::move(*rank.held));
@@ -236,10 +220,9 @@ void Communicator::flush() {
             continue;
         }
         Result<> queued = out_of_memory();
-        try {
+        attempt([&] { // destructors come here too
             queued = queue_with_sum(*rank.stream, {}, [] { return Result(BoundGraph{}); });
-        } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): destructors come here too
-        }
+        });
         if (!queued) {
             rank.stream->keep_failure(copy_of(queued.error()));
             reset();
@@ -257,7 +240,7 @@ void Communicator::reset() {
     finish();
     for (Rank& rank : ranks_) {
         if (rank.due) {
-            rank.due->result().invalidate();
+            result_of(*rank.due).invalidate();
         }
         if (rank.held) {
             rank.held->done(Status::NoAnswer);

@@ -15,21 +15,8 @@ struct Share {
     View view; ///< its offset is that in the buffer
     std::string name;
     bool empty = false; ///< it has not been computed, and counts as zeros
-    /// Covers what the importer will go by for BoundGraph::consumes_sum.
+    /// Covers what the importer will go by for BoundGraph::consumed_sum.
     Hash key;
-};
-
-/// One rank's part in an all-reduce.
-struct Reduction {
-    Share share;
-    Buffer* mailbox = nullptr;
-    uint64_t slot_bytes = 0;
-    AllReduceOp params;
-
-    [[nodiscard]] Hash key() const;
-    [[nodiscard]] Op op(ValueId partial, ValueId sum, ValueId exchange) const;
-    [[nodiscard]] Results::Tensor result() const;
-    void prepend_to(BoundGraph& bound) const;
 };
 
 class Communicator {
@@ -65,13 +52,14 @@ public:
 private:
     struct Rank {
         Stream* stream;
-        std::optional<Reduction> due;
+        std::optional<Share> due;
         std::optional<Job> held;
     };
 
     Rank& rank_of(const Stream& stream);
     void finish() const;
     Result<> make_room(uint64_t bytes);
+    void prepend_sum(uint32_t rank, BoundGraph& bound) const;
 
     std::vector<Rank> ranks_;
     std::vector<DetachedHead> heads_; ///< of the held jobs
@@ -79,6 +67,7 @@ private:
     SharedDevice& first_;
     std::unique_ptr<Buffer> mailbox_;
     uint64_t slot_bytes_ = 0;
+    AllReduceOp params_; ///< of the all-reduce that is due, but for the rank and the operands
 };
 
 } // namespace hexloom

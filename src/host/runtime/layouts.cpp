@@ -36,11 +36,12 @@ const Buffer* settle_layouts(BoundGraph& bound, bool tile_at_first_use,
     };
     each_shared_view([&](const Op& op, size_t i, Buffer&, uint64_t) {
         if (!op.reads_tiles(i)) {
-            bound.may_be_tiled[op.operands[i].value] = false;
+            bound.graph.values[op.operands[i].value].may_be_tiled = false;
         }
     });
     const auto wants_tiles = [&](const Op& op, size_t i) {
-        return tile_at_first_use && op.is_weight(i) && bound.may_be_tiled[op.operands[i].value];
+        return tile_at_first_use && op.is_weight(i) &&
+               bound.graph.values[op.operands[i].value].may_be_tiled;
     };
     const auto find_untiled = [&] {
         bound.untiled = {};

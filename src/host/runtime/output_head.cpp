@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "batch/weight_tiles.h"
+#include "host/runtime/attempt.h"
 
 namespace hexloom {
 namespace {
@@ -69,19 +70,13 @@ void queue_rows(const DetachedHead& head, RowRange rows) {
     Hash key = head.key;
     key.add(rows.first);
     key.add(rows.count);
-    Result<Job> job = out_of_memory();
-    try {
-        job = head.stream->make_job(key, import);
-        if (job) {
-            head.stream->device().queue->push(std::move(*job));
-            return;
-        }
-    } catch (const std::exception&) { // destructors come here too
-        job = out_of_memory();
+    Result<> queued = out_of_memory();
+    attempt([&] { queued = head.stream->queue_graph(key, import); }); // destructors come here too
+    if (!queued) {
+        head.stream->device().queue->finish();
+        head.graph->results.invalidate();
+        head.stream->keep_failure(copy_of(queued.error()));
     }
-    head.stream->device().queue->finish();
-    head.graph->results.invalidate();
-    head.stream->keep_failure(copy_of(job.error()));
 }
 
 /// False if a device has failed.
@@ -137,7 +132,6 @@ void detach_head(BoundGraph& bound) {
         .has_output = true};
     for (View& view : op.operands) {
         head->graph.values.push_back(graph.values[view.value]);
-        head->may_be_tiled.push_back(bound.may_be_tiled[view.value]);
         view.value = static_cast<ValueId>(head->graph.values.size() - 1);
     }
     head->graph.ops.push_back(std::move(op));

@@ -22,7 +22,7 @@ RunningGraphs::Scope::~Scope() {
 
 bool RunningGraphs::use(const Buffer* buffer) const {
     return std::ranges::any_of(entries_, [&](const Entry& entry) {
-        return buffer == nullptr || std::ranges::count(entry.buffers, buffer) > 0;
+        return std::ranges::count(entry.buffers, buffer) > 0;
     });
 }
 

@@ -35,7 +35,6 @@ public:
         std::unique_lock<std::mutex>& lock_;
     };
 
-    /// Null stands for any buffer.
     [[nodiscard]] bool use(const Buffer* buffer) const;
     /// Waits until no graph uses the buffer. A thread that is itself within a graph, in its abort
     /// callback, could wait for ever; it gets false at once.

@@ -1,7 +1,7 @@
 #pragma once
 
 // A device that is alone does its work in the call that asks for it. Where there are several, each
-// has a queue, and they form a team.
+// has a queue. One or several, they form a team.
 
 #include <atomic>
 
@@ -16,8 +16,8 @@ class Stream;
 struct SharedDevice;
 
 struct Team {
-    /// Stands in for each device's own. Work that waits for another device is queued on all of them
-    /// under this one lock, so whatever is in a queue can finish.
+    /// Work that waits for another device is queued on all of them under this one lock, so whatever
+    /// is in a queue can finish.
     std::mutex mutex;
     std::vector<SharedDevice*> devices;
     std::vector<Communicator*> communicators;
@@ -34,25 +34,22 @@ struct SharedDevice {
     std::string name;
     std::unique_ptr<Device> device;
     Options options;
-    std::mutex mutex;
     Team* team = nullptr;
-    std::unique_ptr<CommandQueue> queue; ///< if there is a team
-    RunningGraphs running;               ///< if there is none
+    std::unique_ptr<CommandQueue> queue; ///< if the team has others
+    RunningGraphs running;               ///< if it has none
     std::mutex turn;                     ///< then held to submit to `device` and wait for it
     std::atomic<int> backends = 0;       ///< that the program has open
     std::vector<Stream*> streams;
     os::ForkHandler on_fork{{}, [this] {
-                                os::abandon(mutex, turn);
+                                os::abandon(turn);
                                 running.forget_other_threads();
                             }};
 
     /// The devices among which the system's memory is divided.
-    [[nodiscard]] size_t sharers() const { return team != nullptr ? team->devices.size() : 1; }
+    [[nodiscard]] size_t sharers() const { return team->devices.size(); }
 
     /// Held to plan or queue work, and to look at a buffer's map.
-    [[nodiscard]] std::unique_lock<std::mutex> lock() {
-        return std::unique_lock(team != nullptr ? team->mutex : mutex);
-    }
+    [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(team->mutex); }
     /// The same with the queue empty, to touch a buffer's bytes. To change its layout or free it,
     /// also wait for `running`.
     [[nodiscard]] std::unique_lock<std::mutex> lock_idle();

@@ -126,8 +126,8 @@ Result<Status> Stream::run(Hash key, const ImportGraph& import) {
 
 void Stream::keep_failure(const Result<Status>& status) {
     const bool is_new = failure_->record(status);
-    if (communicator_ != nullptr) {
-        communicator_->give_up();
+    if (communicator != nullptr) {
+        communicator->give_up();
     }
     if (is_new &&
         !attempt([&] { log(LogLevel::Error, "{}: {}", shared_.name, reason_of(status)); })) {
@@ -165,18 +165,27 @@ Result<Job> Stream::make_job(Hash key, const ImportGraph& import) {
                .batches = submissions_of(bound, arena_.get(), {},
                                          wants_times(shared_.options) ? times.get() : nullptr),
                .done = done,
-               .caller_will_wait = caller_will_wait_};
+               .caller_will_wait = caller_will_wait};
+}
+
+Result<> Stream::queue_graph(Hash key, const ImportGraph& import) {
+    Result<Job> job = make_job(key, import);
+    if (!job) {
+        return job.error();
+    }
+    shared_.queue->push(std::move(*job));
+    return Done{};
 }
 
 CommandQueue::Ticket Stream::queue_step(std::function<void()> step) {
     shared_.team->flush();
     return shared_.queue->push(
-        {.owner = this, .host_step = std::move(step), .caller_will_wait = caller_will_wait_});
+        {.owner = this, .host_step = std::move(step), .caller_will_wait = caller_will_wait});
 }
 
 Error Stream::take_failure() {
-    if (communicator_ != nullptr) {
-        communicator_->reset();
+    if (communicator != nullptr) {
+        communicator->reset();
     }
     shared_.team->finish();
     return {reason_of(failure_->take())};
@@ -194,23 +203,20 @@ Result<Status> Stream::enqueue(Hash key, const ImportGraph& import) {
     if (const Result<> alive = shared_.queue->health(); !alive) {
         return alive.error();
     }
-    shared_.team->flush(communicator_);
-    if (communicator_ != nullptr && communicator_->is_due(*this)) {
-        if (const Result<> queued = communicator_->queue_with_sum(*this, key, import); !queued) {
-            return queued.error();
-        }
-    } else if (Result<Job> job = make_job(key, import)) {
-        shared_.queue->push(std::move(*job));
-    } else {
-        return job.error();
+    shared_.team->flush(communicator);
+    const bool has_sum = communicator != nullptr && communicator->is_due(*this);
+    const Result<> queued =
+        has_sum ? communicator->queue_with_sum(*this, key, import) : queue_graph(key, import);
+    if (!queued) {
+        return queued.error();
     }
     // The ranks of a tensor split are given their graphs in order, and the last waits for all.
     if (!shared_.device->is_npu() || !plans_.latest()->results.has_output ||
-        (communicator_ != nullptr && !communicator_->is_last(*this))) {
+        (communicator != nullptr && !communicator->is_last(*this))) {
         return Status::Ok;
     }
     const std::vector<SharedDevice*> devices =
-        communicator_ != nullptr ? shared_.team->devices : std::vector{&shared_};
+        communicator != nullptr ? shared_.team->devices : std::vector{&shared_};
     lock.unlock();
     for (SharedDevice* device : devices) {
         device->finish(device->mark());

@@ -57,6 +57,8 @@ public:
     CommandQueue::Ticket queue_step(std::function<void()> step);
     /// Plans a graph as a job for the caller to queue. Any plan may be evicted by the next call.
     Result<Job> make_job(Hash key, const ImportGraph& import);
+    /// The same, and queues it.
+    Result<> queue_graph(Hash key, const ImportGraph& import);
     /// Logs a failure, and leaves it for the next call of `compute` to return. From any thread.
     void keep_failure(const Result<Status>& status);
     [[nodiscard]] bool has_failed() const { return failure_->any(); }
@@ -67,12 +69,9 @@ public:
     /// From now on, a failure of either stream is one of both.
     void share_failures(const Stream& other);
 
-    [[nodiscard]] Communicator* communicator() const { return communicator_; }
-    /// Null to leave it. `caller_will_wait` is for Job.
-    void set_communicator(Communicator* communicator, bool caller_will_wait) {
-        communicator_ = communicator;
-        caller_will_wait_ = caller_will_wait;
-    }
+    // Set by the communicator that it takes part in.
+    Communicator* communicator = nullptr;
+    bool caller_will_wait = false; ///< for Job
 
 private:
     using Lock = std::unique_lock<std::mutex>;
@@ -97,8 +96,6 @@ private:
     /// mailbox is freed without `forget`, so no key may be followed.
     std::map<const Buffer*, bool> buffers_;
     StreamCounts counts_;
-    Communicator* communicator_ = nullptr;
-    bool caller_will_wait_ = false;
     std::shared_ptr<Failure> failure_ = std::make_shared<Failure>();
 };
 

@@ -7,6 +7,7 @@
 
 #include "diagnostics/log.h"
 #include "host/runtime/layouts.h"
+#include "host/runtime/submission.h"
 #include "host/trace/describe.h"
 
 namespace hexloom {
@@ -62,10 +63,11 @@ View written_part(const Op& op, size_t operand) {
 
 class Verifier {
 public:
-    Verifier(const Verifiable& graph, Device& device, std::vector<Memory*> memories,
-             DecodeRow* decode)
-        : graph_(graph), values_(graph.plan.graph.values), device_(device),
-          memories_(std::move(memories)), decode_(decode) {}
+    Verifier(const Verifiable& graph, Device& device, Buffer& arena, DecodeRow* decode)
+        : graph_(graph), values_(graph.plan.graph.values), device_(device), buffers_(graph.buffers),
+          decode_(decode) {
+        buffers_.push_back(&arena);
+    }
 
     Result<Status> step(const Op& op) {
         if (op.origins.size() < 2) {
@@ -108,7 +110,7 @@ private:
 
     [[nodiscard]] uint8_t* address(const View& view) const {
         const Value& value = values_[view.value];
-        return memories_[value.buffer]->data() + value.offset + view.offset;
+        return buffers_[value.buffer]->memory().data() + value.offset + view.offset;
     }
 
     void save_results(const Op& op, const Op& fused,
@@ -145,8 +147,8 @@ private:
     /// Plans some ops as they are, as a graph of their own, and runs them.
     Result<Status> run(std::vector<Op> ops, const Op& fused) {
         Graph part{.ops = std::move(ops)};
-        for (const Memory* memory : memories_) {
-            part.buffer_bytes.push_back(memory->size());
+        for (const Buffer* buffer : buffers_) {
+            part.buffer_bytes.push_back(buffer->memory().size());
         }
         std::map<ValueId, ValueId> numbers;
         for (Op& op : part.ops) {
@@ -159,7 +161,7 @@ private:
                 view.value = found->second;
             }
         }
-        const Result<Plan> plan = make_plan(std::move(part), graph_.plan.machine, {.fusions = 0});
+        Result<Plan> plan = make_plan(std::move(part), graph_.plan.machine, {.fusions = 0});
         if (!plan) {
             return plan.error();
         }
@@ -167,23 +169,14 @@ private:
         if (!arena) {
             return arena.error();
         }
-        Result<Status> status = Status::Ok;
-        for (size_t i = 0; i < plan->batches.size() && succeeded(status); ++i) {
-            Submission submission{.batch = plan->batches[i].bytes};
-            for (const uint32_t buffer : plan->batches[i].buffers) {
-                submission.buffers.push_back(buffer == plan->arena() ? arena->get()
-                                                                     : memories_[buffer]);
-            }
-            device_.submit(submission);
-            status = device_.wait();
-        }
-        return status;
+        const BoundPlan bound{.plan = std::move(*plan), .buffers = buffers_};
+        return run_batches(device_, submissions_of(bound, arena->get(), {}, nullptr));
     }
 
     const Verifiable& graph_;
     const std::vector<Value>& values_;
     Device& device_;
-    std::vector<Memory*> memories_; ///< the graph's buffers, then the fused plan's arena
+    std::vector<Buffer*> buffers_; ///< the graph's buffers, then the fused plan's arena
     DecodeRow* decode_;
 };
 
@@ -204,17 +197,12 @@ Result<Verifiable> plan_verified(BoundGraph bound, const SharedDevice& device) {
 }
 
 Result<Status> run_verified(const Verifiable& graph, Device& device, DecodeRow* decode) {
-    const Result<std::unique_ptr<Memory>> arena = device.allocate(graph.plan.arena_bytes + 1);
-    if (!arena) {
-        return arena.error();
+    Result<std::unique_ptr<Memory>> memory = device.allocate(graph.plan.arena_bytes + 1);
+    if (!memory) {
+        return memory.error();
     }
-    std::vector<Memory*> memories;
-    memories.reserve(graph.buffers.size() + 1);
-    for (const Buffer* buffer : graph.buffers) {
-        memories.push_back(&buffer->memory());
-    }
-    memories.push_back(arena->get());
-    Verifier verifier(graph, device, std::move(memories), decode);
+    Buffer arena(std::move(*memory));
+    Verifier verifier(graph, device, arena, decode);
     for (const PlannedOp& planned : graph.plan.ops) {
         if (Result<Status> status = verifier.step(planned.op); !succeeded(status)) {
             return status;

@@ -35,26 +35,6 @@ void copy_weight(Buffer& buffer, uint64_t offset, const Weight& weight,
     }
 }
 
-void load_through(WeightCache& cache, const WeightCache::Entry& entry,
-                  const std::optional<os::MappedFile>& source) {
-    using enum WeightCache::Outcome;
-    const auto load = [&] {
-        WeightCache::Outcome outcome = Missing;
-        attempt([&] { outcome = cache.load(entry); });
-        return outcome;
-    };
-    if (load() == Mapped) {
-        return;
-    }
-    bool saves = false;
-    attempt([&] { saves = cache.prepare_to_save(entry); });
-    copy_weight(entry.buffer, entry.offset, entry.weight, source);
-    // The first process shares the cache's pages too.
-    if (saves && attempt([&] { cache.save(entry); }) && load() == Damaged) {
-        copy_weight(entry.buffer, entry.offset, entry.weight, source);
-    }
-}
-
 } // namespace
 
 void load_weight(Buffer& buffer, uint64_t offset, Weight weight, WeightCache* cache) {
@@ -67,14 +47,20 @@ void load_weight(Buffer& buffer, uint64_t offset, Weight weight, WeightCache* ca
     }
     const std::optional<os::MappedFile> source = os::MappedFile::behind(weight.bytes);
     bool is_loaded = false;
-    if (source && cache != nullptr) {
-        attempt([&] {
-            if (const auto entry = cache->entry_of(buffer, offset, weight, *source)) {
-                load_through(*cache, *entry, source);
-                is_loaded = true;
-            }
-        });
-    }
+    attempt([&] {
+        using enum WeightCache::Outcome;
+        const auto entry = source && cache != nullptr
+                               ? cache->entry_of(buffer, offset, weight, *source)
+                               : std::nullopt;
+        is_loaded = entry && cache->load(*entry) == Mapped;
+        if (entry && !is_loaded && cache->prepare_to_save(*entry)) {
+            copy_weight(buffer, offset, weight, source);
+            is_loaded = true;
+            cache->save(*entry);
+            // The first process shares the cache's pages too.
+            is_loaded = cache->load(*entry) != Damaged;
+        }
+    });
     if (!is_loaded) {
         buffer.memory().expect_writes(offset);
         copy_weight(buffer, offset, weight, source);

@@ -67,6 +67,21 @@ std::vector<std::string> describe_counts(const Plan& plan, const PlanTimes& time
 
 } // namespace
 
+std::vector<Busy> busy_times(const Plan& plan, const PlanTimes& times) {
+    std::vector<Busy> busy;
+    const uint32_t workers = plan.machine.workers;
+    for (size_t batch = 0; batch < times.size(); ++batch) {
+        for (size_t i = 0; i < times[batch].busy.size() / 2; ++i) {
+            const OpId op = plan.batches[batch].command_ops[i / workers];
+            if (op != no_op && times[batch].busy[2 * i + 1] != 0) {
+                busy.push_back({op, static_cast<uint32_t>(i % workers), times[batch].busy[2 * i],
+                                times[batch].busy[2 * i + 1]});
+            }
+        }
+    }
+    return busy;
+}
+
 void log_plan(const std::string& device, const Plan& plan) {
     for (const PlannedOp& planned : plan.ops) {
         log(LogLevel::Info, "{} stage {} {}", device, planned.stage, describe(plan, planned));
@@ -78,15 +93,10 @@ void log_profile(const std::string& device, const Plan& plan, const PlanTimes& t
         return;
     }
     std::vector<std::pair<uint64_t, uint64_t>> spans(plan.ops.size(), {UINT64_MAX, 0});
-    for (size_t batch = 0; batch < times.size(); ++batch) {
-        for (size_t i = 0; i < times[batch].busy.size(); i += 2) {
-            const OpId op = plan.batches[batch].command_ops[i / 2 / plan.machine.workers];
-            if (op != no_op && times[batch].busy[i + 1] != 0) {
-                auto& [start, end] = spans[op];
-                start = std::min(start, times[batch].busy[i]);
-                end = std::max(end, times[batch].busy[i + 1]);
-            }
-        }
+    for (const Busy& slice : busy_times(plan, times)) {
+        auto& [start, end] = spans[slice.op];
+        start = std::min(start, slice.start);
+        end = std::max(end, slice.end);
     }
     const std::vector<std::string> counts = describe_counts(plan, times);
     // The format is that of ggml's in-tree Hexagon backend. A "cycle" here is a nanosecond.

@@ -43,30 +43,7 @@ std::string json_string(std::string_view name) {
 }
 
 std::string microseconds(uint64_t nanoseconds) {
-    return std::to_string(nanoseconds / 1000) + '.' +
-           std::to_string(1000 + nanoseconds % 1000).substr(1);
-}
-
-struct Busy {
-    OpId op;
-    uint32_t worker;
-    uint64_t start;
-    uint64_t end;
-};
-
-std::vector<Busy> busy_times(const Plan& plan, const PlanTimes& times) {
-    std::vector<Busy> busy;
-    const uint32_t workers = plan.machine.workers;
-    for (size_t batch = 0; batch < times.size(); ++batch) {
-        for (size_t i = 0; i < times[batch].busy.size() / 2; ++i) {
-            const OpId op = plan.batches[batch].command_ops[i / workers];
-            if (op != no_op && times[batch].busy[2 * i + 1] != 0) {
-                busy.push_back({op, static_cast<uint32_t>(i % workers), times[batch].busy[2 * i],
-                                times[batch].busy[2 * i + 1]});
-            }
-        }
-    }
-    return busy;
+    return text("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
 }
 
 void warn_of_missing_details(const Options& options, const PlanTimes& times) {
