@@ -1,6 +1,7 @@
 #include "adapter/backend.h"
 
 #include "adapter/guard.h"
+#include "adapter/habits.h"
 #include "adapter/ordering.h"
 #include "adapter/results.h"
 #include "diagnostics/log.h"
@@ -31,6 +32,7 @@ Result<Status> compute_graph(Backend& backend, ggml_cgraph& graph) {
             Result<BoundGraph> bound = import_graph(part, backend.device, backend.summed);
             if (bound && backend.device.queue) {
                 bound->results = results_of(part, backend.device);
+                bound->may_share_head = may_end_in_tied_head(*bound);
             }
             return bound;
         };

@@ -3,6 +3,7 @@
 #include "adapter/backend.h"
 #include "adapter/buffers.h"
 #include "adapter/guard.h"
+#include "adapter/habits.h"
 #include "adapter/registry.h"
 #include "diagnostics/log.h"
 #include "host/runtime/communicator.h"
@@ -61,6 +62,7 @@ void* comm_init(ggml_backend_t* backends, size_t count) {
             log(LogLevel::Info, "all-reduce goes by copies: {}", communicator.error().message);
             return nullptr;
         }
+        divide_threads(streams);
         context->communicator = std::move(*communicator);
         return context.release();
     });

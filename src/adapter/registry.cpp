@@ -7,6 +7,7 @@
 #include "adapter/backend.h"
 #include "adapter/comm.h"
 #include "adapter/guard.h"
+#include "adapter/habits.h"
 #include "adapter/import.h"
 #include "adapter/ordering.h"
 #include "diagnostics/log.h"
@@ -214,6 +215,7 @@ Registry::Registry(std::vector<std::unique_ptr<Device>> opened, const Options& o
         }
         SharedDevice& shared =
             devices.emplace_back(std::move(name), std::move(device), options, &handle).shared;
+        shared.options.model_names = model_names;
         shared.team = &team;
         team.devices.push_back(&shared);
         if (opened.size() > 1) {

@@ -19,6 +19,9 @@ struct WeightCacheOptions {
     bool is_shared = false; ///< with other users
 };
 
+/// Finds the models that the host program has loaded.
+using ModelNames = std::vector<std::string>();
+
 struct Options {
     std::vector<std::string> targets; ///< empty: the best that works
     std::string isa;                  ///< empty: the best that the processor has
@@ -26,7 +29,8 @@ struct Options {
     bool verbose = false;
     bool profile = false;
     bool verify = false;
-    std::string trace; ///< a file; empty for none
+    std::string trace;                 ///< a file; empty for none
+    ModelNames* model_names = nullptr; ///< for the trace; the adapter sets it
     /// Whether an op of this name is to be refused; empty if none is.
     std::function<bool(const char* name)> op_filter;
     uint32_t fusions = 1;

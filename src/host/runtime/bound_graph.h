@@ -31,7 +31,9 @@ struct BoundGraph {
     std::vector<Buffer*> buffers;
     /// The value that an all-reduce has just been asked for, if all its readers are in this graph.
     std::optional<ValueId> consumed_sum;
-    Results results;                        ///< needed only for a device with a queue
+    Results results; ///< needed only for a device with a queue
+    /// Its last op is a matmul that every rank of an all-reduce may have been given whole.
+    bool may_share_head = false;
     std::shared_ptr<const BoundGraph> head; ///< its last op, if that runs apart; see output_head.h
     UntiledUses untiled;                    ///< found by settle_layouts
 

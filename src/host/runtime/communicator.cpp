@@ -67,14 +67,9 @@ Communicator::Communicator(const std::vector<Stream*>& streams) : first_(streams
     finish();
     first_.team->communicators.push_back(this);
     for (Stream* stream : streams) {
-        const Device& device = *stream->device().device;
         stream->communicator = this;
-        stream->caller_will_wait = stream == streams[0] && !device.is_npu();
+        stream->caller_will_wait = stream == streams[0] && !first_.device->is_npu();
         stream->share_failures(*streams[0]);
-        // ggml passes no thread count on, and the host's cores are the same for all.
-        if (!device.is_npu() && stream->threads() == 0) {
-            stream->set_threads(std::max<uint32_t>(device.machine(0).workers / streams.size(), 1));
-        }
     }
 }
 

@@ -21,7 +21,8 @@ struct Share {
 
 class Communicator {
 public:
-    /// Refuses streams that cannot share memory, or would round differently.
+    /// Refuses streams that cannot share memory, or would round differently. The caller gives them
+    /// their graphs in this order.
     static Result<std::unique_ptr<Communicator>> make(const std::vector<Stream*>& streams);
     explicit Communicator(const std::vector<Stream*>& streams);
     Communicator(const Communicator&) = delete;

@@ -9,9 +9,6 @@
 namespace hexloom {
 namespace {
 
-/// Less is read in about the time that it takes to wait for the devices twice.
-constexpr uint64_t least_head_bytes = uint64_t{4} << 20;
-
 /// An operand of a head, and where it lies.
 struct Placed {
     const View& view;
@@ -106,7 +103,7 @@ void exchange_rows(std::span<const DetachedHead> heads) {
 
 void detach_head(BoundGraph& bound) {
     Graph& graph = bound.graph;
-    if (!bound.results.has_output || graph.ops.empty() || !graph.ops.back().is<MatMulOp>()) {
+    if (!bound.may_share_head) {
         return;
     }
     Op& op = graph.ops.back();
@@ -114,11 +111,10 @@ void detach_head(BoundGraph& bound) {
     const View& weights = op.operands[matmul.parts[0].weight];
     const View& input = op.operands[matmul.activations.source.tensor];
     const View& output = op.operands[matmul.parts[0].output];
-    if (op.nodes != 1 || matmul.experts != no_operand || weights.bytes() < least_head_bytes ||
-        !Matrices::of(weights) || output.rows() != output.shape[1] || !input.contiguous() ||
-        !output.contiguous() || graph.values[weights.value].is_private ||
-        graph.values[output.value].is_private || graph.values[input.value].is_temporary ||
-        bound.consumed_sum == input.value) {
+    if (matmul.experts != no_operand || !Matrices::of(weights) ||
+        output.rows() != output.shape[1] || !input.contiguous() || !output.contiguous() ||
+        graph.values[weights.value].is_private || graph.values[output.value].is_private ||
+        graph.values[input.value].is_temporary || bound.consumed_sum == input.value) {
         return;
     }
     graph.values[input.value].is_private = false;

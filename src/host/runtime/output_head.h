@@ -1,15 +1,14 @@
 #pragma once
 
-// A tensor split gives every device the whole output head of a model whose head is tied to its
-// embedding, and does not say so. So a graph's last matmul runs apart from the rest. Where the
-// devices turn out to have the same bytes of weights and of activations, each computes some of its
-// rows, and the host copies them to the others.
+// The ranks of an all-reduce may all end their graphs in the same matmul, the head. Where a graph
+// says so, that runs apart from the rest. If the devices turn out to have the same bytes of weights
+// and of activations, each computes some of its rows, and the host copies them to the others.
 
 #include "host/runtime/stream.h"
 
 namespace hexloom {
 
-/// Moves a graph's last op into its `head`, if that is a matmul of large weights into an output.
+/// Moves a graph's last op into its `head`, if it `may_share_head` and the rows can be shared.
 void detach_head(BoundGraph& bound);
 
 struct DetachedHead {

@@ -210,7 +210,7 @@ Result<Status> Stream::enqueue(Hash key, const ImportGraph& import) {
     if (!queued) {
         return queued.error();
     }
-    // The ranks of a tensor split are given their graphs in order, and the last waits for all.
+    // The ranks of a communicator are given their graphs in order, and the last waits for all.
     if (!shared_.device->is_npu() || !plans_.latest()->results.has_output ||
         (communicator != nullptr && !communicator->is_last(*this))) {
         return Status::Ok;

@@ -4,9 +4,7 @@
 #include <atomic>
 
 #include "diagnostics/log.h"
-#include "host/options/values.h"
 #include "host/trace/describe.h"
-#include "os/this_program.h"
 
 namespace hexloom {
 namespace {
@@ -77,30 +75,10 @@ std::string description(const Plan& plan, const PlannedOp& planned) {
         bytes_touched(planned), planned.solution.multiply_adds, regions);
 }
 
-/// ggml tells a backend nothing of the model. These are the GGUF files that the program has mapped,
-/// or else what it was given with -m. Folders are left out, since traces get passed on.
-std::vector<std::string> model_names() {
-    std::vector<std::string> paths = os::mapped_files();
-    std::erase_if(paths, [](const std::string& path) {
-        return !values::lower_case(path).ends_with(".gguf");
-    });
-    const std::vector<std::string> arguments = os::program_arguments();
-    for (size_t i = 1; i < arguments.size() && paths.empty(); ++i) {
-        const std::string lower = values::lower_case(arguments[i]);
-        if ((arguments[i - 1] == "-m" || arguments[i - 1] == "--model") &&
-            (lower.ends_with(".gguf") || lower.ends_with(".bin"))) {
-            paths.push_back(arguments[i]);
-        }
-    }
-    for (std::string& path : paths) {
-        path.erase(0, path.rfind('/') + 1);
-    }
-    return paths;
-}
-
 } // namespace
 
-Trace::Trace(const std::string& path, uint64_t max_bytes) : room_(max_bytes) {
+Trace::Trace(const std::string& path, uint64_t max_bytes, ModelNames* model_names)
+    : room_(max_bytes), model_names_(model_names) {
     Result<std::unique_ptr<os::OutputFile>> file = os::OutputFile::create(path);
     if (!file) {
         log(LogLevel::Error, "cannot write the trace '{}': {}", path, file.error().message);
@@ -129,11 +107,11 @@ void Trace::write(const std::string& events) {
 std::string Trace::new_models() {
     std::string events;
     const auto now = std::chrono::steady_clock::now();
-    if (now < next_look_for_models_) {
+    if (model_names_ == nullptr || now < next_look_for_models_) {
         return events;
     }
     next_look_for_models_ = now + std::chrono::milliseconds(250);
-    for (const std::string& name : model_names()) {
+    for (const std::string& name : model_names_()) {
         if (models_.insert(name).second) {
             events += text(",\n"
                            R"({{"ph":"M","name":"hexloom_model","pid":0,"args":{{"name":{}}}}})",
@@ -204,7 +182,7 @@ void report_times(const std::string& device, const Options& options, const Plan&
     }
     if (!options.trace.empty()) {
         // Never destroyed, like the registry whose backends write to it.
-        static auto* const trace = new Trace(options.trace);
+        static auto* const trace = new Trace(options.trace, max_trace_bytes, options.model_names);
         trace->add(device, plan, times);
     }
 }

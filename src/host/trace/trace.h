@@ -20,7 +20,7 @@ inline constexpr uint64_t max_trace_bytes = uint64_t{256} << 20;
 
 class Trace {
 public:
-    explicit Trace(const std::string& path, uint64_t max_bytes = max_trace_bytes);
+    Trace(const std::string& path, uint64_t max_bytes, ModelNames* model_names = nullptr);
 
     /// Adds one run of a plan. The file is whole after each, so a program may end in any way.
     void add(const std::string& device, const Plan& plan, const PlanTimes& times);
@@ -39,6 +39,7 @@ private:
     std::unique_ptr<os::OutputFile> file_;
     bool stopped_ = true; ///< the file stays open even so, which keeps other processes out of it
     uint64_t room_;
+    ModelNames* model_names_;
     std::set<std::string> models_;
     std::chrono::steady_clock::time_point next_look_for_models_;
     std::map<std::string, Process> processes_;
