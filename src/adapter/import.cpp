@@ -24,10 +24,8 @@ public:
             .temporary =
                 [this](uint64_t bytes) {
                     roots_.push_back(nullptr);
-                    bound_.graph.values.push_back({.name = "temporary",
-                                                   .bytes = bytes,
-                                                   .is_private = true,
-                                                   .is_temporary = true});
+                    bound_.graph.values.push_back(
+                        {.name = "temporary", .bytes = bytes, .is_private = true});
                     return static_cast<ValueId>(roots_.size() - 1);
                 }};
         bound_.graph.ops.reserve(nodes_of(graph_).size());

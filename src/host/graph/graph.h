@@ -24,8 +24,7 @@ struct Value {
     bool has_home = false;   ///< no other value shares its bytes, so it keeps them even if private
     uint32_t buffer = 0;     ///< unless in the arena: a position in Graph::buffer_bytes
     uint64_t offset = 0;     ///< and in that buffer
-    bool is_temporary = false; ///< it is in no buffer, and so must stay private
-    bool persists = false;     ///< from graph to graph, as a weight or a cache does
+    bool persists = false;   ///< from graph to graph, as a weight or a cache does
     bool may_be_tiled = false; ///< it is a constant, as far as the host program has said
 
     [[nodiscard]] bool in_arena() const { return is_private && !has_home; }

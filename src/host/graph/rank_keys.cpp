@@ -111,8 +111,7 @@ private:
 
     View temporary(const char* name, const Shape& shape) {
         const View view = contiguous_view(Type::I32, shape, graph_.values.size());
-        graph_.values.push_back(
-            {.name = name, .bytes = view.bytes(), .is_private = true, .is_temporary = true});
+        graph_.values.push_back({.name = name, .bytes = view.bytes(), .is_private = true});
         return view;
     }
 

@@ -114,7 +114,7 @@ void detach_head(BoundGraph& bound) {
     if (matmul.experts != no_operand || !Matrices::of(weights) ||
         output.rows() != output.shape[1] || !input.contiguous() || !output.contiguous() ||
         graph.values[weights.value].is_private || graph.values[output.value].is_private ||
-        graph.values[input.value].is_temporary || bound.consumed_sum == input.value) {
+        graph.values[input.value].in_arena() || bound.consumed_sum == input.value) {
         return;
     }
     graph.values[input.value].is_private = false;
