@@ -6,6 +6,7 @@
 // escape the graph may share bytes, and are compared by address. A private value will get a place
 // of its own in the arena, and is compared by identity.
 
+#include <functional>
 #include <variant>
 #include <vector>
 
@@ -84,5 +85,13 @@ inline constexpr uint32_t lookahead = 64;
 /// Moves each matmul up to an earlier one that has the same activations, where nothing between
 /// them is in the way. Then they can fuse, or at least share a stage.
 void reorder(Graph& graph);
+
+/// Adds the history of a cache, given as rows of cells, to the graph's values. Gives nothing for a
+/// value that does not outlive the graph.
+using FindHistory = std::function<std::optional<View>(const View& cache)>;
+
+/// Has each attention with a mask sum its keys by their slots, and adds the ops that work those
+/// out; see batch/ops/key_ranks.h. The graph must not have been fused.
+void rank_keys(Graph& graph, const FindHistory& find_history);
 
 } // namespace hexloom

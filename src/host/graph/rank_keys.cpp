@@ -1,7 +1,7 @@
-#include "host/graph/rank_keys.h"
-
 #include <algorithm>
 #include <map>
+
+#include "host/graph/graph.h"
 
 namespace hexloom {
 namespace {

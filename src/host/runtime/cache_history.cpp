@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/graph/rank_keys.h"
 #include "host/runtime/bound_graph.h"
 
 namespace hexloom {

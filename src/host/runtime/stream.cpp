@@ -6,7 +6,6 @@
 #include "diagnostics/log.h"
 #include "host/runtime/attempt.h"
 #include "host/runtime/communicator.h"
-#include "host/runtime/layouts.h"
 #include "host/runtime/submission.h"
 #include "host/trace/trace.h"
 

@@ -6,7 +6,6 @@
 #include <map>
 
 #include "diagnostics/log.h"
-#include "host/runtime/layouts.h"
 #include "host/runtime/submission.h"
 #include "host/trace/describe.h"
 

@@ -1,6 +1,4 @@
-#include "host/runtime/layouts.h"
-
-#include <algorithm>
+#include "host/runtime/bound_graph.h"
 
 namespace hexloom {
 
