@@ -55,10 +55,8 @@ public:
             .temporary =
                 [this](uint64_t bytes) {
                     roots_.push_back(nullptr);
-                    bound_.graph.values.push_back({.name = "temporary",
-                                                   .bytes = bytes,
-                                                   .is_private = true,
-                                                   .is_temporary = true});
+                    bound_.graph.values.push_back(
+                        {.name = "temporary", .bytes = bytes, .is_private = true});
                     return static_cast<ValueId>(roots_.size() - 1);
                 }};
         bound_.graph.ops.reserve(nodes_of(graph_).size());
@@ -79,9 +77,9 @@ public:
         find_consumed_sum();
         find_homes();
         for (size_t id = 0; id < roots_.size(); ++id) {
-            if (roots_[id] == nullptr) {
-                bound_.may_be_tiled.push_back(false);
-            } else if (const Result<> bound = bind(*roots_[id], bound_.graph.values[id]); !bound) {
+            const Result<> bound =
+                roots_[id] != nullptr ? bind(*roots_[id], bound_.graph.values[id]) : Done{};
+            if (!bound) {
                 return bound.error();
             }
         }
@@ -90,6 +88,7 @@ public:
         }
         if (device_.queue) {
             bound_.results = results_of(graph_, device_);
+            bound_.may_share_head = may_end_in_tied_head(bound_);
         }
         return std::move(bound_);
     }
@@ -166,8 +165,6 @@ private:
 
     Result<> bind(const ggml_tensor& root, Value& value) {
         const BufferState* state = state_on(device_, root);
-        bound_.may_be_tiled.push_back(state != nullptr && !state->is_host && persists(root) &&
-                                      (root.flags & GGML_TENSOR_FLAG_INPUT) == 0);
         if (value.in_arena()) {
             return Done{};
         }
@@ -175,14 +172,10 @@ private:
             return error("the tensor '{}' is not in a buffer of {}", root.name, device_.name);
         }
         value.persists = persists(root);
-        Buffer* buffer = state->buffer.get();
-        const auto known = std::ranges::find(bound_.buffers, buffer);
-        value.buffer = static_cast<uint32_t>(known - bound_.buffers.begin());
+        value.may_be_tiled =
+            value.persists && !state->is_host && (root.flags & GGML_TENSOR_FLAG_INPUT) == 0;
+        value.buffer = bound_.slot_of(*state->buffer);
         value.offset = offset_of(root, *state);
-        if (known == bound_.buffers.end()) {
-            bound_.buffers.push_back(buffer);
-            bound_.graph.buffer_bytes.push_back(buffer->memory().size());
-        }
         return Done{};
     }
 

@@ -6,6 +6,7 @@
 // escape the graph may share bytes, and are compared by address. A private value will get a place
 // of its own in the arena, and is compared by identity.
 
+#include <functional>
 #include <variant>
 #include <vector>
 
@@ -24,8 +25,8 @@ struct Value {
     bool has_home = false;   ///< no other value shares its bytes, so it keeps them even if private
     uint32_t buffer = 0;     ///< unless in the arena: a position in Graph::buffer_bytes
     uint64_t offset = 0;     ///< and in that buffer
-    bool is_temporary = false; ///< it is in no buffer, and so must stay private
-    bool persists = false;     ///< from graph to graph, as a weight or a cache does
+    bool persists = false;   ///< from graph to graph, as a weight or a cache does
+    bool may_be_tiled = false; ///< it is a constant, as far as the host program has said
 
     [[nodiscard]] bool in_arena() const { return is_private && !has_home; }
 };
@@ -85,5 +86,13 @@ inline constexpr uint32_t lookahead = 64;
 /// Moves each matmul up to an earlier one that has the same activations, where nothing between
 /// them is in the way. Then they can fuse, or at least share a stage.
 void reorder(Graph& graph);
+
+/// Adds the history of a cache, given as rows of cells, to the graph's values. Gives nothing for a
+/// value that does not outlive the graph.
+using FindHistory = std::function<std::optional<View>(const View& cache)>;
+
+/// Has each attention with a mask sum its keys by their slots, and adds the ops that work those
+/// out; see batch/ops/key_ranks.h. The graph must not have been fused.
+void rank_keys(Graph& graph, const FindHistory& find_history);
 
 } // namespace hexloom

@@ -4,12 +4,10 @@
 #include <cstring>
 
 #include "batch/weight_tiles.h"
+#include "host/runtime/attempt.h"
 
 namespace hexloom {
 namespace {
-
-/// Less is read in about the time that it takes to wait for the devices twice.
-constexpr uint64_t least_head_bytes = uint64_t{4} << 20;
 
 /// An operand of a head, and where it lies.
 struct Placed {
@@ -69,19 +67,13 @@ void queue_rows(const DetachedHead& head, RowRange rows) {
     Hash key = head.key;
     key.add(rows.first);
     key.add(rows.count);
-    Result<Job> job = out_of_memory();
-    try {
-        job = head.stream->make_job(key, import);
-        if (job) {
-            head.stream->device().queue->push(std::move(*job));
-            return;
-        }
-    } catch (const std::exception&) { // destructors come here too
-        job = out_of_memory();
+    Result<> queued = out_of_memory();
+    attempt([&] { queued = head.stream->queue_graph(key, import); }); // destructors come here too
+    if (!queued) {
+        head.stream->device().queue->finish();
+        head.graph->results.invalidate();
+        head.stream->keep_failure(copy_of(queued.error()));
     }
-    head.stream->device().queue->finish();
-    head.graph->results.invalidate();
-    head.stream->keep_failure(copy_of(job.error()));
 }
 
 /// False if a device has failed.
@@ -111,7 +103,7 @@ void exchange_rows(std::span<const DetachedHead> heads) {
 
 void detach_head(BoundGraph& bound) {
     Graph& graph = bound.graph;
-    if (!bound.results.has_output || graph.ops.empty() || !graph.ops.back().is<MatMulOp>()) {
+    if (!bound.may_share_head) {
         return;
     }
     Op& op = graph.ops.back();
@@ -119,11 +111,10 @@ void detach_head(BoundGraph& bound) {
     const View& weights = op.operands[matmul.parts[0].weight];
     const View& input = op.operands[matmul.activations.source.tensor];
     const View& output = op.operands[matmul.parts[0].output];
-    if (op.nodes != 1 || matmul.experts != no_operand || weights.bytes() < least_head_bytes ||
-        !Matrices::of(weights) || output.rows() != output.shape[1] || !input.contiguous() ||
-        !output.contiguous() || graph.values[weights.value].is_private ||
-        graph.values[output.value].is_private || graph.values[input.value].is_temporary ||
-        bound.consumed_sum == input.value) {
+    if (matmul.experts != no_operand || !Matrices::of(weights) ||
+        output.rows() != output.shape[1] || !input.contiguous() || !output.contiguous() ||
+        graph.values[weights.value].is_private || graph.values[output.value].is_private ||
+        graph.values[input.value].in_arena() || bound.consumed_sum == input.value) {
         return;
     }
     graph.values[input.value].is_private = false;
@@ -137,7 +128,6 @@ void detach_head(BoundGraph& bound) {
         .has_output = true};
     for (View& view : op.operands) {
         head->graph.values.push_back(graph.values[view.value]);
-        head->may_be_tiled.push_back(bound.may_be_tiled[view.value]);
         view.value = static_cast<ValueId>(head->graph.values.size() - 1);
     }
     head->graph.ops.push_back(std::move(op));
