@@ -5,7 +5,7 @@
 
 #include "diagnostics/result.h"
 #include "host/options/values.h"
-#include "os/chip.h"
+#include "os/processor.h"
 #include "targets/hexagon/host/fastrpc.h"
 
 namespace hexloom::tools {

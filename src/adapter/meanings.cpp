@@ -7,6 +7,7 @@
 
 #include "adapter/prober.h"
 #include "diagnostics/log.h"
+#include "os/file.h"
 #include "os/ledger.h"
 #include "os/library.h"
 
@@ -22,11 +23,11 @@ std::string identity_of_libraries(ggml_backend_t cpu) {
                                 static_cast<const void*>(ggml_get_type_traits(GGML_TYPE_F32)),
                                 static_cast<const void*>(probes().data())}) {
         const std::filesystem::path file = os::file_that_holds(address);
-        const std::string stamp = os::stamp_of(file);
-        if (stamp.empty()) {
+        const std::optional<os::FileStatus> now = os::status_of(file.c_str());
+        if (!now) {
             return "";
         }
-        identity += text(" {} {}", file.string(), stamp);
+        identity += text(" {} {} {} {}", file.string(), now->inode, now->bytes, now->changed);
     }
     return identity;
 }

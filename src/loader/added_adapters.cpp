@@ -28,7 +28,7 @@ void* try_added_adapters(const std::string& module, const void* caller) {
         }
     }
     for (const std::filesystem::path& file : files) {
-        const Result<os::Library> library = os::Library::open(file);
+        const Result<os::LoadedLibrary> library = os::LoadedLibrary::open(file);
         if (!library) {
             log(LogLevel::Warning, "{}", library.error().message);
         } else if (auto* hand_over = library->find<HandOver>(hand_over_name)) {

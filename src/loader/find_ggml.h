@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "diagnostics/result.h"
-#include "os/loaded_library.h"
+#include "os/library.h"
 
 namespace hexloom::loader {
 

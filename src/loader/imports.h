@@ -5,7 +5,7 @@
 // Instead each function is a stub here, which jumps through a pointer.
 
 #include "diagnostics/result.h"
-#include "os/loaded_library.h"
+#include "os/library.h"
 
 namespace hexloom::loader {
 

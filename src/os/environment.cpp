@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include <pwd.h>
 #include <unistd.h>
@@ -33,6 +34,15 @@ std::string home_folder(const std::string& user) {
         getpwnam_r(user.c_str(), &entry, texts.data(), texts.size(), &found);
     }
     return found != nullptr && found->pw_dir != nullptr ? found->pw_dir : "";
+}
+
+std::vector<std::string> program_arguments() {
+    std::vector<std::string> arguments;
+    std::ifstream in("/proc/self/cmdline");
+    for (std::string argument; std::getline(in, argument, '\0');) {
+        arguments.push_back(argument);
+    }
+    return arguments;
 }
 
 } // namespace hexloom::os

@@ -14,4 +14,7 @@ std::vector<std::string> environment_names();
 /// Of a user, or for an empty name of this process: HOME if that is set. Empty if there is none.
 std::string home_folder(const std::string& user = "");
 
+/// Empty where the system does not say.
+std::vector<std::string> program_arguments();
+
 } // namespace hexloom::os

@@ -60,11 +60,6 @@ std::optional<FileStatus> status_in(int folder, const char* name) {
                                                                     : std::nullopt;
 }
 
-bool is_hidden(const char* path) {
-    struct stat status{};
-    return stat(path, &status) != 0 && errno != ENOENT && errno != ENOTDIR;
-}
-
 File::File(const std::string& path)
     : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
     if (struct stat status{}; descriptor_ >= 0 && fstat(descriptor_, &status) == 0) {

@@ -27,8 +27,6 @@ struct FileStatus {
 std::optional<FileStatus> status_of(const char* path);
 /// The same by an open folder and a name in it. A symbolic link is not followed.
 std::optional<FileStatus> status_in(int folder, const char* name);
-/// Whether the system will not say what is at a path, or that nothing is.
-bool is_hidden(const char* path);
 
 /// A regular file, open for reading.
 class File {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <memory>
 #include <thread>
 
@@ -23,6 +24,16 @@ Result<> make_folders(const std::string& path, uint32_t permissions) {
         return failure_of(errno);
     }
     return Done{};
+}
+
+Result<std::filesystem::path> make_temporary_folder() {
+    std::error_code failure;
+    std::string name = std::filesystem::temp_directory_path(failure) / "hexloom-XXXXXX";
+    if (failure || mkdtemp(name.data()) == nullptr) {
+        return error("cannot make a folder under TMPDIR: {}",
+                     failure_of(failure ? failure.value() : errno).message);
+    }
+    return std::filesystem::path(name);
 }
 
 Folder::Folder(const std::string& path)

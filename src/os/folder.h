@@ -1,8 +1,7 @@
 #pragma once
 
-// A folder that several processes fill and clean.
-
 #include <chrono>
+#include <filesystem>
 #include <vector>
 
 #include "os/file.h"
@@ -12,6 +11,10 @@ namespace hexloom::os {
 /// Makes it and its parents, where they are missing.
 Result<> make_folders(const std::string& path, uint32_t permissions);
 
+/// A new folder under TMPDIR that only this user can enter. The caller removes it.
+Result<std::filesystem::path> make_temporary_folder();
+
+/// A folder that several processes fill and clean.
 class Folder {
 public:
     explicit Folder(const std::string& path);

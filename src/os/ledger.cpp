@@ -71,11 +71,4 @@ void Ledger::add(uint64_t number) {
     close(file);
 }
 
-std::string stamp_of(const std::filesystem::path& file) {
-    struct stat status{};
-    return stat(file.c_str(), &status) != 0 ? ""
-                                            : text("{} {} {}.{}", status.st_ino, status.st_size,
-                                                   status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-}
-
 } // namespace hexloom::os

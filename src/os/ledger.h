@@ -24,7 +24,4 @@ private:
     std::string lines_;
 };
 
-/// Words that change whenever the file is replaced or written. Empty if it is not there.
-std::string stamp_of(const std::filesystem::path& file);
-
 } // namespace hexloom::os

@@ -3,19 +3,27 @@
 // Shared libraries.
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "diagnostics/result.h"
 
 namespace hexloom::os {
 
-/// A library that stays loaded until the program ends. Its symbols are bound at once, and are not
-/// offered to other libraries.
-class Library {
+/// A library that stays loaded until the program ends. Only `open` loads one; the others find what
+/// the program has loaded already.
+class LoadedLibrary {
 public:
-    /// A name without a slash is looked for where the system's loader looks. The error is the
-    /// loader's own text.
-    static Result<Library> open(const std::string& name);
+    /// A name without a slash is looked for where the system's loader looks. Its symbols are bound
+    /// at once, and are not offered to other libraries. The error is the loader's own text.
+    static Result<LoadedLibrary> open(const std::string& name);
+    /// The program, the libraries that it was linked with, and those opened globally since.
+    static LoadedLibrary global_scope();
+    /// None for an address in the program itself, or in no file.
+    static std::optional<LoadedLibrary> that_holds(const void* address);
+    /// In the order of loading, without the program.
+    static std::vector<LoadedLibrary> all_that_have(const char* symbol);
 
     /// Null if neither the library nor one that it needs has the symbol.
     template <class Function> [[nodiscard]] Function* find(const char* name) const {
@@ -23,7 +31,7 @@ public:
     }
 
 private:
-    explicit Library(void* handle) : handle_(handle) {}
+    explicit LoadedLibrary(void* handle) : handle_(handle) {}
 
     [[nodiscard]] void* address_of(const char* name) const;
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "base/arithmetic.h"
 #include "os/pages.h"
@@ -117,6 +118,17 @@ void MappedFile::release(size_t first, size_t end) const {
     const uintptr_t to = std::min(mapping_end_, align_up(address_ + end, huge_page_bytes));
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gave the address
     madvise(reinterpret_cast<void*>(from), to - from, MADV_DONTNEED); // locked pages stay
+}
+
+std::vector<std::string> mapped_files() {
+    std::vector<std::string> paths;
+    std::ifstream in("/proc/self/maps");
+    for (std::string line; std::getline(in, line);) {
+        if (const size_t start = line.find('/'); start != std::string::npos) {
+            paths.push_back(line.substr(start));
+        }
+    }
+    return paths;
 }
 
 } // namespace hexloom::os

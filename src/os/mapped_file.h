@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "os/file.h"
 
 namespace hexloom::os {
@@ -27,5 +29,8 @@ private:
     uintptr_t mapping_start_ = 0;
     uintptr_t mapping_end_ = 0;
 };
+
+/// The path of each mapping of a file in this process. Empty where the system does not say.
+std::vector<std::string> mapped_files();
 
 } // namespace hexloom::os

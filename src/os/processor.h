@@ -3,12 +3,17 @@
 // All that Hexloom knows of the host's processor.
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "os/affinity.h"
+#include "os/thread.h"
 
 namespace hexloom::os {
+
+/// The part number of a Qualcomm system on a chip, such as "SM8650". Empty on any other machine,
+/// and where the system does not tell. `root` is where /sys and /proc are.
+std::string chip_model(const std::filesystem::path& root = "/");
 
 /// The instruction sets that the processor and the system support. Each includes all that its
 /// kernels use: `avx2` stands for FMA and F16C too.

@@ -1,7 +1,10 @@
 #pragma once
 
+// Threads, and the cores that they run on.
+
 #include <pthread.h>
 
+#include <bitset>
 #include <optional>
 
 #include "os/fork.h"
@@ -35,5 +38,22 @@ private:
     pthread_t handle_{};
     std::optional<ProcessMark> started_;
 };
+
+/// A bit for each logical core, by the system's numbers.
+using CoreSet = std::bitset<1024>;
+
+/// The cores that the calling thread may run on. Never empty.
+CoreSet thread_affinity();
+/// Threads that the calling thread starts inherit it. Returns false if the system refuses.
+bool set_thread_affinity(const CoreSet& cores);
+
+/// The cores that any thread of this process may run on. If OpenMP binds its threads, it has pinned
+/// the main thread to one core, and these are the cores of its places instead.
+CoreSet process_affinity();
+
+/// Calls job(0) on this thread, and job(1) to at most job(workers - 1) on this thread's OpenMP
+/// team. Returns false, having done nothing, unless the host program has loaded GNU's runtime, as
+/// ggml's CPU backend usually has.
+bool run_on_openmp_team(uint32_t workers, const std::function<void(uint32_t)>& job);
 
 } // namespace hexloom::os

@@ -1,6 +1,6 @@
 // The stand-in's allocator, in a library of its own.
 
-#include "os/shared_memory.h"
+#include "os/pages.h"
 
 namespace hexloom::npu {
 

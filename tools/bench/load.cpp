@@ -7,7 +7,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "os/affinity.h"
+#include "os/thread.h"
 
 namespace hexloom::tools {
 namespace {

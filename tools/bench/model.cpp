@@ -12,7 +12,7 @@
 #include "bench/bench.h"
 #include "bench/load.h"
 #include "bench/logits.h"
-#include "os/temporary_folder.h"
+#include "os/folder.h"
 #include "programs.h"
 
 namespace hexloom::tools {

@@ -17,7 +17,7 @@
 #include "diagnostics/log.h"
 #include "loader/adapter.h"
 #include "model_file.h"
-#include "os/this_program.h"
+#include "os/environment.h"
 #include "planning_device.h"
 #include "protocol.h"
 #include "recorder.h"

@@ -42,7 +42,9 @@ void CacheContents::identify(CachedModel& model) const {
             if (const std::optional<os::FileStatus> now = os::status_of(model.path.c_str())) {
                 model.state = ModelVersion::of(*now) == label->trailer.model ? Current : Changed;
             } else {
-                model.state = os::is_hidden(model.path.c_str()) ? Unknown : Missing;
+                std::error_code ignored;
+                model.state =
+                    status_known(std::filesystem::status(model.path, ignored)) ? Missing : Unknown;
             }
             return;
         }

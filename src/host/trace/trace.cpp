@@ -6,7 +6,8 @@
 #include "diagnostics/log.h"
 #include "host/options/values.h"
 #include "host/trace/describe.h"
-#include "os/this_program.h"
+#include "os/environment.h"
+#include "os/mapped_file.h"
 
 namespace hexloom {
 namespace {

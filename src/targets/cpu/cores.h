@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "os/affinity.h"
+#include "os/thread.h"
 
 namespace hexloom {
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-#include "os/openmp.h"
+#include "os/thread.h"
 
 namespace hexloom {
 namespace {

@@ -4,7 +4,6 @@
 #include <functional>
 #include <list>
 
-#include "os/affinity.h"
 #include "os/thread.h"
 
 namespace hexloom {

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "os/chip.h"
-#include "os/temporary_folder.h"
+#include "os/folder.h"
+#include "os/processor.h"
 #include "support/harness.h"
 #include "targets/checked/checked.h"
 #include "targets/hexagon/host/hexagon.h"

@@ -43,7 +43,7 @@ void add_to_search_path(const std::string& folder) {
 }
 
 Result<FastRpc> load(const std::filesystem::path& vendor_folder) {
-    const Result<os::Library> library = open_fastrpc_library(vendor_folder);
+    const Result<os::LoadedLibrary> library = open_fastrpc_library(vendor_folder);
     if (!library) {
         return error("FastRPC cannot be loaded ({})", library.error().message);
     }

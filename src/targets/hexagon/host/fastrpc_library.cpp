@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "os/failure.h"
-#include "os/temporary_folder.h"
+#include "os/folder.h"
 
 namespace hexloom::npu {
 namespace {
@@ -28,8 +28,8 @@ std::vector<std::filesystem::path> helper_libraries(const std::filesystem::path&
     return files;
 }
 
-Result<os::Library> open_copy(const std::filesystem::path& file,
-                              const std::filesystem::path& folder) {
+Result<os::LoadedLibrary> open_copy(const std::filesystem::path& file,
+                                    const std::filesystem::path& folder) {
     const std::filesystem::path copy = folder / file.filename();
     std::error_code failure;
     if (const uint64_t bytes = std::filesystem::file_size(file, failure);
@@ -39,11 +39,11 @@ Result<os::Library> open_copy(const std::filesystem::path& file,
     if (failure || !std::filesystem::copy_file(file, copy, failure)) {
         return error("cannot copy {}: {}", file.string(), os::failure_of(failure.value()).message);
     }
-    return os::Library::open(copy);
+    return os::LoadedLibrary::open(copy);
 }
 
 /// The loader takes a library that is loaded already for any that names it, wherever it lies.
-Result<os::Library> open_copies(const std::filesystem::path& vendor_folder) {
+Result<os::LoadedLibrary> open_copies(const std::filesystem::path& vendor_folder) {
     const Result<std::filesystem::path> folder = os::make_temporary_folder();
     if (!folder) {
         return folder.error();
@@ -51,7 +51,7 @@ Result<os::Library> open_copies(const std::filesystem::path& vendor_folder) {
     for (const std::filesystem::path& helper : helper_libraries(vendor_folder)) {
         static_cast<void>(open_copy(helper, *folder)); // if it was needed, the next step says so
     }
-    Result<os::Library> library = open_copy(vendor_folder / fastrpc_file, *folder);
+    Result<os::LoadedLibrary> library = open_copy(vendor_folder / fastrpc_file, *folder);
     std::error_code ignored;
     std::filesystem::remove_all(*folder, ignored);
     return library;
@@ -59,17 +59,17 @@ Result<os::Library> open_copies(const std::filesystem::path& vendor_folder) {
 
 } // namespace
 
-Result<os::Library> open_fastrpc_library(const std::filesystem::path& vendor_folder) {
+Result<os::LoadedLibrary> open_fastrpc_library(const std::filesystem::path& vendor_folder) {
     // Linux distributions keep the name without a version for their development packages.
     for (const char* name : {fastrpc_file, "libcdsprpc.so.1"}) {
-        if (Result<os::Library> library = os::Library::open(name)) {
+        if (Result<os::LoadedLibrary> library = os::LoadedLibrary::open(name)) {
             return library;
         }
     }
     if (std::error_code ignored; !std::filesystem::exists(vendor_folder / fastrpc_file, ignored)) {
-        return os::Library::open(fastrpc_file); // for the loader's reason
+        return os::LoadedLibrary::open(fastrpc_file); // for the loader's reason
     }
-    Result<os::Library> copied = open_copies(vendor_folder);
+    Result<os::LoadedLibrary> copied = open_copies(vendor_folder);
     if (!copied) {
         return error("{}; copy what is missing from {} into a folder of its own, and put that on "
                      "LD_LIBRARY_PATH",

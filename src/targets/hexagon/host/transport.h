@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "diagnostics/result.h"
-#include "os/shared_memory.h"
+#include "os/pages.h"
 #include "targets/hexagon/protocol/protocol.h"
 #include "targets/hexagon/protocol/remote.h"
 
