@@ -125,7 +125,7 @@ hexagon_objects(library FLAGS -mv68 SOURCES ${PROJECT_SOURCE_DIR}/src/device/exe
 hexagon_objects(builtins FLAGS -mv68 SOURCES ${here}/device/builtins.cpp)
 hexagon_objects(chip FLAGS -mv68 SOURCES ${here}/device/chip.cpp)
 hexagon_objects(system FLAGS -mv68 SOURCES ${here}/emulator/serve.cpp ${here}/emulator/system.cpp)
-hexagon_objects(emulated FLAGS -mv68 SOURCES ${here}/emulator/chip.cpp ${here}/emulator/main.cpp)
+hexagon_objects(emulated FLAGS -mv68 SOURCES ${here}/emulator/chip.cpp)
 hexagon_objects(scalar FLAGS -mv68 ${hexagon_kernel_flags} -mno-hvx-qfloat -mllvm -enable-pipeliner=false
   SOURCES ${HEXLOOM_KERNEL_SOURCES})
 

@@ -1,17 +1,18 @@
 #include "targets/hexagon/device/copy_engine.h"
 
 #include "targets/hexagon/device/chip.h"
+#include "targets/hexagon/device/setup.h"
 #include "targets/hexagon/device/system.h"
 
 namespace hexloom::npu {
 
-void CopyEngine::configure(DmaMode mode, const uint8_t* vtcm, size_t vtcm_bytes) {
+void CopyEngine::configure(const uint8_t* vtcm, size_t vtcm_bytes) {
     vtcm_ = address_of(vtcm);
-    vtcm_bytes_ = mode.enabled ? vtcm_bytes : 0;
-    flags_[0] = mode.version >= first_with_destination_bypass ? Descriptor::destination_bypass : 0;
-    flags_[1] = flags_[0] | (mode.source_bypass ? Descriptor::source_bypass : 0);
-    widest_field_ = mode.version >= first_with_wide_rows ? Descriptor::max_bytes : UINT16_MAX;
-    dma_set_version(mode.version);
+    vtcm_bytes_ = setup.paths.dma ? vtcm_bytes : 0;
+    flags_[0] = setup.version >= first_with_destination_bypass ? Descriptor::destination_bypass : 0;
+    flags_[1] = flags_[0] | (setup.paths.bypass ? Descriptor::source_bypass : 0);
+    widest_field_ = setup.version >= first_with_wide_rows ? Descriptor::max_bytes : UINT16_MAX;
+    dma_set_version(setup.version);
 }
 
 HEXLOOM_INLINE void CopyEngine::retire() {

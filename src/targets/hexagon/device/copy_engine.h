@@ -2,7 +2,6 @@
 
 #include "device/exec/run.h"
 #include "targets/hexagon/device/descriptor.h"
-#include "targets/hexagon/protocol/protocol.h"
 
 namespace hexloom::npu {
 
@@ -13,7 +12,7 @@ namespace hexloom::npu {
 class CopyEngine {
 public:
     /// DMA moves what goes into or out of VTCM. Other copies are made by the worker itself.
-    void configure(DmaMode mode, const uint8_t* vtcm, size_t vtcm_bytes);
+    void configure(const uint8_t* vtcm, size_t vtcm_bytes);
 
     CopyTicket start(const Piece& from, uint8_t* to, size_t pitch);
     /// Gives the number of times that it has been called.

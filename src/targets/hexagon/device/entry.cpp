@@ -1,7 +1,6 @@
 // The device library's entry point. Each session is a process of its own, so its state is global.
 
 #include "targets/hexagon/device/chip.h"
-#include "targets/hexagon/device/mapping.h"
 #include "targets/hexagon/device/power.h"
 #include "targets/hexagon/device/probes.h"
 #include "targets/hexagon/device/recorder.h"
@@ -93,18 +92,22 @@ constexpr Platform traced_platform = [] {
 
 /// Worker 0 calls this after each command.
 bool report_and_ask_to_abort(void* /*context*/) {
-    note_command();
+    take_sample();
     show_life();
     sync_cache(&control->abort, 4);
     return __atomic_load_n(&control->abort, __ATOMIC_RELAXED) != 0;
 }
+
+/// From v75, the ordinary mapping calls are those whose size is unsigned.
+bool uses_later_calls() { return setup.version >= 75 && present(HAP_mmap2, HAP_munmap2); }
 
 Reply answer(const DescribeRequest& request) {
     if (request.protocol != protocol_version) {
         return {Problem::OtherVersion};
     }
     setup.version = request.chip_version;
-    if (!threads_available() || !Resources::available() || !mapping_available() ||
+    const bool can_map = uses_later_calls() || present(HAP_mmap, HAP_munmap);
+    if (!threads_available() || !Resources::available() || !can_map ||
         !present(qurt_mem_cache_clean)) {
         return {Problem::MissingService};
     }
@@ -112,13 +115,28 @@ Reply answer(const DescribeRequest& request) {
             .vtcm_bytes = Resources::total_vtcm()};
 }
 
+/// The host has attached the descriptor.
 Reply answer(const MapRequest& request) {
-    const uint32_t address = map_shared(request.descriptor, request.bytes);
-    return address == 0 ? Reply{Problem::CannotMap} : Reply{.address = address};
+    const auto [descriptor, bytes] = request;
+    // ggml's own backend has seen a first attempt fail and a second succeed.
+    for (int attempt = 0; attempt < 2; ++attempt) {
+        const uint32_t address = address_of(
+            uses_later_calls()
+                ? HAP_mmap2(nullptr, bytes, read_and_write, 0, descriptor, 0)
+                : HAP_mmap(nullptr, static_cast<int>(bytes), read_and_write, 0, descriptor, 0));
+        if (address != 0 && address != UINT32_MAX) {
+            return {.address = address};
+        }
+    }
+    return {Problem::CannotMap};
 }
 
 Reply answer(const UnmapRequest& request) {
-    unmap_shared(request.address, request.bytes);
+    if (uses_later_calls()) {
+        HAP_munmap2(at_address(request.address), request.bytes);
+    } else {
+        HAP_munmap(at_address(request.address), static_cast<int>(request.bytes));
+    }
     return {};
 }
 
@@ -131,9 +149,8 @@ Problem run_in_vtcm(WorkFunction* work, Run& run, uint32_t workers) {
         return Problem::NoVtcm;
     }
     missed_matrix_unit = false;
-    const bool ran = run_on_workers(
-        work, run, workers,
-        {resources.vtcm(), scratch_bytes, scratch_for_each(workers), setup.dma_mode()});
+    const bool ran = run_on_workers(work, run, workers,
+                                    {resources.vtcm(), scratch_bytes, scratch_for_each(workers)});
     resources.yield();
     if (!ran) {
         return Problem::NoVectorUnit;

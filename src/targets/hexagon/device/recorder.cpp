@@ -17,20 +17,6 @@ template <class T> T* part_at(uint32_t offset) {
 /// From v79 a program reads the counters itself.
 bool reads_own_counters() { return setup.version >= 79; }
 
-void take_sample() {
-    if (recorded == nullptr || recorded->samples_at == 0) {
-        return;
-    }
-    HardwareCounts& sample = part_at<HardwareCounts>(recorded->samples_at)[samples++];
-    if (reads_own_counters()) {
-        read_counters(sample);
-        return;
-    }
-    for (uint32_t i = 0; i < hardware_counters; ++i) {
-        sample.of[i] = qurt_pmu_get(pmu_counter_register(i));
-    }
-}
-
 } // namespace
 
 bool choose_hardware_events(const uint16_t (&events)[hardware_counters]) {
@@ -60,7 +46,19 @@ void start_recording(Job& job) {
 
 void finish_recording() { recorded = nullptr; }
 
-void note_command() { take_sample(); }
+void take_sample() {
+    if (recorded == nullptr || recorded->samples_at == 0) {
+        return;
+    }
+    HardwareCounts& sample = part_at<HardwareCounts>(recorded->samples_at)[samples++];
+    if (reads_own_counters()) {
+        read_counters(sample);
+        return;
+    }
+    for (uint32_t i = 0; i < hardware_counters; ++i) {
+        sample.of[i] = qurt_pmu_get(pmu_counter_register(i));
+    }
+}
 
 void note_event(const Worker& worker, EventKind kind, uint64_t start) {
     if (recorded == nullptr || recorded->events == 0) {

@@ -13,8 +13,8 @@ bool choose_hardware_events(const uint16_t (&events)[hardware_counters]);
 void start_recording(Job& job);
 void finish_recording();
 
-/// Worker 0 has done its part of one more command.
-void note_command();
+/// For worker 0, when it has done its part of one more command.
+void take_sample();
 
 /// One that began at `start` and ends now, if the job asks for events.
 void note_event(const Worker& worker, EventKind kind, uint64_t start);

@@ -8,10 +8,6 @@ namespace hexloom::npu {
 struct Setup {
     uint32_t version; ///< of the chip, such as 73; the library may be built for an earlier one
     Paths paths;
-
-    [[nodiscard]] DmaMode dma_mode() const {
-        return {paths.dma, paths.bypass, static_cast<uint16_t>(version)};
-    }
 };
 
 inline constinit Setup setup{};

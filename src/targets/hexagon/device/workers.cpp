@@ -103,7 +103,7 @@ bool run_on_workers(WorkFunction* work, Run& run, uint32_t workers, Scratchpad s
         thread.worker.scratch = scratches[i];
         thread.worker.scratches = scratches;
         thread.worker.scratch_bytes = scratchpad.worker_bytes;
-        thread.engine.configure(scratchpad.dma, scratchpad.start, scratchpad.bytes);
+        thread.engine.configure(scratchpad.start, scratchpad.bytes);
         wake(thread);
     }
     while (const uint32_t left = __atomic_load_n(&busy, __ATOMIC_ACQUIRE)) {

@@ -3,7 +3,6 @@
 // The threads that run kernels. The thread of a FastRPC call only waits: its stack is too small.
 
 #include "device/exec/run.h"
-#include "targets/hexagon/protocol/protocol.h"
 
 namespace hexloom::npu {
 
@@ -18,7 +17,6 @@ struct Scratchpad {
     uint8_t* start;
     uint32_t bytes;
     uint32_t worker_bytes;
-    DmaMode dma;
 };
 
 /// Returns when the work is done. False if it did not run, for want of a vector unit.

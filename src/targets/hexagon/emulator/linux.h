@@ -3,14 +3,11 @@
 // What the emulated program asks of Linux, through qemu.
 
 #include "targets/hexagon/device/system.h"
-#include "targets/hexagon/protocol/remote.h"
 
 namespace hexloom::npu {
 
 enum class Linux : uint32_t {
-    OpenAt = 56,
     Close = 57,
-    Read = 63,
     Write = 64,
     Exit = 93,
     ExitGroup = 94,
@@ -52,11 +49,5 @@ inline constexpr uint32_t page_bytes = 64 << 10;
 /// Lets HAP_mmap find our descriptor by the parent's number. False if there are too many.
 bool attach(int32_t parents, int32_t ours);
 bool detach(int32_t parents);
-
-/// Passes the parent's calls to a device library, until the parent is gone.
-[[noreturn]] void serve(EntryPoint* entry);
-
-/// The program; the first argument is its name.
-extern "C" [[noreturn]] void run_program(const char* const* arguments);
 
 } // namespace hexloom::npu

@@ -1,12 +1,14 @@
 #include "targets/hexagon/emulator/linux.h"
 #include "targets/hexagon/emulator/wire.h"
+#include "targets/hexagon/protocol/remote.h"
 
 __asm__(".text\n"
         ".globl _start\n"
         "_start:\n"
-        "  r0 = add(r29, #4)\n"
         "  r29 = and(r29, #-128)\n"
-        "  jump run_program\n");
+        "  jump serve_parent\n");
+
+extern "C" hexloom::npu::EntryPoint hexloom_skel_handle_invoke;
 
 namespace hexloom::npu {
 namespace {
@@ -24,26 +26,23 @@ bool receive(Message& message, int32_t& descriptor) {
     return bytes == sizeof message;
 }
 
-int invoke(EntryPoint* entry, Message& message) {
-    static uint64_t handle;
+int invoke(Message& message) {
     const Scalars scalars{message.scalars};
     const uint32_t buffers = scalars.inputs() + scalars.outputs();
     if (buffers > Message::max_buffers) {
         return RemoteBadParameter;
     }
-    RemoteArgument arguments[Message::max_buffers + 1];
+    RemoteArgument arguments[Message::max_buffers + 1]; // and a handle, which the library ignores
     for (uint32_t i = 0; i < buffers; ++i) {
         arguments[i].buffer = {message.buffers[i], message.bytes[i]};
     }
-    arguments[buffers].handle = handle;
-    const int result = entry(handle, scalars.word, arguments);
-    handle = arguments[buffers].handle;
-    return result;
+    return hexloom_skel_handle_invoke(0, scalars.word, arguments);
 }
 
 } // namespace
 
-void serve(EntryPoint* entry) {
+/// Passes the parent's calls to the device library, until the parent is gone.
+extern "C" [[noreturn]] void serve_parent() {
     // Ends us even in the middle of a batch. If the parent is gone already, so is the socket.
     constexpr uint32_t signal_at_parents_death = 1;
     constexpr uint32_t kill = 9;
@@ -55,7 +54,7 @@ void serve(EntryPoint* entry) {
         } else if (message.kind == Message::Kind::Detach) {
             message.result = detach(message.descriptor) ? 0 : RemoteNoSuchMap;
         } else {
-            message.result = invoke(entry, message);
+            message.result = invoke(message);
         }
         system_call(Linux::Write, 0, address_of(&message), sizeof message);
     }

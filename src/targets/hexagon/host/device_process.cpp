@@ -1,14 +1,13 @@
 #include "targets/hexagon/host/device_process.h"
 
 #include <cstring>
-#include <utility>
 
 #include "targets/hexagon/emulator/wire.h"
 
 namespace hexloom::npu {
 
-int DeviceProcess::exchange(Message& message) {
-    const bool answered = child_.exchange(
+int DeviceProcess::send(Message& message) {
+    const bool answered = exchange(
         std::as_writable_bytes(std::span(&message, 1)),
         message.kind == Message::Kind::Attach ? std::optional(message.descriptor) : std::nullopt);
     return answered ? message.result : RemoteConnectionReset;
@@ -16,12 +15,12 @@ int DeviceProcess::exchange(Message& message) {
 
 int DeviceProcess::attach(int descriptor) {
     Message message{Message::Kind::Attach, descriptor};
-    return exchange(message);
+    return send(message);
 }
 
 int DeviceProcess::detach(int descriptor) {
     Message message{Message::Kind::Detach, descriptor};
-    return exchange(message);
+    return send(message);
 }
 
 int DeviceProcess::invoke(Scalars scalars, RemoteArgument* arguments) {
@@ -35,7 +34,7 @@ int DeviceProcess::invoke(Scalars scalars, RemoteArgument* arguments) {
         message.bytes[i] = bytes;
         std::memcpy(message.buffers[i], data, i < scalars.inputs() ? bytes : 0);
     }
-    const int result = exchange(message);
+    const int result = send(message);
     for (uint32_t i = scalars.inputs(); i < buffers && result == 0; ++i) {
         std::memcpy(arguments[i].buffer.data, message.buffers[i], arguments[i].buffer.bytes);
     }

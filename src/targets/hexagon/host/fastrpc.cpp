@@ -5,10 +5,12 @@
 #include <cstdlib>
 
 #include "diagnostics/log.h"
+#include "host/machine/hexagon_limits.h"
 #include "os/environment.h"
+#include "os/failure.h"
+#include "os/folder.h"
+#include "os/library.h"
 #include "targets/hexagon/host/cdsprpc.h"
-#include "targets/hexagon/host/fastrpc_codes.h"
-#include "targets/hexagon/host/fastrpc_library.h"
 
 namespace hexloom::npu {
 
@@ -28,6 +30,7 @@ struct FastRpc {
 
 namespace {
 
+constexpr const char* fastrpc_file = "libcdsprpc.so";
 const char* const domain_names[max_cores] = {"cdsp", "cdsp1"};
 
 /// The loader reads DSP_LIBRARY_PATH if that is set, and searches the system's folders afterwards.
@@ -40,6 +43,63 @@ void add_to_search_path(const std::string& folder) {
     } else if (others != folder && !std::string_view(others).starts_with(folder + ';')) {
         os::set_environment(name, text("{};{}", folder, others));
     }
+}
+
+Result<os::LoadedLibrary> open_copy(const std::filesystem::path& file,
+                                    const std::filesystem::path& folder) {
+    const std::filesystem::path copy = folder / file.filename();
+    std::error_code failure;
+    if (const uint64_t bytes = std::filesystem::file_size(file, failure);
+        !failure && bytes > os::max_file_bytes()) {
+        failure = std::make_error_code(std::errc::file_too_large);
+    }
+    if (failure || !std::filesystem::copy_file(file, copy, failure)) {
+        return error("cannot copy {}: {}", file.string(), os::failure_of(failure.value()).message);
+    }
+    return os::LoadedLibrary::open(copy);
+}
+
+/// Android hides the vendor's libraries from apps such as Termux. Putting their folder on
+/// LD_LIBRARY_PATH is no cure: system libraries are then replaced by the vendor's builds of them,
+/// and FastRPC cannot reach its service (llama.cpp's issue 27677). What works is a private copy of
+/// the few that FastRPC needs.
+///
+/// The loader takes a library that is loaded already for any that names it, wherever it lies.
+Result<os::LoadedLibrary> open_copies(const std::filesystem::path& vendor_folder) {
+    const Result<std::filesystem::path> folder = os::make_temporary_folder();
+    if (!folder) {
+        return folder.error();
+    }
+    for (const char* helper :
+         {"libvmmem.so", "vendor.qti.hardware.dsp@1.0.so", "vendor.qti.hardware.dsp-V1-ndk.so",
+          "vendor.qti.hardware.dsp-V2-ndk.so"}) {
+        // If one that fails was needed, the next step says so.
+        static_cast<void>(open_copy(vendor_folder / helper, *folder));
+    }
+    Result<os::LoadedLibrary> library = open_copy(vendor_folder / fastrpc_file, *folder);
+    std::error_code ignored;
+    std::filesystem::remove_all(*folder, ignored);
+    return library;
+}
+
+/// From where the system's loader finds it, else from the vendor's folder.
+Result<os::LoadedLibrary> open_fastrpc_library(const std::filesystem::path& vendor_folder) {
+    // Linux distributions keep the name without a version for their development packages.
+    for (const char* name : {fastrpc_file, "libcdsprpc.so.1"}) {
+        if (Result<os::LoadedLibrary> library = os::LoadedLibrary::open(name)) {
+            return library;
+        }
+    }
+    if (std::error_code ignored; !std::filesystem::exists(vendor_folder / fastrpc_file, ignored)) {
+        return os::LoadedLibrary::open(fastrpc_file); // for the loader's reason
+    }
+    Result<os::LoadedLibrary> copied = open_copies(vendor_folder);
+    if (!copied) {
+        return error("{}; copy what is missing from {} into a folder of its own, and put that on "
+                     "LD_LIBRARY_PATH",
+                     copied.error().message, vendor_folder.string());
+    }
+    return copied;
 }
 
 Result<FastRpc> load(const std::filesystem::path& vendor_folder) {
@@ -79,7 +139,7 @@ public:
         : Transport({.target = "hexagon",
                      .name = text("Hexagon v{}", destination.version),
                      .default_workers = max_threads,
-                     .address_window = uint64_t{destination.version < 75 ? 3000U : 3200U} << 20,
+                     .address_window = hexagon_address_window(destination.version),
                      .spare_bytes = 128,
                      .version = destination.version,
                      .shares_core = destination.shares_core}),

@@ -14,6 +14,9 @@ Result<const FastRpc*> load_fastrpc(const std::filesystem::path& vendor_folder);
 /// Such as 73.
 Result<uint32_t> ask_version(const FastRpc& fastrpc, uint32_t core);
 
+/// The cause of one of FastRPC's error codes, and what to do about it.
+std::string meaning_of_code(int code);
+
 struct Destination {
     uint32_t core;
     uint32_t session; ///< 0 is the one that each program has; any other is reserved anew

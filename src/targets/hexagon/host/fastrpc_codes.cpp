@@ -1,9 +1,6 @@
-#include "targets/hexagon/host/fastrpc_codes.h"
-
 #include <algorithm>
 
-#include "diagnostics/text.h"
-#include "targets/hexagon/protocol/remote.h"
+#include "targets/hexagon/host/fastrpc.h"
 
 namespace hexloom::npu {
 namespace {

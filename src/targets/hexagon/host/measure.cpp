@@ -15,82 +15,44 @@ constexpr uint32_t probed_bytes = 32 << 20;
 constexpr uint64_t least_nanoseconds = 20'000'000;
 
 /// How a run's time and its amount of work make a figure.
-enum class Figure { Clock, CyclesForEach, Rate };
+enum class Figure { Latency, Clock, Cycles, Rate };
+constexpr const char* figure_units[] = {"us", "GHz", "cycles", "GB/s"};
 
 struct ProbeRow {
-    Measurement measurement;
+    const char* name;
+    const char* meaning;
+    Cost Costs::* member;
+    Figure figure;
     Probe probe;
     bool all_workers;
-    Figure figure;
     bool Paths::* needs;
+    /// For cycles: the packets, loads or products of 32x32x32 in one repeat of one worker.
+    uint32_t work;
 };
 
 constexpr ProbeRow probe_rows[] = {
-    {{"gigahertz", "the core's clock", "GHz", &Costs::gigahertz},
-     Probe::Packets,
-     false,
-     Figure::Clock,
-     nullptr},
-    {{"thread_cycles", "a packet of one thread", "cycles", &Costs::thread_cycles},
-     Probe::Packets,
-     false,
-     Figure::CyclesForEach,
-     nullptr},
-    {{"core_cycles", "a packet, with all workers busy", "cycles", &Costs::core_cycles},
-     Probe::Packets,
-     true,
-     Figure::CyclesForEach,
-     nullptr},
-    {{"vtcm_scalar_cycles", "a scalar load from VTCM", "cycles", &Costs::vtcm_scalar_cycles},
-     Probe::VtcmLoads,
-     false,
-     Figure::CyclesForEach,
-     nullptr},
-    {{"load_rate", "vector loads through the cache", "GB/s", &Costs::load_rate},
-     Probe::VectorLoads,
-     true,
-     Figure::Rate,
-     nullptr},
-    {{"cached_dma_rate", "DMA through the cache", "GB/s", &Costs::cached_dma_rate},
-     Probe::CachedDma,
-     true,
-     Figure::Rate,
-     &Paths::dma},
-    {{"dma_rate", "DMA around the cache", "GB/s", &Costs::dma_rate},
-     Probe::BypassDma,
-     true,
-     Figure::Rate,
+    {"call_microseconds", "a call and its return", &Costs::call_microseconds, Figure::Latency},
+    {"gigahertz", "the core's clock", &Costs::gigahertz, Figure::Clock, Probe::Packets},
+    {"thread_cycles", "a packet of one thread", &Costs::thread_cycles, Figure::Cycles,
+     Probe::Packets, false, nullptr, ProbeRequest::steps},
+    {"core_cycles", "a packet, with all workers busy", &Costs::core_cycles, Figure::Cycles,
+     Probe::Packets, true, nullptr, ProbeRequest::steps},
+    {"vtcm_scalar_cycles", "a scalar load from VTCM", &Costs::vtcm_scalar_cycles, Figure::Cycles,
+     Probe::VtcmLoads, false, nullptr, ProbeRequest::steps},
+    {"load_rate", "vector loads through the cache", &Costs::load_rate, Figure::Rate,
+     Probe::VectorLoads, true},
+    {"cached_dma_rate", "DMA through the cache", &Costs::cached_dma_rate, Figure::Rate,
+     Probe::CachedDma, true, &Paths::dma},
+    {"dma_rate", "DMA around the cache", &Costs::dma_rate, Figure::Rate, Probe::BypassDma, true,
      &Paths::bypass},
-    {{"dma_queue_rate", "the same on one queue", "GB/s", &Costs::dma_queue_rate},
-     Probe::BypassDma,
-     false,
-     Figure::Rate,
-     &Paths::bypass},
-    {{"half_product_cycles", "an HMX product in F16", "cycles", &Costs::half_product_cycles},
-     Probe::HalfProducts,
-     false,
-     Figure::CyclesForEach,
-     &Paths::matrix_unit},
-    {{"byte_product_cycles", "an HMX product in int8", "cycles", &Costs::byte_product_cycles},
-     Probe::ByteProducts,
-     false,
-     Figure::CyclesForEach,
-     &Paths::matrix_int8},
+    {"dma_queue_rate", "the same on one queue", &Costs::dma_queue_rate, Figure::Rate,
+     Probe::BypassDma, false, &Paths::bypass},
+    {"half_product_cycles", "an HMX product in F16", &Costs::half_product_cycles, Figure::Cycles,
+     Probe::HalfProducts, false, &Paths::matrix_unit, ProbeRequest::products},
+    // A tile of bytes has 64 rows.
+    {"byte_product_cycles", "an HMX product in int8", &Costs::byte_product_cycles, Figure::Cycles,
+     Probe::ByteProducts, false, &Paths::matrix_int8, 2 * ProbeRequest::products},
 };
-
-/// In one repeat of one worker: packets, loads, bytes, or products of 32x32x32.
-double work_of(const ProbeRequest& request) {
-    switch (request.kind) {
-    case Probe::Packets:
-    case Probe::VtcmLoads: return ProbeRequest::steps;
-    case Probe::VectorLoads:
-    case Probe::CachedDma:
-    case Probe::BypassDma: return request.worker_bytes;
-    case Probe::HalfProducts: return ProbeRequest::products;
-    case Probe::ByteProducts: return 2 * ProbeRequest::products; // a tile of bytes has 64 rows
-    }
-    return 0;
-}
 
 Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row) {
     const uint32_t workers = row.all_workers ? device.machine(0).workers : 1;
@@ -107,12 +69,12 @@ Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row) {
         if (reply->nanoseconds < least_nanoseconds && request.repeats < 1U << 30) {
             continue;
         }
-        const double work = work_of(request) * request.repeats * workers;
+        const double repeats = static_cast<double>(request.repeats) * workers;
         const auto cycles = static_cast<double>(reply->cycles);
         const auto nanoseconds = static_cast<double>(std::max<uint64_t>(reply->nanoseconds, 1));
         return row.figure == Figure::Clock  ? cycles / nanoseconds
-               : row.figure == Figure::Rate ? work / nanoseconds
-                                            : cycles / work;
+               : row.figure == Figure::Rate ? request.worker_bytes * repeats / nanoseconds
+                                            : cycles / (row.work * repeats);
     }
 }
 
@@ -146,30 +108,22 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
     std::memset((*memory)->data(), 1, probed_bytes); // so that each page exists
 
     Measurements all{npu->version()};
-    const auto add = [&](Measurement row, const auto& take) -> Result<> {
-        if (progress) {
-            progress(row.meaning);
-        }
-        const Result<double> value = take();
-        if (!value) {
-            return error("cannot measure {}: {}", row.meaning, value.error().message);
-        }
-        row.value = *value;
-        all.rows.push_back(row);
-        return Done{};
-    };
-    Result<> added =
-        add({"call_microseconds", "a call and its return", "us", &Costs::call_microseconds},
-            [&] { return time_calls(*npu, **memory); });
     for (const ProbeRow& row : probe_rows) {
         const bool has_room = row.probe < Probe::HalfProducts ||
                               device.machine(0).scratch_bytes >= ProbeRequest::product_scratch;
-        if (added && has_room && (row.needs == nullptr || npu->paths().*row.needs)) {
-            added = add(row.measurement, [&] { return run_probe(*npu, **memory, row); });
+        if (!has_room || (row.needs != nullptr && !(npu->paths().*row.needs))) {
+            continue;
         }
-    }
-    if (!added) {
-        return added.error();
+        if (progress) {
+            progress(row.meaning);
+        }
+        const Result<double> value = row.figure == Figure::Latency ? time_calls(*npu, **memory)
+                                                                   : run_probe(*npu, **memory, row);
+        if (!value) {
+            return error("cannot measure {}: {}", row.meaning, value.error().message);
+        }
+        all.rows.push_back({row.name, row.meaning, figure_units[static_cast<size_t>(row.figure)],
+                            row.member, *value});
     }
     return all;
 }

@@ -5,73 +5,45 @@
 #include <system_error>
 #include <utility>
 
+#include "host/machine/hexagon_limits.h"
 #include "host/runtime/attempt.h"
 #include "host/runtime/failure.h"
 #include "os/failure.h"
-#include "os/fork.h"
 #include "os/limits.h"
 #include "targets/hexagon/host/job.h"
 #include "targets/hexagon/host/paths.h"
-#include "targets/hexagon/host/session.h"
 #include "targets/hexagon/host/transport_thread.h"
 
 namespace hexloom::npu {
 namespace {
-
-/// What HAP_mmap takes.
-constexpr size_t max_block_bytes = (size_t{2} << 30) - 4096;
-
-/// A session and the thread that works for it.
-struct Link {
-    explicit Link(bool poll) : thread(poll) {}
-
-    std::shared_ptr<Session> session;
-    TransportThread thread;
-    /// The child of a fork has no such thread, and must leave its parent's session alone.
-    os::ProcessMark owner;
-
-    TransportThread::Ticket post(std::function<void(Session&)> task) {
-        return thread.post([owned = session, task = std::move(task)] {
-            try {
-                task(*owned);
-            } catch (const std::bad_alloc&) {
-                owned->give_up(out_of_memory());
-            }
-        });
-    }
-
-    /// If it cannot be said, the block stays mapped until the window needs its place.
-    void forget(const SharedBlock& block) {
-        attempt([&] { post([block](Session& its) { its.forget(block); }); });
-    }
-};
 
 /// ggml never frees a backend's devices, so a chip's sessions are stopped when the program ends.
 class StopAtExit {
 public:
     ~StopAtExit() {
         const std::scoped_lock lock(mutex_);
-        for (const std::weak_ptr<Link>& open : links_) {
-            if (const std::shared_ptr<Link> link = open.lock();
-                link && !link->owner.is_inherited()) {
+        for (const std::weak_ptr<TransportThread>& open : threads_) {
+            if (const std::shared_ptr<TransportThread> thread = open.lock();
+                thread && !thread->owner.is_inherited()) {
                 const auto stop = [](Session& its) {
                     its.stop();
                     its.give_up({"the program is ending"});
                 };
-                attempt([&] { link->thread.await(link->post(stop), {std::chrono::seconds(2)}); });
+                attempt([&] { thread->await(thread->post(stop), {std::chrono::seconds(2)}); });
             }
         }
     }
 
-    void add(const std::shared_ptr<Link>& link) {
+    void add(const std::shared_ptr<TransportThread>& thread) {
         const std::scoped_lock lock(mutex_);
-        std::erase_if(links_, [](const std::weak_ptr<Link>& open) { return open.expired(); });
-        links_.push_back(link);
+        std::erase_if(threads_,
+                      [](const std::weak_ptr<TransportThread>& open) { return open.expired(); });
+        threads_.push_back(thread);
     }
 
 private:
     std::mutex mutex_;
-    std::vector<std::weak_ptr<Link>> links_;
+    std::vector<std::weak_ptr<TransportThread>> threads_;
 };
 
 class SharedMemory final : public Memory {
@@ -84,17 +56,17 @@ public:
             os::abandon(block_);
             return;
         }
-        for (const std::weak_ptr<Link>& user : users_) {
-            if (const std::shared_ptr<Link> link = user.lock()) {
-                link->forget(block_);
+        for (const std::weak_ptr<TransportThread>& user : users_) {
+            if (const std::shared_ptr<TransportThread> thread = user.lock()) {
+                thread->forget(block_);
             }
         }
     }
 
-    const SharedBlock& used_by(const std::shared_ptr<Link>& link) {
+    const SharedBlock& used_by(const std::shared_ptr<TransportThread>& thread) {
         const std::scoped_lock lock(mutex_);
-        if (std::ranges::count(users_, link, &std::weak_ptr<Link>::lock) == 0) {
-            users_.push_back(link);
+        if (std::ranges::count(users_, thread, &std::weak_ptr<TransportThread>::lock) == 0) {
+            users_.push_back(thread);
         }
         return block_;
     }
@@ -102,7 +74,7 @@ public:
 private:
     SharedBlock block_;
     std::mutex mutex_;
-    std::vector<std::weak_ptr<Link>> users_;
+    std::vector<std::weak_ptr<TransportThread>> users_;
     os::ProcessMark owner_;
     /// What a child writes must not reach its parent's tensors.
     os::ForkHandler on_fork_{{}, [this, is_shared = true]() mutable {
@@ -115,30 +87,29 @@ private:
 class NpuDevice final : public Npu {
 public:
     NpuDevice(std::unique_ptr<Transport> transport, const Options& options, Paths paths)
-        : link_(std::make_shared<Link>(options.poll)), paths_(paths),
+        : thread_(std::make_shared<TransportThread>(std::move(transport), options)), paths_(paths),
           total_bytes_(options.total_buffer_bytes), slots_(options.queue_depth) {
-        link_->session = std::make_shared<Session>(std::move(transport), options);
         wait_policy_.silence = std::chrono::milliseconds(
             options.device_timeout_ms(session().transport().traits.target));
         wait_policy_.poll = options.poll;
     }
 
     ~NpuDevice() override {
-        if (link_->owner.is_inherited()) {
-            os::abandon(link_, slots_);
+        if (thread_->owner.is_inherited()) {
+            os::abandon(thread_, slots_);
             return;
         }
         // A transport is closed even after its process was killed, so that it can be opened anew.
         TransportThread::Ticket stopped = 0;
-        if (!attempt([&] { stopped = link_->post(&Session::stop); }) ||
-            !link_->thread.await(stopped, {wait_policy_.silence})) {
+        if (!attempt([&] { stopped = thread_->post(&Session::stop); }) ||
+            !thread_->await(stopped, {wait_policy_.silence})) {
             session().transport().kill();
         }
     }
 
     Result<> start(const Options& options) {
         const auto started = std::make_shared<Result<Session::Granted>>(Error{});
-        if (!await(link_->post([started, options, paths = paths_](Session& its) {
+        if (!await(thread_->post([started, options, paths = paths_](Session& its) {
                 *started = its.start(options, paths);
             }))) {
             return session().take_outcome().error();
@@ -148,7 +119,7 @@ public:
         }
         if (session().transport().traits.target == "hexagon") {
             static StopAtExit sessions; // made after FastRPC was loaded, and so destroyed before it
-            sessions.add(link_);
+            sessions.add(thread_);
         }
         machine_ = (*started)->machine;
         paths_ = (*started)->paths;
@@ -165,8 +136,8 @@ public:
 
     Result<Reply> probe(const ProbeRequest& request, Memory& memory) override {
         const auto reply = std::make_shared<Result<Reply>>(Error{});
-        const SharedBlock& block = dynamic_cast<SharedMemory&>(memory).used_by(link_);
-        if (!await(link_->post(
+        const SharedBlock& block = dynamic_cast<SharedMemory&>(memory).used_by(thread_);
+        if (!await(thread_->post(
                 [reply, request, block](Session& its) { *reply = its.probe(request, block); }))) {
             return session().take_outcome().error();
         }
@@ -188,10 +159,10 @@ public:
     }
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
-        if (link_->owner.is_inherited()) {
+        if (thread_->owner.is_inherited()) {
             return left_to_parent();
         }
-        if (bytes > max_block_bytes) {
+        if (bytes > hexagon_buffer_bytes) {
             return error("a buffer of {} MiB is above the NPU's limit of 2 GiB; lower "
                          "HEXLOOM_MBUF, or use a smaller context or batch",
                          bytes >> 20);
@@ -206,7 +177,7 @@ public:
     }
 
     void submit(const Submission& submission) override {
-        if (link_->owner.is_inherited()) {
+        if (thread_->owner.is_inherited()) {
             return;
         }
         abort_ = submission.abort;
@@ -233,21 +204,21 @@ public:
                 fail_in_turn(error("a buffer of another target cannot be mapped"));
                 return;
             }
-            pending.buffers.push_back(shared->used_by(link_));
+            pending.buffers.push_back(shared->used_by(thread_));
         }
         write_job(*job, submission, slot.block->data);
         slot.job = *job;
         slot.times = submission.times;
         slot.details = submission.details;
         session().queue(std::move(pending));
-        if (!attempt([&] { slot.ticket = link_->post(&Session::run_queued); })) {
+        if (!attempt([&] { slot.ticket = thread_->post(&Session::run_queued); })) {
             fail_in_turn(out_of_memory());
             session().give_up(out_of_memory()); // or the job would run with the next graph
         }
     }
 
     Result<Status> wait() override {
-        if (link_->owner.is_inherited()) {
+        if (thread_->owner.is_inherited()) {
             return left_to_parent();
         }
         for (Slot& slot : slots_) {
@@ -273,10 +244,10 @@ private:
         return {"the NPU stays with the process that opened it, and this is the child of a fork"};
     }
 
-    [[nodiscard]] Session& session() const { return *link_->session; }
+    [[nodiscard]] Session& session() const { return thread_->session(); }
 
     bool await(TransportThread::Ticket ticket) {
-        if (link_->thread.await(ticket, wait_policy_)) {
+        if (thread_->await(ticket, wait_policy_)) {
             return true;
         }
         session().give_up(error("the device has been silent for {:g} seconds, and was stopped; if "
@@ -303,7 +274,7 @@ private:
 
     Result<> make_room(Slot& slot, size_t bytes) {
         if (slot.block && slot.block->bytes < bytes) {
-            link_->forget(std::exchange(slot.block, nullptr));
+            thread_->forget(std::exchange(slot.block, nullptr));
         }
         if (!slot.block) {
             Result<SharedBlock> block =
@@ -316,7 +287,7 @@ private:
         return Done{};
     }
 
-    std::shared_ptr<Link> link_;
+    std::shared_ptr<TransportThread> thread_;
     Paths paths_;
     Recording recording_;
     uint64_t total_bytes_;

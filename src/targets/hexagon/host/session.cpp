@@ -19,7 +19,8 @@ uint64_t granted(const char* option, uint64_t wish, uint64_t usual, uint64_t mos
     return std::min(wish != 0 ? wish : usual, most);
 }
 
-void report_votes(const RefusedVotes& refused) {
+void report_shortfall(const StartRequest& asked, const Reply& got) {
+    const RefusedVotes& refused = got.refused;
     const std::pair<bool, const char*> votes[] = {
         {refused.corners, "the highest core and bus clocks"},
         {refused.mips, "a number of MIPS"},
@@ -32,10 +33,6 @@ void report_votes(const RefusedVotes& refused) {
             log(LogLevel::Warning, "the NPU refuses the vote for {}, which may cost speed", what);
         }
     }
-}
-
-void report_shortfall(const StartRequest& asked, const Reply& got) {
-    report_votes(got.refused);
     if (got.vtcm_bytes < asked.vtcm_bytes) {
         log(LogLevel::Warning,
             "another program holds part of VTCM, so Hexloom plans for {} KiB in place of {}",
@@ -43,7 +40,7 @@ void report_shortfall(const StartRequest& asked, const Reply& got) {
     }
     if (asked.paths.matrix_unit && got.matrix_unit == 0) {
         log(LogLevel::Warning, "HMX {}, so prompts use the vector kernels",
-            got.refused.matrix_power ? "has no power" : "is held by another program, or is absent");
+            refused.matrix_power ? "has no power" : "is held by another program, or is absent");
     }
 }
 

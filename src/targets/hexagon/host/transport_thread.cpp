@@ -1,9 +1,13 @@
 #include "targets/hexagon/host/transport_thread.h"
 
+#include "host/runtime/attempt.h"
+#include "host/runtime/failure.h"
+
 namespace hexloom::npu {
 
-TransportThread::TransportThread(bool poll)
-    : queue_(std::make_shared<Queue>()), thread_(serve, queue_, poll) {}
+TransportThread::TransportThread(std::unique_ptr<Transport> transport, const Options& options)
+    : queue_(new Queue{.session = Session(std::move(transport), options)}),
+      thread_(serve, queue_, options.poll) {}
 
 TransportThread::~TransportThread() {
     std::unique_lock lock(queue_->mutex);
@@ -26,10 +30,12 @@ void TransportThread::serve(const std::shared_ptr<Queue>& queue, bool poll) {
         if (queue->tasks.empty()) {
             return;
         }
-        std::function<void()> task = std::move(queue->tasks.front());
+        Task task = std::move(queue->tasks.front());
         queue->tasks.pop_front();
         lock.unlock();
-        task();
+        if (!attempt([&] { task(queue->session); })) {
+            queue->session.give_up(out_of_memory());
+        }
         task = nullptr;
         lock.lock();
         ++queue->done;
@@ -45,11 +51,15 @@ void TransportThread::serve(const std::shared_ptr<Queue>& queue, bool poll) {
     }
 }
 
-TransportThread::Ticket TransportThread::post(std::function<void()> task) {
+TransportThread::Ticket TransportThread::post(Task task) {
     const std::scoped_lock lock(queue_->mutex);
     queue_->tasks.push_back(std::move(task));
     queue_->changed.notify_all();
     return ++queue_->posted;
+}
+
+void TransportThread::forget(const SharedBlock& block) {
+    attempt([&] { post([block](Session& its) { its.forget(block); }); });
 }
 
 bool TransportThread::await(Ticket ticket, const WaitPolicy& policy) {

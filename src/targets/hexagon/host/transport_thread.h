@@ -8,12 +8,16 @@
 #include <mutex>
 #include <thread>
 
+#include "os/fork.h"
+#include "targets/hexagon/host/session.h"
+
 namespace hexloom::npu {
 
-/// A thread that makes a transport's blocking calls, in order. So the host program goes on while
-/// batches run, and can give up on a call that never returns.
+/// A session, and the thread that makes its transport's blocking calls, in order. So the host
+/// program goes on while batches run, and can give up on a call that never returns.
 class TransportThread {
 public:
+    using Task = std::function<void(Session&)>;
     using Ticket = uint64_t;
 
     struct WaitPolicy {
@@ -25,22 +29,30 @@ public:
     };
 
     /// One that polls stays awake for a while after each task, so the next needs no wake-up.
-    explicit TransportThread(bool poll);
+    TransportThread(std::unique_ptr<Transport> transport, const Options& options);
     TransportThread(const TransportThread&) = delete;
     TransportThread& operator=(const TransportThread&) = delete;
     /// Leaves the thread behind if it is busy, so a task must own all that it touches.
     ~TransportThread();
 
-    /// A task must not throw.
-    Ticket post(std::function<void()> task);
+    [[nodiscard]] Session& session() const { return queue_->session; }
+
+    /// A task that runs out of memory ends the session.
+    Ticket post(Task task);
+    /// If it cannot be said, the block stays mapped until the window needs its place.
+    void forget(const SharedBlock& block);
     /// False if the wait timed out before that task was done.
     bool await(Ticket ticket, const WaitPolicy& policy);
 
+    /// The child of a fork has no such thread, and must leave its parent's session alone.
+    const os::ProcessMark owner;
+
 private:
     struct Queue {
+        Session session;
         std::mutex mutex;
         std::condition_variable changed;
-        std::deque<std::function<void()>> tasks;
+        std::deque<Task> tasks;
         std::atomic<Ticket> posted = 0;
         std::atomic<Ticket> done = 0;
         bool stopping = false;

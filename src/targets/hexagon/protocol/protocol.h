@@ -133,13 +133,6 @@ struct Control {
     alignas(cache_line_bytes) uint32_t progress; ///< the device is alive while this grows
 };
 
-/// What the DMA engine may be asked to do.
-struct DmaMode {
-    bool enabled;
-    bool source_bypass;
-    uint16_t version; ///< of the chip, which may be later than the library's
-};
-
 /// A worker's DeviceEvents follow this.
 struct EventList {
     uint32_t count; ///< also of those that found no room
