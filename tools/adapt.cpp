@@ -127,8 +127,8 @@ ExitCode adapt(const fs::path& source) {
                     "-Wl,-z,defs,-z,nodelete,--gc-sections", "-Xlinker", "--version-script",
                     "-Xlinker", scratch / "exports", "-o", scratch / "built"});
     std::cerr << "hexloom: building an adapter for ggml " << *version << '\n';
-    const Result<std::string> output = output_of(command, {});
-    const bool built = output && fs::exists(scratch / "built");
+    const Result<Finished> run = run_to_end(command, {});
+    const bool built = run && fs::exists(scratch / "built");
     if (built) {
         link_device_files(engine->parent_path(), folder);
         fs::rename(scratch / "built", result);
@@ -136,7 +136,7 @@ ExitCode adapt(const fs::path& source) {
     fs::remove_all(scratch);
     if (!built) {
         return error("{}\nThe adapter does not build against ggml {}; that needs a newer Hexloom.",
-                     output ? *output : output.error().message, *version);
+                     run ? run->output : run.error().message, *version);
     }
     std::cout << "The plug-in now serves ggml " << *version << " through " << result.string()
               << '\n';

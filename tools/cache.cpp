@@ -23,17 +23,16 @@ const char* state_in_words(CachedModel::State state) {
     return "no access";
 }
 
-std::string cache_size(uint64_t bytes) { return size_in_words(static_cast<double>(bytes)); }
-
 void list_cache(const CacheContents& contents, const WeightCacheOptions& options) {
     const std::vector<CachedModel>& models = contents.models();
     for (auto model = models.rbegin(); model != models.rend(); ++model) {
-        std::cout << text("{:>10}  {:<10}  {}\n", cache_size(model->bytes),
+        std::cout << text("{:>10}  {:<10}  {}\n", size_in_words(model->bytes),
                           state_in_words(model->state),
                           printable(model->path.empty() ? model->family : model->path));
     }
     std::cout << text("{} holds {}, and its limit is {}.\n", options.folder,
-                      cache_size(contents.bytes()), cache_size(contents.limit(options.max_bytes)));
+                      size_in_words(contents.bytes()),
+                      size_in_words(contents.limit(options.max_bytes)));
 }
 
 } // namespace
@@ -74,7 +73,7 @@ ExitCode cache(const std::string& folder_name, bool clear) {
     if (const Result<> cleared = contents.clear(); !cleared) {
         return error("cannot remove {}", printable(cleared.error().message));
     }
-    std::cout << text("Removed {} from {}.\n", cache_size(before), path);
+    std::cout << text("Removed {} from {}.\n", size_in_words(before), path);
     return 0;
 }
 

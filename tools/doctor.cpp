@@ -79,8 +79,7 @@ Result<std::filesystem::path> program_to_try(const std::string& asked) {
 
 /// The copy that programs are told to load, or else the one that `hexloom exec` would give them.
 Result<std::filesystem::path> plugin_to_try() {
-    const char* given = std::getenv("GGML_BACKEND_PATH");
-    const std::filesystem::path path = given != nullptr ? given : "";
+    const std::filesystem::path path = inherited("GGML_BACKEND_PATH");
     if (path.filename().string().find("hexloom") != std::string::npos) {
         return path;
     }

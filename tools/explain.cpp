@@ -29,36 +29,23 @@ std::optional<std::string> marked_line(const std::string& output, std::string_vi
 
 Result<Json> ask_planner(const ExplainRequest& request) {
     const Result<std::filesystem::path> planner = find_module("libhexloom-planner.so");
-    const Result<std::filesystem::path> program = find_llama_bench(request.llama_bench);
-    if (!planner || !program) {
-        return planner ? program.error() : planner.error();
+    Result<std::vector<std::string>> command =
+        llama_bench_command(request.llama_bench, request.model);
+    if (!planner || !command) {
+        return planner ? command.error() : planner.error();
     }
     const std::string tokens = std::to_string(request.tokens);
     // A cache is filled by planning batches too, so those had better be few.
     const bool fills_cache = std::ranges::any_of(
         request.more, [](const std::string& word) { return word == "-d" || word == "--n-depth"; });
     const std::string batch = fills_cache && request.tokens < 512 ? "512" : tokens;
-    std::vector<std::string> command = {*program,
-                                        "-m",
-                                        plain_path(request.model, ","),
-                                        "-p",
-                                        tokens,
-                                        "-b",
-                                        batch,
-                                        "-ub",
-                                        batch,
-                                        "-n",
-                                        "0",
-                                        "-r",
-                                        "1",
-                                        "--no-warmup",
-                                        "-v",
-                                        "-dev",
-                                        request.machine == "host" ? "LOOM0" : "HTP0"};
-    command.insert(command.end(), request.more.begin(), request.more.end());
-    std::map<std::string, std::string> settings = {{"GGML_BACKEND_PATH", *planner},
-                                                   {model_variable, request.model},
-                                                   {machine_variable, request.machine}};
+    const char* device = request.machine == "host" ? "LOOM0" : "HTP0";
+    command->insert(command->end(), {"-p", tokens, "-b", batch, "-ub", batch, "-n", "0", "-r", "1",
+                                     "--no-warmup", "-v", "-dev", device});
+    command->insert(command->end(), request.more.begin(), request.more.end());
+    Settings settings = {{"GGML_BACKEND_PATH", *planner},
+                         {model_variable, request.model},
+                         {machine_variable, request.machine}};
     if (const Result<std::filesystem::path> module =
             find_module("preload/libhexloom-no-weights.so")) {
         settings["LD_PRELOAD"] = preloading(*module);
@@ -66,17 +53,17 @@ Result<Json> ask_planner(const ExplainRequest& request) {
     if (!request.vtcm.empty()) {
         settings["HEXLOOM_VTCM_SIZE"] = request.vtcm;
     }
-    const Result<std::string> output = output_of(command, settings);
-    if (!output) {
-        return output.error();
+    const Result<Finished> run = run_to_end(*command, settings);
+    if (!run) {
+        return run.error();
     }
-    if (const std::optional<std::string> refusal = marked_line(*output, refusal_mark)) {
+    if (const std::optional<std::string> refusal = marked_line(run->output, refusal_mark)) {
         return Error{*refusal};
     }
-    if (const std::optional<std::string> answer = marked_line(*output, answer_mark)) {
+    if (const std::optional<std::string> answer = marked_line(run->output, answer_mark)) {
         return Json::parse(*answer);
     }
-    const std::string complaints = printable(error_lines_of(*output));
+    const std::string complaints = printable(error_lines_of(run->output));
     return error("llama-bench gave no plan for '{}'.{}", request.model,
                  complaints.empty() ? " It ran no graph on Hexloom's device." : complaints);
 }

@@ -9,8 +9,24 @@
 #include <sstream>
 
 namespace hexloom::tools {
+namespace {
 
 namespace fs = std::filesystem;
+
+/// A name for a file that our children can open, and that has none of the characters at which they
+/// would split it: llama-bench does so at commas.
+std::string plain_path(const std::string& path, const char* special) {
+    const bool plain = path.find_first_of(special) == std::string::npos;
+    const int descriptor = plain ? -1 : open(path.c_str(), O_RDONLY);
+    return descriptor < 0 ? path : text("/proc/self/fd/{}", descriptor);
+}
+
+} // namespace
+
+std::string inherited(const char* variable) {
+    const char* given = std::getenv(variable);
+    return given != nullptr ? given : "";
+}
 
 Result<fs::path> find_module(const char* name) {
     const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();
@@ -27,8 +43,7 @@ Result<fs::path> find_program(const std::string& name) {
     if (name.find('/') != std::string::npos) {
         return fs::path(name);
     }
-    const char* path = std::getenv("PATH");
-    std::istringstream folders(text("{}:{}", path != nullptr ? path : "", HEXLOOM_PROGRAM_DIR));
+    std::istringstream folders(text("{}:{}", inherited("PATH"), HEXLOOM_PROGRAM_DIR));
     for (std::string folder; std::getline(folders, folder, ':');) {
         fs::path candidate = fs::path(folder) / name;
         if (access(candidate.c_str(), X_OK) == 0 && fs::is_regular_file(candidate)) {
@@ -38,17 +53,18 @@ Result<fs::path> find_program(const std::string& name) {
     return error("there is no program named '{}' on PATH", name);
 }
 
-Result<fs::path> find_llama_bench(const std::string& name) {
-    Result<fs::path> program = find_program(name);
+Result<std::vector<std::string>> llama_bench_command(const std::string& name,
+                                                     const std::string& model) {
+    const Result<fs::path> program = find_program(name);
     if (!program) {
         return error("{}; models are run by llama.cpp, so give the path of its llama-bench with "
                      "--llama-bench",
                      program.error().message);
     }
-    return program;
+    return std::vector<std::string>{*program, "-m", plain_path(model, ",")};
 }
 
-Error become(std::vector<std::string> command, const std::map<std::string, std::string>& settings) {
+Error become(std::vector<std::string> command, const Settings& settings) {
     for (const auto& [name, value] : settings) {
         value.empty() ? unsetenv(name.c_str()) : setenv(name.c_str(), value.c_str(), 1);
     }
@@ -60,8 +76,7 @@ Error become(std::vector<std::string> command, const std::map<std::string, std::
     return error("cannot run {}: {}", command[0], std::strerror(errno));
 }
 
-Result<Finished> run_to_end(const std::vector<std::string>& command,
-                            const std::map<std::string, std::string>& settings) {
+Result<Finished> run_to_end(const std::vector<std::string>& command, const Settings& settings) {
     int ends[2];
     const pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (child < 0) {
@@ -88,12 +103,6 @@ Result<Finished> run_to_end(const std::vector<std::string>& command,
     return Finished{output, status == 0};
 }
 
-Result<std::string> output_of(const std::vector<std::string>& command,
-                              const std::map<std::string, std::string>& settings) {
-    const Result<Finished> finished = run_to_end(command, settings);
-    return finished ? Result<std::string>(finished->output) : finished.error();
-}
-
 std::string error_lines_of(const std::string& output) {
     std::istringstream lines(output);
     std::string causes;
@@ -116,12 +125,6 @@ std::string error_lines_of(const std::string& output) {
         }
     }
     return causes.empty() ? consequences : causes;
-}
-
-std::string plain_path(const std::string& path, const char* special) {
-    const bool plain = path.find_first_of(special) == std::string::npos;
-    const int inherited = plain ? -1 : open(path.c_str(), O_RDONLY);
-    return inherited < 0 ? path : text("/proc/self/fd/{}", inherited);
 }
 
 std::string preloading(const fs::path& module) {

@@ -9,7 +9,6 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <memory>
 #include <thread>
 
 #include "os/failure.h"
@@ -26,14 +25,18 @@ Result<> make_folders(const std::string& path, uint32_t permissions) {
     return Done{};
 }
 
-Result<std::filesystem::path> make_temporary_folder() {
+Result<TemporaryFolder> make_temporary_folder() {
     std::error_code failure;
     std::string name = std::filesystem::temp_directory_path(failure) / "hexloom-XXXXXX";
     if (failure || mkdtemp(name.data()) == nullptr) {
         return error("cannot make a folder under TMPDIR: {}",
                      failure_of(failure ? failure.value() : errno).message);
     }
-    return std::filesystem::path(name);
+    return TemporaryFolder(new std::filesystem::path(name), [](const std::filesystem::path* path) {
+        std::error_code ignored;
+        std::filesystem::remove_all(*path, ignored);
+        delete path;
+    });
 }
 
 Folder::Folder(const std::string& path)

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <memory>
 #include <vector>
 
 #include "os/file.h"
@@ -11,8 +12,10 @@ namespace hexloom::os {
 /// Makes it and its parents, where they are missing.
 Result<> make_folders(const std::string& path, uint32_t permissions);
 
-/// A new folder under TMPDIR that only this user can enter. The caller removes it.
-Result<std::filesystem::path> make_temporary_folder();
+using TemporaryFolder = std::shared_ptr<const std::filesystem::path>;
+
+/// A new folder under TMPDIR that only this user can enter. The last owner removes it.
+Result<TemporaryFolder> make_temporary_folder();
 
 /// A folder that several processes fill and clean.
 class Folder {

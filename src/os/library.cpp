@@ -8,7 +8,7 @@ namespace hexloom::os {
 namespace {
 
 /// For the program itself, dladdr gives the name by which it was started.
-constexpr const char* program_file = "/proc/self/exe";
+constexpr char program_file[] = "/proc/self/exe";
 
 /// The name of the library that holds an address, or `program_file`, or null.
 const char* holder_of(const void* address) {

@@ -7,7 +7,6 @@
 #include <iostream>
 #include <regex>
 
-#include "bench/load.h"
 #include "chips.h"
 #include "diagnostics/log.h"
 #include "format.h"
@@ -39,7 +38,7 @@ BenchJson measure_target(const std::string& target, Options options,
     row["description"] = device.description();
     row["emulated"] = is_model_of_npu(target) || (target == "hexagon" && !could_have_npu());
     const Result<> passed = npu::check_known_answers(device);
-    const LoadMeter load;
+    const LoadMeter load = start_load_meter();
     const Result<BenchJson> kernels =
         passed ? measure_kernels(device)
                : error("it fails its self-test: {}", passed.error().message);
@@ -49,8 +48,7 @@ BenchJson measure_target(const std::string& target, Options options,
     }
     row["failure"] = nullptr;
     row["kernels"] = *kernels;
-    add_load(row, load.taken_by_others(),
-             device.is_npu() ? 1 : static_cast<int>(device.machine(0).workers));
+    add_load(row, load(), device.is_npu() ? 1 : static_cast<int>(device.machine(0).workers));
     if (device.is_npu()) {
         if (const Result<BenchJson> constants = measure_constants(device)) {
             row["constants"] = *constants;
@@ -224,11 +222,6 @@ bool has_fault(const BenchJson& rows) {
 } // namespace
 
 void show_progress(const std::string& step) { std::cerr << "hexloom: " << step << '\n'; }
-
-void add_load(BenchJson& part, std::optional<double> taken, int threads) {
-    part["cores_taken_by_others"] = taken ? BenchJson(*taken) : BenchJson();
-    part["too_busy"] = taken && is_too_busy(*taken, threads);
-}
 
 ExitCode bench(const BenchRequest& request) {
     if (std::ifstream file(request.model); !request.model.empty() && (file.peek(), file.fail())) {

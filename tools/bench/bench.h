@@ -2,6 +2,7 @@
 
 // `hexloom bench`. Its parts add to one JSON report, from which the text is written too.
 
+#include <functional>
 #include <optional>
 
 #include <nlohmann/json.hpp>
@@ -15,6 +16,15 @@ using BenchJson = nlohmann::ordered_json;
 
 /// A line on standard error.
 void show_progress(const std::string& step);
+
+/// Gives the cores that other programs have taken of this process's since the meter was started, on
+/// average, less what the system's coarse clock leaves in doubt. Nothing where the system does not
+/// say, as on Android.
+using LoadMeter = std::function<std::optional<double>()>;
+
+/// Work of this process, and of children that have ended, is not counted; time that a hypervisor
+/// takes is.
+LoadMeter start_load_meter();
 
 /// Notes in a part of the report what other programs took while so many threads were timed.
 void add_load(BenchJson& part, std::optional<double> taken, int threads);

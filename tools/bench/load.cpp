@@ -1,12 +1,12 @@
-#include "bench/load.h"
-
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <fstream>
 #include <sstream>
 
+#include "bench/bench.h"
 #include "os/thread.h"
 
 namespace hexloom::tools {
@@ -14,10 +14,16 @@ namespace {
 
 double tick_seconds() { return 1.0 / static_cast<double>(sysconf(_SC_CLK_TCK)); }
 
-} // namespace
+struct LoadReading {
+    std::chrono::steady_clock::time_point time;
+    double own_seconds = 0;
+    double idle_seconds = 0;
+    double counted_seconds = 0; ///< idle or not
+    int cores = 0;
+};
 
-LoadMeter::Reading LoadMeter::read() {
-    Reading reading{std::chrono::steady_clock::now()};
+LoadReading read_load() {
+    LoadReading reading{std::chrono::steady_clock::now()};
     for (const auto who : {RUSAGE_SELF, RUSAGE_CHILDREN}) {
         rusage usage{};
         getrusage(who, &usage);
@@ -45,21 +51,28 @@ LoadMeter::Reading LoadMeter::read() {
     return reading;
 }
 
-std::optional<double> LoadMeter::taken_by_others() const {
-    const Reading now = read();
-    if (now.cores != start_.cores || now.counted_seconds <= start_.counted_seconds) {
-        return std::nullopt;
-    }
-    const double seconds = std::chrono::duration<double>(now.time - start_.time).count();
-    const double not_theirs = now.idle_seconds - start_.idle_seconds + now.own_seconds -
-                              start_.own_seconds + now.cores * tick_seconds();
-    return std::max(0.0, now.cores - not_theirs / seconds);
+} // namespace
+
+LoadMeter start_load_meter() {
+    return [start = read_load()]() -> std::optional<double> {
+        const LoadReading now = read_load();
+        if (now.cores != start.cores || now.counted_seconds <= start.counted_seconds) {
+            return std::nullopt;
+        }
+        const double seconds = std::chrono::duration<double>(now.time - start.time).count();
+        const double not_theirs = now.idle_seconds - start.idle_seconds + now.own_seconds -
+                                  start.own_seconds + now.cores * tick_seconds();
+        return std::max(0.0, now.cores - not_theirs / seconds);
+    };
 }
 
-bool is_too_busy(double taken, int threads) {
+void add_load(BenchJson& part, std::optional<double> taken, int threads) {
+    // ggml's threads spin at barriers, so one that waits for a core holds up all of them.
     constexpr double harmless_cores = 0.25;
     const auto cores = static_cast<int>(os::process_affinity().count());
-    return threads > 0 && taken > std::max(cores - threads, 0) + harmless_cores;
+    part["cores_taken_by_others"] = taken ? BenchJson(*taken) : BenchJson();
+    part["too_busy"] =
+        taken && threads > 0 && *taken > std::max(cores - threads, 0) + harmless_cores;
 }
 
 } // namespace hexloom::tools

@@ -10,7 +10,6 @@
 #include <sstream>
 
 #include "bench/bench.h"
-#include "bench/load.h"
 #include "bench/logits.h"
 #include "os/folder.h"
 #include "programs.h"
@@ -77,68 +76,50 @@ struct Entrant : Contender {
     [[nodiscard]] std::string name() const { return target.empty() ? "stock" : target; }
 };
 
-class Contest {
-public:
-    Contest(const BenchRequest& request, const std::filesystem::path& program,
-            const std::filesystem::path& plugin, const std::filesystem::path& recorder,
-            std::filesystem::path folder)
-        : request_(request), model_(plain_path(request.model, ",")), program_(program),
-          plugin_(plugin), recorder_(preloading(recorder)), folder_(std::move(folder)) {}
-    Contest(const Contest&) = delete;
-    Contest& operator=(const Contest&) = delete;
-    ~Contest() {
-        std::error_code ignored;
-        std::filesystem::remove_all(folder_, ignored);
-    }
+struct Contest {
+    const BenchRequest& request;
+    std::vector<std::string> llama_bench; ///< the start of each command
+    std::string plugin;
+    std::string recorder; ///< a value of LD_PRELOAD
+    std::filesystem::path logits_file;
+    BenchJson facts; ///< of the model and the program
 
     /// Untimed, with the logits recorded. Gives a rough rate, or 0 after a failure.
     double check(Entrant& entrant, uint32_t prompt, uint32_t generated) {
         const std::vector<double> rates =
             run(entrant, prompt, generated, false,
-                {{"LD_PRELOAD", recorder_}, {logits_variable, folder_ / "logits"}});
-        take_logits(folder_ / "logits", entrant.logits);
+                {{"LD_PRELOAD", recorder}, {logits_variable, logits_file}});
+        take_logits(logits_file, entrant.logits);
         return rates.empty() ? 0 : rates[0];
     }
 
     void time(Entrant& entrant, uint32_t prompt, uint32_t generated, bool warm_up) {
-        const LoadMeter load;
+        const LoadMeter load = start_load_meter();
         if (const std::vector<double> rates = run(entrant, prompt, generated, warm_up, {});
             !rates.empty()) {
             entrant.prompt_rates.push_back(rates[0]);
             entrant.generation_rates.push_back(rates[1]);
-            if (const std::optional<double> taken = load.taken_by_others()) {
+            if (const std::optional<double> taken = load()) {
                 entrant.loads.push_back(*taken);
             }
         }
     }
 
-    BenchJson facts; ///< of the model and the program
-
-private:
     /// Tokens a second of the prompt and of generation, where asked for. Empty after a failure.
     std::vector<double> run(Entrant& entrant, uint32_t prompt, uint32_t generated, bool warm_up,
-                            std::map<std::string, std::string> settings) {
+                            Settings settings) {
         if (!entrant.failure.empty()) {
             return {};
         }
-        std::vector<std::string> command{program_,
-                                         "-m",
-                                         model_,
-                                         "-p",
-                                         std::to_string(prompt),
-                                         "-n",
-                                         std::to_string(generated),
-                                         "-r",
-                                         "1",
-                                         "-o",
-                                         "jsonl",
-                                         "-dev",
-                                         entrant.devices};
+        std::vector<std::string> command = llama_bench;
+        command.insert(command.end(),
+                       {"-p", std::to_string(prompt), "-n", std::to_string(generated), "-r", "1",
+                        "-o", "jsonl", "-dev", entrant.devices});
         if (!warm_up) {
             command.emplace_back("--no-warmup");
         }
-        command.insert(command.end(), request_.more.begin(), request_.more.end());
-        settings["GGML_BACKEND_PATH"] = entrant.target.empty() ? "" : plugin_;
+        command.insert(command.end(), request.more.begin(), request.more.end());
+        settings["GGML_BACKEND_PATH"] = entrant.target.empty() ? "" : plugin;
         settings["HEXLOOM_TARGET"] = entrant.target;
         settings["HEXLOOM_REQUIRE"] = "1";
         const Result<Finished> finished = run_to_end(command, settings);
@@ -173,13 +154,6 @@ private:
         }
         return rates;
     }
-
-    const BenchRequest& request_;
-    std::string model_;
-    std::string program_;
-    std::string plugin_;
-    std::string recorder_;
-    std::filesystem::path folder_;
 };
 
 BenchJson result_of(const Entrant& entrant, const Entrant& reference) {
@@ -212,20 +186,18 @@ uint32_t chosen_or(uint32_t chosen, double affordable, double least, double most
 
 Result<BenchJson> compare_on_model(const BenchRequest& request,
                                    const std::vector<Contender>& contenders) {
-    const Result<std::filesystem::path> paths[] = {find_llama_bench(request.llama_bench),
-                                                   find_module("libggml-hexloom.so"),
-                                                   find_module("preload/libhexloom-logits.so")};
-    for (const Result<std::filesystem::path>& path : paths) {
-        if (!path) {
-            return path.error();
-        }
+    const auto command = llama_bench_command(request.llama_bench, request.model);
+    const Result<std::filesystem::path> plugin = find_module("libggml-hexloom.so");
+    const Result<std::filesystem::path> recorder = find_module("preload/libhexloom-logits.so");
+    if (!command || !plugin || !recorder) {
+        return !command ? command.error() : !plugin ? plugin.error() : recorder.error();
     }
-    const Result<std::filesystem::path> folder = os::make_temporary_folder();
+    const Result<os::TemporaryFolder> folder = os::make_temporary_folder();
     if (!folder) {
         return folder.error();
     }
-    Contest contest(request, *paths[0], *paths[1], *paths[2], *folder);
-    const LoadMeter throughout;
+    Contest contest{request, *command, *plugin, preloading(*recorder), **folder / "logits"};
+    const LoadMeter throughout = start_load_meter();
     std::vector<Entrant> entrants;
     entrants.reserve(contenders.size());
     double slowest = INFINITY;
@@ -261,7 +233,7 @@ Result<BenchJson> compare_on_model(const BenchRequest& request,
     report["generated_tokens"] = generated;
     report["rounds"] = rounds;
     // A brief run is lost in the ticks of the system's clock, and a burst in the mean of all runs.
-    std::optional<double> load = throughout.taken_by_others();
+    std::optional<double> load = throughout();
     for (const Entrant& entrant : entrants) {
         report["contenders"].push_back(result_of(entrant, entrants[0]));
         if (!entrant.loads.empty()) {

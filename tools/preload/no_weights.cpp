@@ -16,20 +16,6 @@ bool is_model(int file) {
            std::string_view(magic, sizeof magic) == "GGUF";
 }
 
-void* map_without_weights(void* at, size_t bytes, int protection, int flags, int file,
-                          off_t offset) {
-    if (at == nullptr && (flags & MAP_ANONYMOUS) == 0 && protection == PROT_READ &&
-        is_model(file)) {
-        flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-        file = -1;
-        offset = 0;
-    }
-    // Not the C library's function: looking that up may allocate, and an allocator maps.
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<void*>(
-        syscall(SYS_mmap, at, bytes, long{protection}, long{flags}, long{file}, offset));
-}
-
 } // namespace
 
 // Under other names, since C libraries declare these two differently.
@@ -40,5 +26,14 @@ hexloom_mmap64(void*, size_t, int, int, int, off_t) __asm__("mmap64");
 
 extern "C" void* hexloom_mmap(void* at, size_t bytes, int protection, int flags, int file,
                               off_t offset) {
-    return map_without_weights(at, bytes, protection, flags, file, offset);
+    if (at == nullptr && (flags & MAP_ANONYMOUS) == 0 && protection == PROT_READ &&
+        is_model(file)) {
+        flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+        file = -1;
+        offset = 0;
+    }
+    // Not the C library's function: looking that up may allocate, and an allocator maps.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<void*>(
+        syscall(SYS_mmap, at, bytes, long{protection}, long{flags}, long{file}, offset));
 }

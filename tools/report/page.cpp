@@ -54,9 +54,9 @@ std::string percent(double part, double whole) {
 
 std::string key(size_t number) { return "<i class=key style='" + colour(number) + "'></i>"; }
 
-std::string first_cell(const Summary& summary, const OpKind& kind) {
-    return text("<tr><td>{}{}<small>{}: {}</small>", key(&kind - summary.kinds.data()),
-                escaped(kind.name), escaped(kind.kernel), escaped(kind.operands));
+std::string first_cell(const OpKind& kind) {
+    return text("<tr><td>{}{}<small>{}: {}</small>", key(kind.number), escaped(kind.name),
+                escaped(kind.kernel), escaped(kind.operands));
 }
 
 /// Ticks at round times: five to twelve of them, and ten times as many when zoomed in.
@@ -72,18 +72,20 @@ void write_time_axis(std::ostream& out, double microseconds) {
     out << "</div>\n";
 }
 
-void write_timeline(std::ostream& out, const Summary& summary, const Timeline& timeline,
-                    size_t number) {
+void write_timeline(std::ostream& out, const Timeline& timeline, size_t number) {
+    const GraphEvent& graph = *timeline.last;
     std::vector<std::string> lanes;
-    for (const Slice& slice : timeline.slices) {
-        lanes.resize(std::max<size_t>(lanes.size(), slice.worker + 1));
-        lanes[slice.worker] +=
-            text("<b style='left:{};width:{};{}' title='{} ({}), {} µs on worker {}'></b>",
-                 percent(slice.start, timeline.time), percent(slice.time, timeline.time),
-                 colour(slice.kind), escaped(summary.kinds[slice.kind].name.substr(0, 256)),
-                 escaped(slice.result), fixed(slice.time, 1), slice.worker);
+    for (const OpEvents* op : graph.ops) {
+        for (const Span& span : op->spans) {
+            lanes.resize(std::max<size_t>(lanes.size(), span.worker + 1));
+            lanes[span.worker] +=
+                text("<b style='left:{};width:{};{}' title='{} ({}), {} µs on worker {}'></b>",
+                     percent(span.start - graph.start, graph.time), percent(span.time, graph.time),
+                     colour(op->kind->number), escaped(op->kind->name.substr(0, 256)),
+                     escaped(op->result), fixed(span.time, 1), span.worker);
+        }
     }
-    out << "<section><h3>" << escaped(timeline.device) << ": " << fixed(timeline.time / 1e3, 2)
+    out << "<section><h3>" << escaped(graph.device) << ": " << fixed(graph.time / 1e3, 2)
         << " ms, the last of " << timeline.runs
         << " with these ops</h3><input type=checkbox id=zoom" << number << "><label for=zoom"
         << number << ">Zoom in</label><div class=chart><div class=workers>";
@@ -94,7 +96,7 @@ void write_timeline(std::ostream& out, const Summary& summary, const Timeline& t
     for (const std::string& lane : lanes) {
         out << "<div class=lane>" << lane << "</div>\n";
     }
-    write_time_axis(out, timeline.time);
+    write_time_axis(out, graph.time);
     out << "</div><small>time from the start of the graph, ms</small></div></section>\n";
 }
 
@@ -120,25 +122,25 @@ void write_scratch_map(std::ostream& out, const OpKind& kind) {
 std::string as_page(const Summary& summary, const std::string& title) {
     std::ostringstream out;
     out << head << "<title>" << escaped(title) << "</title><h1>" << escaped(title) << "</h1><p>";
-    for (const std::string& line : summary.headlines()) {
+    for (const std::string& line : summary.headlines) {
         out << escaped(line) << "<br>\n";
     }
     out << "<h2>Timeline</h2><p>Each worker has a lane. A gap is a wait at a barrier. Point at an "
            "op for its name.\n";
     for (size_t i = 0; i < std::min(summary.timelines.size(), max_timelines); ++i) {
-        write_timeline(out, summary, summary.timelines[i], i);
+        write_timeline(out, summary.timelines[i], i);
     }
     out << "<h2>Time by op</h2><table><tr><th>Op<th>Share<th>ms<th>Runs<th>GB/s<th>Gop/s\n";
-    for (const OpKind* kind : summary.by_time()) {
-        out << first_cell(summary, *kind) << "<td>" << fixed(summary.share(*kind), 1) << "%<td>"
+    for (const OpKind* kind : summary.kinds) {
+        out << first_cell(*kind) << "<td>" << fixed(summary.share(*kind), 1) << "%<td>"
             << fixed(kind->time / 1e3, 2) << "<td>" << kind->runs << "<td>"
             << fixed(kind->gigabytes_per_second(), 1) << "<td>"
             << fixed(kind->giga_ops_per_second(), 1) << '\n';
     }
     out << "</table><h2>Scratchpad</h2><table><tr><th>Op<th>Used<th>One worker's scratch, from its "
            "first byte to its last\n";
-    for (const OpKind* kind : summary.by_time()) {
-        out << first_cell(summary, *kind);
+    for (const OpKind* kind : summary.kinds) {
+        out << first_cell(*kind);
         write_scratch_map(out, *kind);
     }
     out << "</table></html>\n";

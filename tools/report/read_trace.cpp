@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "batch/format.h"
-#include "events.h"
+#include "summary.h"
 
 namespace hexloom::tools {
 namespace {
@@ -144,14 +144,14 @@ private:
     }
 
     void describe(OpEvents& op, const std::string& name, const json& facts) {
-        const auto [shape, is_new] =
-            events.shapes.try_emplace({name, facts.at("operands"), facts.at("kernel")});
+        const OpShape shape{name, facts.at("operands"), facts.at("kernel")};
+        const auto [found, is_new] = events.kinds.try_emplace(shape, OpKind{shape});
+        op.kind = &found->second;
         if (is_new) {
             for (const json& region : facts.at("scratch")) {
-                shape->second.emplace_back(region.at(0), amount(region.at(1)));
+                op.kind->scratch.emplace_back(region.at(0), amount(region.at(1)));
             }
         }
-        op.shape = &shape->first;
         op.result = facts.at("result").get<std::string>().substr(0, 128);
         op.bytes = amount(facts.at("bytes"));
         op.multiply_adds = amount(facts.at("multiply_adds"));

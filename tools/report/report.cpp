@@ -1,9 +1,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <iomanip>
 #include <iostream>
-#include <sstream>
 
 #include "commands.h"
 #include "diagnostics/log.h"
@@ -14,19 +12,17 @@ namespace hexloom::tools {
 namespace {
 
 std::string as_table(const Summary& summary) {
-    std::ostringstream out;
-    for (const std::string& line : summary.headlines()) {
-        out << line << '\n';
+    std::string table;
+    for (const std::string& line : summary.headlines) {
+        table += line + '\n';
     }
-    out << "\n share         ms    runs    GB/s   Gop/s  op\n";
-    for (const OpKind* kind : summary.by_time()) {
-        out << std::setw(5) << fixed(summary.share(*kind), 1) << '%' << std::setw(11)
-            << fixed(kind->time / 1e3, 2) << std::setw(8) << kind->runs << std::setw(8)
-            << fixed(kind->gigabytes_per_second(), 1) << std::setw(8)
-            << fixed(kind->giga_ops_per_second(), 1) << "  " << kind->name << '\n'
-            << std::string(45, ' ') << kind->kernel << ": " << kind->operands << '\n';
+    table += "\n share         ms    runs    GB/s   Gop/s  op\n";
+    for (const OpKind* kind : summary.kinds) {
+        table += text("{:5.1f}%{:11.2f}{:8}{:8.1f}{:8.1f}  {}\n{:45}{}: {}\n", summary.share(*kind),
+                      kind->time / 1e3, kind->runs, kind->gigabytes_per_second(),
+                      kind->giga_ops_per_second(), kind->name, "", kind->kernel, kind->operands);
     }
-    return printable(out.str());
+    return printable(table);
 }
 
 } // namespace

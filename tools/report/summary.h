@@ -1,14 +1,33 @@
 #pragma once
 
-// What `hexloom report` keeps of a trace. Times are in microseconds.
+// Hexloom's events in a file of the Trace Event Format, and what `hexloom report` makes of them.
+// Times are in microseconds.
 
-#include "events.h"
+#include <istream>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "diagnostics/result.h"
 
 namespace hexloom::tools {
 
+/// What the ops that have one name, one kernel and one set of shapes have in common.
+struct OpShape {
+    std::string name;
+    std::string operands;
+    std::string kernel;
+
+    auto operator<=>(const OpShape&) const = default;
+};
+
 /// All runs of the ops that have one name, one kernel and one set of shapes.
 struct OpKind : OpShape {
-    ScratchRegions scratch;
+    std::vector<std::pair<std::string, double>> scratch; ///< a worker's regions, and their bytes
+
+    // The rest is filled in by `summarise`.
+    size_t number = 0; ///< in the order of first runs
     double worker_scratch = 0;
     uint64_t runs = 0;
     double time = 0; ///< of each run, from its first worker's start to its last worker's end
@@ -21,48 +40,69 @@ struct OpKind : OpShape {
     }
 };
 
-struct Slice {
-    size_t kind;
-    std::string result;
+struct Span {
+    double start;
+    double time;
     uint32_t worker;
-    double start; ///< from the start of its graph
-    double time;
+
+    auto operator<=>(const Span&) const = default;
 };
 
-/// The last run of all the graphs that have the same ops.
+/// One run of one op.
+struct OpEvents {
+    OpKind* kind = nullptr; ///< null if the event that describes it is missing
+    std::string result;
+    double bytes = 0;
+    double multiply_adds = 0;
+    std::vector<Span> spans;
+};
+
+struct GraphEvent {
+    double first_op; ///< negative in the traces of Hexloom 0.1, which do not say
+    double start;
+    double time;
+    double worker_scratch;
+    std::string device;
+    std::vector<const OpEvents*> ops; ///< filled in by `summarise`
+
+    auto operator<=>(const GraphEvent&) const = default;
+};
+
+struct DeviceEvents {
+    std::vector<GraphEvent> graphs;
+    std::map<double, OpEvents> ops; ///< by their numbers, which rise from graph to graph
+};
+
+/// In whatever order the file has them.
+struct TraceEvents {
+    std::map<std::string, DeviceEvents> devices; ///< by process
+    std::map<OpShape, OpKind> kinds;
+    std::set<std::string> models;
+    bool cut = false; ///< it ends inside an event
+};
+
+/// Takes an array of events, which need not be closed, or an object with one as its "traceEvents".
+/// Passes over the events of other programs.
+Result<TraceEvents> read_events(std::istream& in);
+
+/// All the graphs that have the same ops.
 struct Timeline {
-    std::string device;
+    const GraphEvent* last = nullptr;
     uint64_t runs = 0;
-    double time = 0;
     double total_time = 0;
-    std::vector<Slice> slices;
-};
-
-/// One device's graphs of single tokens, or those of larger batches.
-struct Speed {
-    std::string device;
-    double largest_batch;
-    double tokens;
-    double time;
 };
 
 struct Summary {
-    std::set<std::string> models;
-    std::vector<Speed> speeds;
-    uint64_t graphs = 0;
-    double time = 0;
-    std::vector<OpKind> kinds;
-    std::vector<Timeline> timelines; ///< those that took the most time first
+    TraceEvents events;                 ///< into which the rest points
+    std::vector<std::string> headlines; ///< the totals, the model and the speeds
+    std::vector<const OpKind*> kinds;   ///< those that took the most time first
+    std::vector<Timeline> timelines;    ///< likewise
+    double op_time = 0;
 
-    /// The totals, the model and the speeds, as lines of text.
-    [[nodiscard]] std::vector<std::string> headlines() const;
-    /// The kinds that took the most time first.
-    [[nodiscard]] std::vector<const OpKind*> by_time() const;
     /// Of the time of all ops, in per cent.
     [[nodiscard]] double share(const OpKind& kind) const {
         return op_time > 0 ? 100 * kind.time / op_time : 0;
     }
-    double op_time = 0;
 };
 
 Summary summarise(TraceEvents events);

@@ -13,7 +13,8 @@
 namespace hexloom::test::chip_test {
 
 TEST(Chip, IsNamedByTheSystemOnlyIfItIsQualcomms) {
-    const std::filesystem::path root = *os::make_temporary_folder();
+    const os::TemporaryFolder folder = *os::make_temporary_folder();
+    const std::filesystem::path& root = *folder;
     const auto write = [&](const char* name, std::string_view bytes) {
         std::filesystem::create_directories((root / name).parent_path());
         std::ofstream(root / name) << bytes;
@@ -28,7 +29,6 @@ TEST(Chip, IsNamedByTheSystemOnlyIfItIsQualcomms) {
     write("sys/devices/soc0/family", "Snapdragon\n");
     write("sys/devices/soc0/machine", "SM8650\n");
     EXPECT_EQ(os::chip_model(root), "SM8650");
-    std::filesystem::remove_all(root);
 }
 
 TEST(Chip, OnlyAnNpuIsMeasured) { EXPECT_FALSE(npu::measure(*open_checked({}))); }

@@ -66,7 +66,7 @@ Result<os::LoadedLibrary> open_copy(const std::filesystem::path& file,
 ///
 /// The loader takes a library that is loaded already for any that names it, wherever it lies.
 Result<os::LoadedLibrary> open_copies(const std::filesystem::path& vendor_folder) {
-    const Result<std::filesystem::path> folder = os::make_temporary_folder();
+    const Result<os::TemporaryFolder> folder = os::make_temporary_folder();
     if (!folder) {
         return folder.error();
     }
@@ -74,12 +74,9 @@ Result<os::LoadedLibrary> open_copies(const std::filesystem::path& vendor_folder
          {"libvmmem.so", "vendor.qti.hardware.dsp@1.0.so", "vendor.qti.hardware.dsp-V1-ndk.so",
           "vendor.qti.hardware.dsp-V2-ndk.so"}) {
         // If one that fails was needed, the next step says so.
-        static_cast<void>(open_copy(vendor_folder / helper, *folder));
+        static_cast<void>(open_copy(vendor_folder / helper, **folder));
     }
-    Result<os::LoadedLibrary> library = open_copy(vendor_folder / fastrpc_file, *folder);
-    std::error_code ignored;
-    std::filesystem::remove_all(*folder, ignored);
-    return library;
+    return open_copy(vendor_folder / fastrpc_file, **folder);
 }
 
 /// From where the system's loader finds it, else from the vendor's folder.
