@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "host/options/values.h"
-#include "os/this_program.h"
+#include "os/environment.h"
+#include "os/mapped_file.h"
 
 namespace hexloom::ggml {
 

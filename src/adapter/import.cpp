@@ -1,4 +1,5 @@
 #include "adapter/import.h"
+#include "adapter/habits.h"
 
 #include <algorithm>
 #include <unordered_map>

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <memory>
+#include <cstdlib>
 #include <thread>
 
 #include "os/failure.h"
@@ -23,6 +23,20 @@ Result<> make_folders(const std::string& path, uint32_t permissions) {
         return failure_of(errno);
     }
     return Done{};
+}
+
+Result<TemporaryFolder> make_temporary_folder() {
+    std::error_code failure;
+    std::string name = std::filesystem::temp_directory_path(failure) / "hexloom-XXXXXX";
+    if (failure || mkdtemp(name.data()) == nullptr) {
+        return error("cannot make a folder under TMPDIR: {}",
+                     failure_of(failure ? failure.value() : errno).message);
+    }
+    return TemporaryFolder(new std::filesystem::path(name), [](const std::filesystem::path* path) {
+        std::error_code ignored;
+        std::filesystem::remove_all(*path, ignored);
+        delete path;
+    });
 }
 
 Folder::Folder(const std::string& path)

@@ -1,8 +1,8 @@
 #pragma once
 
-// A folder that several processes fill and clean.
-
 #include <chrono>
+#include <filesystem>
+#include <memory>
 #include <vector>
 
 #include "os/file.h"
@@ -12,6 +12,12 @@ namespace hexloom::os {
 /// Makes it and its parents, where they are missing.
 Result<> make_folders(const std::string& path, uint32_t permissions);
 
+using TemporaryFolder = std::shared_ptr<const std::filesystem::path>;
+
+/// A new folder under TMPDIR that only this user can enter. The last owner removes it.
+Result<TemporaryFolder> make_temporary_folder();
+
+/// A folder that several processes fill and clean.
 class Folder {
 public:
     explicit Folder(const std::string& path);
