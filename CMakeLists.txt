@@ -34,6 +34,12 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# With these settings ccache needs no run of the preprocessor, and serves every build folder.
+find_program(HEXLOOM_CCACHE ccache NO_CMAKE_FIND_ROOT_PATH)
+if(HEXLOOM_CCACHE AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_DEPEND=1 ${HEXLOOM_CCACHE})
+endif()
+
 set(HEXLOOM_WARNINGS -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
 add_compile_options(${HEXLOOM_WARNINGS})
 if(HEXLOOM_SANITIZE)
@@ -59,7 +65,8 @@ file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/os/*.cpp src/host/*.cpp)
 file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp
   src/targets/hexagon/host/*.cpp)
 add_library(hexloom_host OBJECT ${host_sources} ${target_sources} src/device/exec/decode.cpp)
-hexloom_group_sources(hexloom_host plan "/src/host/(graph|machine|solve|fuse|plan)/" runtime .)
+hexloom_group_sources(hexloom_host kernels /src/host/kernels/ plan "/src/host/(graph|estimate|solve|fuse|plan)/"
+  runtime "/src/host/(runtime|trace)/" targets .)
 
 hexloom_add_kernels(checked)
 add_library(hexloom_engine INTERFACE)

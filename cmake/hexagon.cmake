@@ -72,6 +72,7 @@ endif()
 set(hexagon_kernel_flags -mhvx -mhvx-length=128b -mno-hvx-ieee-fp -fno-vectorize -fno-slp-vectorize
   -mllvm -hexagon-insert=false # this pass takes minutes on long blocks
   -DHEXLOOM_SCRATCHPAD -DHEXLOOM_ISA=hvx -DHEXLOOM_VECTOR_BYTES=128 [[-DHEXLOOM_ISA_HEADER="device/simd/hvx.h"]])
+hexloom_kernel_sources(hexagon_kernel_sources ${hexagon_kernel_flags})
 
 # Compiles into hexagon/<name>/, and sets hexagon_<name> to the objects. Target: hexagon-<name>.
 function(hexagon_objects name)
@@ -127,7 +128,7 @@ hexagon_objects(chip FLAGS -mv68 SOURCES ${here}/device/chip.cpp)
 hexagon_objects(system FLAGS -mv68 SOURCES ${here}/emulator/serve.cpp ${here}/emulator/system.cpp)
 hexagon_objects(emulated FLAGS -mv68 SOURCES ${here}/emulator/chip.cpp)
 hexagon_objects(scalar FLAGS -mv68 ${hexagon_kernel_flags} -mno-hvx-qfloat -mllvm -enable-pipeliner=false
-  SOURCES ${HEXLOOM_KERNEL_SOURCES})
+  SOURCES ${hexagon_kernel_sources})
 
 hexagon_link(hexloom-emulated PARTS library builtins system emulated scalar FLAGS -static)
 set(HEXLOOM_DEVICE_FILES ${PROJECT_BINARY_DIR}/hexloom-emulated)
@@ -152,7 +153,7 @@ function(hexagon_silicon_kernels version)
   if(drops_conversions)
     list(APPEND floats -mllvm -disable-qfp-opt)
   endif()
-  hexagon_objects(${version} COMPILER ${compiler} SOURCES ${HEXLOOM_KERNEL_SOURCES}
+  hexagon_objects(${version} COMPILER ${compiler} SOURCES ${hexagon_kernel_sources}
     FLAGS -m${version} ${hexagon_kernel_flags} ${floats} -DHEXLOOM_SILICON)
   set(hexagon_${version} ${hexagon_${version}} PARENT_SCOPE)
 endfunction()

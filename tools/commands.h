@@ -43,6 +43,8 @@ ExitCode doctor(const std::string& program);
 /// Lists the weight cache, or empties it. An empty `folder` is that of HEXLOOM_WEIGHT_CACHE.
 ExitCode cache(const std::string& folder, bool clear);
 
+ExitCode list_kernels(bool json);
+
 ExitCode report(const std::filesystem::path& trace, bool html);
 
 /// `source` is the folder of a ggml, or of a program that has one.

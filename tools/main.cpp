@@ -75,6 +75,11 @@ ExitCode run(int argc, char** argv) {
     command->footer("Options after -- go to llama-bench, as in: -- -fa off -ctk q8_0 -d 4096");
     command->callback([&] { result = explain(planned); });
 
+    bool json = false;
+    command = app.add_subcommand("kernels", "List the kernels, and the unit that each needs");
+    command->add_flag("--json", json, "Print JSON, with the ops of each kernel's self-test");
+    command->callback([&] { result = list_kernels(json); });
+
     std::string trace = "-";
     bool html = false;
     command = app.add_subcommand("report", "Show the time by op in a trace");

@@ -14,8 +14,8 @@ constexpr ggml_type f16 = GGML_TYPE_F16;
 Backend checked(const Settings& settings = {}) { return Backend(targets().front(), settings); }
 
 size_t on_matrix_unit(const Plan& plan) {
-    return count_kernel(plan, "matrix") + count_kernel(plan, "wide-matrix") +
-           count_kernel(plan, "tiled-matrix");
+    return count_kernel(plan, "matmul-hmx") + count_kernel(plan, "prefill-hmx-panels") +
+           count_kernel(plan, "prefill-hmx");
 }
 
 Build matmul(ggml_type type, int64_t columns, int64_t rows, int64_t tokens,
@@ -98,7 +98,7 @@ TEST(MatrixUnit, SumsWithMoreDigitsThanAHalfHasIfAFlagAsks) {
         ggml_prec_set_acc(y, GGML_PREC_F32);
         g.output(y);
     })[0];
-    EXPECT_EQ(count_kernel(backend.plan(), "exact-matrix"), 1U);
+    EXPECT_EQ(count_kernel(backend.plan(), "matmul-hmx-exact"), 1U);
     EXPECT_NEAR(sums[0], 255 * 7 * 37, 0.05); // halves are 32 apart there
 }
 

@@ -53,7 +53,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     }
     for (uint32_t i = 0; i < view.header->commands; ++i) {
         const Command& command = view.commands[i];
-        require(static_cast<uint32_t>(command.code) < OpTable::size);
+        require(static_cast<uint32_t>(command.code) < KernelTable::size);
         require(command.spill != no_tensor || command.scratch_bytes <= scratch_bytes);
         require(uint64_t{command.first_counter} + command.counters <= view.header->counters);
         touch_tensor(view, command.workspace);

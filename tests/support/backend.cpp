@@ -139,7 +139,7 @@ void quieten_logs() {
 
 size_t count_kernel(const Plan& plan, std::string_view kernel) {
     return std::ranges::count_if(
-        plan.ops, [&](const PlannedOp& planned) { return planned.solution.kernel == kernel; });
+        plan.ops, [&](const PlannedOp& planned) { return planned.solution.kernel->name == kernel; });
 }
 
 size_t count_fired(const Plan& plan, std::string_view rule) {
@@ -158,7 +158,7 @@ std::string describe(const Plan& plan) {
     std::string lines;
     for (const PlannedOp& planned : plan.ops) {
         lines += text("  stage {}: {} ({}{}", planned.stage, planned.op.name,
-                      planned.solution.kernel, planned.spills ? ", spilled)\n" : ")\n");
+                      planned.solution.kernel->name, planned.spills ? ", spilled)\n" : ")\n");
     }
     for (const Attempt& attempt : plan.attempts) {
         lines += text("  {} on {}: {}\n", attempt.rule, attempt.ops,

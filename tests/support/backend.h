@@ -87,8 +87,12 @@ public:
 /// Shows only warnings and errors.
 void quieten_logs();
 
-/// Ops of the plan that run a kernel variant, such as "tiled-vector".
+/// Ops of the plan that run a kernel, such as "matmul-gemv".
 size_t count_kernel(const Plan& plan, std::string_view kernel);
+/// Null if the op's kernel has another plan.
+template <class Op, class Plan> const Params<Op, Plan>* params_of(const Solution& solution) {
+    return std::any_cast<Params<Op, Plan>>(&solution.params);
+}
 size_t count_fired(const Plan& plan, std::string_view rule);
 /// Attempts of any rule that were turned down for a reason with these words in it.
 size_t count_refused(const Plan& plan, std::string_view words);

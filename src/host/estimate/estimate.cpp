@@ -23,30 +23,6 @@ static_assert(std::ranges::is_sorted(fitted_rates, {}, &Rate::kernel));
 constexpr double host_bytes_a_cycle = 8;
 constexpr double host_instructions_a_cycle = 2;
 
-/// The cycles for which each resource is needed.
-struct Demand {
-    double memory;
-    double issue;
-    double stalls; ///< a worker's own time: its packets, and its loads that wait
-    double matrix;
-
-    [[nodiscard]] double cycles() const { return std::max({memory, issue, stalls, matrix}); }
-};
-
-Demand demand_of(const Executed& work, uint32_t workers, const Costs& costs) {
-    const double miss_of_a_byte = costs.cycles_to_move(costs.vector_units, costs.load_rate);
-    return {.memory = costs.cycles_to_move(work.direct_bytes + work.missed_bytes,
-                                           costs.rate_of_queues(workers)) +
-                      costs.cycles_to_move(work.cached_bytes, costs.rate_of_queues(workers, false)),
-            .issue = costs.cycles_to_issue(work.packets, workers),
-            .stalls = (work.packets * costs.thread_cycles + work.missed_bytes * miss_of_a_byte +
-                       work.vtcm_scalar_loads * costs.vtcm_scalar_cycles) /
-                      workers,
-            .matrix = work.half_products * costs.half_product_cycles +
-                      work.byte_products * costs.byte_product_cycles +
-                      work.drains * costs.drain_cycles};
-}
-
 double roof_cycles(const Terms& terms, const Executed& work, const Costs& costs) {
     constexpr double product = 32 * 32 * 32;
     constexpr double dot_product_instruction = 128;
@@ -68,6 +44,20 @@ double share_in_hand(const Terms& terms, const Executed& work) {
 }
 
 } // namespace
+
+Demand demand_of(const Executed& work, uint32_t workers, const Costs& costs) {
+    const double miss_of_a_byte = costs.cycles_to_move(costs.vector_units, costs.load_rate);
+    return {.memory = costs.cycles_to_move(work.direct_bytes + work.missed_bytes,
+                                           costs.rate_of_queues(workers)) +
+                      costs.cycles_to_move(work.cached_bytes, costs.rate_of_queues(workers, false)),
+            .issue = costs.cycles_to_issue(work.packets, workers),
+            .stalls = (work.packets * costs.thread_cycles + work.missed_bytes * miss_of_a_byte +
+                       work.vtcm_scalar_loads * costs.vtcm_scalar_cycles) /
+                      workers,
+            .matrix = work.half_products * costs.half_product_cycles +
+                      work.byte_products * costs.byte_product_cycles +
+                      work.drains * costs.drain_cycles};
+}
 
 const char* name_of(Bound bound) {
     constexpr const char* names[] = {"memory", "issue slots", "stalls", "the matrix unit",

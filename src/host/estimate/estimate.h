@@ -4,11 +4,25 @@
 // give counts, and the costs of host/machine/costs.h turn those into time. `scripts/bench --npu`
 // holds it against the model fed with real counts; docs/cost-model.md explains both.
 
+#include <algorithm>
+
 #include "host/kernels/kernel.h"
 #include "host/kernels/terms.h"
 #include "host/machine/costs.h"
 
 namespace hexloom {
+
+/// The cycles for which each resource is needed.
+struct Demand {
+    double memory;
+    double issue;
+    double stalls; ///< a worker's own time: its packets, and its loads that wait
+    double matrix;
+
+    [[nodiscard]] double cycles() const { return std::max({memory, issue, stalls, matrix}); }
+};
+
+Demand demand_of(const Executed& work, uint32_t workers, const Costs& costs);
 
 /// What takes most of an op's time.
 enum class Bound : uint8_t { Memory, Issue, Stalls, MatrixUnit, Latency };

@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "host/options/options.h"
+#include "host/kernels/kernel.h"
 #include "host/options/values.h"
 
 namespace hexloom {
@@ -220,6 +221,18 @@ constexpr const char* device_lists =
     "a count from 1 to 16, sessions (HTP0:0,HTP0:1) or groups of cores (HTP0[0-1:0],HTP1[0-1:1]), "
     "with no name or session twice";
 
+bool parse_kernels(const std::string& value, Options& options) {
+    for (const std::string& item : values::items(values::lower_case(value))) {
+        const bool off = item.starts_with('-');
+        const auto kernel = std::ranges::find(kernels(), item.substr(off ? 1 : 0), &Kernel::name);
+        if (kernel == kernels().end()) {
+            return false;
+        }
+        (off ? options.kernels_off : options.preferred_kernels).set(kernel->number());
+    }
+    return true;
+}
+
 constexpr OptionRow rows[] = {
     {"TARGET", "a list of cpu, checked, hexagon and emulator, each at most once", parse_targets},
     {"NDEV", device_lists, parse_devices},
@@ -268,6 +281,7 @@ constexpr OptionRow rows[] = {
     {"AR_SELECT", "0 (by copies), 1 (plain) or 2 (fused)", parse_level<&Options::all_reduce, 2>},
     {"AR_SCATTER", yes_or_no, parse_switch<&Options::shard_all_reduce>},
     {"BATCH_INVARIANT", yes_or_no, parse_switch<&Options::batch_invariant>},
+    {"KERNELS", "a list of names from `hexloom kernels`, each perhaps after a minus", parse_kernels},
     {"FA_SPLIT", yes_or_no, parse_switch<&Options::split_attention>},
     {"TIMEOUT", "0.001 to 86400 seconds", parse_timeout},
 };

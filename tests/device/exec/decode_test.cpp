@@ -56,7 +56,7 @@ protected:
         const auto exists = [&](uint32_t tensor) {
             return tensor == no_tensor || tensor < header.tensors;
         };
-        return static_cast<uint32_t>(command.code) < OpTable::size &&
+        return static_cast<uint32_t>(command.code) < KernelTable::size &&
                std::ranges::all_of(tensors, exists) &&
                uint64_t{command.params_at} + command.params_bytes <= header.bytes &&
                uint64_t{command.first_counter} + command.counters <= header.counters &&

@@ -78,7 +78,7 @@ TEST_P(AttentionLoops, OneTokenTakesAnyWidth) {
     shapes.push_back({1, 300, 1, 32, 625, Mask::None});
     shapes.push_back({1, 300, 1, 32, 96, Mask::Causal});
     shapes.push_back({1, 2400, 1, 32, 32, Mask::Causal});
-    expect_on_vectors("narrow", shapes);
+    expect_on_vectors("decode", shapes);
 }
 
 TEST_P(AttentionLoops, OneTokenTakesAnyGroupMaskAndCap) {
@@ -88,7 +88,7 @@ TEST_P(AttentionLoops, OneTokenTakesAnyGroupMaskAndCap) {
             shapes.push_back({1, 64 + group, group, 64, 96, mask, group % 2 == 0 ? 1.5F : 0});
         }
     }
-    expect_on_vectors("narrow", shapes);
+    expect_on_vectors("decode", shapes);
 }
 
 TEST_P(AttentionLoops, ManyTokensTakeAnyNumberOfKeysAndColumns) {
@@ -99,7 +99,7 @@ TEST_P(AttentionLoops, ManyTokensTakeAnyNumberOfKeysAndColumns) {
     }
     shapes.push_back({5, 600, 3, 16, 19, Mask::ForEachHead});
     shapes.push_back({13, 40, 1, 32, 625, Mask::None});
-    expect_on_vectors("wide", shapes);
+    expect_on_vectors("prefill", shapes);
 }
 
 TEST_P(AttentionLoops, ManyTokensWithACapTakeAnyWidthOnTheMatrixUnit) {

@@ -90,7 +90,7 @@ void expect_right(const Backend& backend, Problem problem) {
         for (int64_t query = 0; query < tokens * problem.heads * problem.sequences; ++query) {
             problem.attend(results, query, exact.values);
         }
-        kernels.emplace_back(backend.plan().ops.back().solution.kernel);
+        kernels.emplace_back(backend.plan().ops.back().solution.kernel->name);
         EXPECT_EQ(difference(results[4], exact), "") << tokens << " tokens, " << kernels.back();
     }
     EXPECT_NE(kernels.front(), kernels.back());
@@ -110,8 +110,8 @@ void expect_decoded(const Backend& backend, const Problem& problem) {
     }
     EXPECT_EQ(difference(results[4], exact), "") << problem.heads << " heads";
     const Plan& plan = backend.plan();
-    EXPECT_EQ(count_kernel(plan, "narrow-matrix"),
-              plan.machine.matrix_unit_for(Type::F16) ? 1U : 0U);
+    EXPECT_EQ(count_kernel(plan, "decode-hmx"),
+              plan.machine.hmx_halves ? 1U : 0U);
 }
 
 constexpr ggml_type quantised_caches[] = {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,

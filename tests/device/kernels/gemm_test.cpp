@@ -198,7 +198,7 @@ TEST(Gemm, TakesBytesWhereAskedAndStaysWithinTheirRounding) {
         };
         const Backend backend = checked({{"MM_SELECT", "4"}});
         const Values bytes = run(backend, build)[0];
-        EXPECT_EQ(count_kernel(backend.plan(), "int8-matrix"), 1U);
+        EXPECT_EQ(count_kernel(backend.plan(), "matmul-hmx-int8"), 1U);
         const Values halves = run(checked(), build)[0];
         // Both sides are uniform within 1, and are rounded to steps of 1/127: six deviations.
         const double bound = 6 * std::sqrt(2.0 * static_cast<double>(columns) / 3 / 12) / 127;
@@ -238,7 +238,7 @@ TEST(Gemm, KeepsHalvesBelowLevelFour) {
     for (const auto& [settings, count] : cases) {
         const Backend backend = checked(settings);
         run(backend, build);
-        EXPECT_EQ(count_kernel(backend.plan(), "int8-matrix"), count);
+        EXPECT_EQ(count_kernel(backend.plan(), "matmul-hmx-int8"), count);
     }
 }
 
@@ -250,10 +250,10 @@ TEST(Gemm, TakesOverFromAFewTokensWhereTheCostsSaySo) {
         machine.costs = costs;
         return std::string(solve(backend.plan().ops[0].op, machine)->kernel);
     };
-    EXPECT_EQ(kernel(512, 8, &costs_of(79)), "matrix");
-    EXPECT_NE(kernel(512, 3, &costs_of(79)), "matrix");
-    EXPECT_NE(kernel(32, 8, &costs_of(79)), "matrix"); // too small to pay for a second phase
-    EXPECT_NE(kernel(32, 31, nullptr), "matrix");
+    EXPECT_EQ(kernel(512, 8, &costs_of(79)), "matmul-hmx");
+    EXPECT_NE(kernel(512, 3, &costs_of(79)), "matmul-hmx");
+    EXPECT_NE(kernel(32, 8, &costs_of(79)), "matmul-hmx"); // too small to pay for a second phase
+    EXPECT_NE(kernel(32, 31, nullptr), "matmul-hmx");
 }
 
 TEST(MatrixModel, FaultsWhereTheUnitWould) {

@@ -14,7 +14,7 @@ ggml_tensor* turned(Builder& g, ggml_tensor* x, int columns, int mode) {
 }
 
 size_t by_tokens(const Build& build) {
-    return count_kernel(check(Backend(targets().front()), build), "heads");
+    return count_kernel(check(Backend(targets().front()), build), "rows-heads");
 }
 
 TEST(Heads, TurnInEitherModeWholeOrInPart) {

@@ -44,7 +44,7 @@ void expect_within(const Backend& backend, ggml_type type, const Dims& tokens, c
     })[0];
     const float step = headroom(type) * largest(exact[0].values) / 127;
     EXPECT_EQ(difference(sums, {exact[1].values, steps * step}), "") << ggml_type_name(type);
-    EXPECT_EQ(count_kernel(backend.plan(), "int8-matrix"), 1U);
+    EXPECT_EQ(count_kernel(backend.plan(), "matmul-hmx-int8"), 1U);
 }
 
 TEST(Gemm, RoundsEachWeightOfEveryTypeToTheNearestByte) {

@@ -78,7 +78,7 @@ TEST_P(BatchInvariance, HoldsForFloatWeightsOfAnyWidth) {
                 g.output(ggml_mul_mat(g, weight, some_of(g, x, run)));
             }
         });
-        EXPECT_EQ(count_kernel(plan, "float-panels"), on_host() ? 2U : std::size(runs));
+        EXPECT_EQ(count_kernel(plan, "matmul-float-panels"), on_host() ? 2U : std::size(runs));
     }
 }
 
@@ -142,7 +142,7 @@ TEST_P(BatchInvariance, HasAGemvOfItsOwnNameOnTheNpu) {
             g.output(ggml_mul_mat(g, g.weight(GGML_TYPE_Q4_0, {256, 64}), g.input({256})));
         };
         return std::string(
-            check(build, {{"BATCH_INVARIANT", invariant}}).ops.at(0).solution.kernel);
+            check(build, {{"BATCH_INVARIANT", invariant}}).ops.at(0).solution.kernel->name);
     };
     EXPECT_EQ(kernel("0"), "tiled-vector");
     EXPECT_EQ(kernel("1"), on_host() ? "tiled-vector" : "tiled-spans");
@@ -190,8 +190,8 @@ TEST_P(BatchInvariance, HoldsForCausalAttention) {
             g.expand(ggml_neg(g, sinks));
         });
         if (on_host()) {
-            EXPECT_GE(count_kernel(plan, "wide"), 2U);
-            EXPECT_GE(count_kernel(plan, "narrow"), 4U);
+            EXPECT_GE(count_kernel(plan, "prefill"), 2U);
+            EXPECT_GE(count_kernel(plan, "decode"), 4U);
         }
     }
 }

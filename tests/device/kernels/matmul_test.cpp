@@ -255,7 +255,7 @@ TEST_P(MatMul, TakesEveryExpandedTypeToTheMatrixUnit) {
             g.output(ggml_mul_mat(g, g.weight(type, {columns, 35}), activations(g, {columns, 33})));
         }
     });
-    EXPECT_EQ(count_kernel(plan, "matrix"), plan.machine.matrix_unit_for(Type::F16) ? 10U : 0U);
+    EXPECT_EQ(count_kernel(plan, "matmul-hmx"), plan.machine.hmx_halves ? 10U : 0U);
 }
 
 TEST_P(MatMul, GivesTheVectorKernelsBitsOnAmx) {
@@ -277,10 +277,10 @@ TEST_P(MatMul, GivesTheVectorKernelsBitsOnAmx) {
     const std::vector<Values> on_amx = run(build);
     const size_t suited = std::ranges::count_if(
         types, [](ggml_type type) { return ggml_is_quantized(type) && type != GGML_TYPE_NVFP4; });
-    EXPECT_EQ(count_kernel(backend().plan(), "amx-panels"), suited + 2);
+    EXPECT_EQ(count_kernel(backend().plan(), "matmul-amx"), suited + 2);
     for (const Settings& off : {Settings{{"NHMX", "0"}}, {{"MM_SELECT", "1"}}}) {
         EXPECT_EQ(run(build, off), on_amx);
-        EXPECT_EQ(count_kernel(backend(off).plan(), "amx-panels"), 0U);
+        EXPECT_EQ(count_kernel(backend(off).plan(), "matmul-amx"), 0U);
     }
 }
 

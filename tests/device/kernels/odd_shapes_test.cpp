@@ -89,7 +89,7 @@ TEST_P(OddShapes, PoolingOfLargeOrFewWindowsGoesAlongTheirTaps) {
             g.output(ggml_pool_2d(g, g.input({37, 23, 3}), op, 9, 11, 2, 3, 4, 5));
         }
     });
-    EXPECT_EQ(count_kernel(plan, "along-taps"), 10U);
+    EXPECT_EQ(count_kernel(plan, "window-taps"), 10U);
 }
 
 TEST_P(OddShapes, ConvolutionsOfAFewPlacesAreMatmuls) {
@@ -156,7 +156,7 @@ TEST_P(OddShapes, LookupsReadLongTiledRowsOfEveryType) {
 TEST_P(OddShapes, PermutedCachesOfEveryTypeAreTiledAsTheyAreUsed) {
     for (const ggml_type type : weight_types) {
         const Plan plan = check(permuted_cache(type, 256, 70));
-        EXPECT_EQ(count_kernel(plan, "retiled"), ggml_is_quantized(type) ? 1U : 0U);
+        EXPECT_EQ(count_kernel(plan, "matmul"), ggml_is_quantized(type) ? 1U : 0U);
     }
 }
 

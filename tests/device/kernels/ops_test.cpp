@@ -77,7 +77,7 @@ TEST_P(Ops, ScatterAndGatherSingleElements) {
         ggml_tensor* cache = ggml_set_rows(g, g.state(f16, {1, 2000}), g.input({1, 1500}), places);
         g.output(ggml_get_rows(g, cache, g.indices({1100}, indices_below(2000))));
     });
-    EXPECT_EQ(count_kernel(plan, "single-elements"), 2U);
+    EXPECT_EQ(count_kernel(plan, "rows-single"), 2U);
 }
 
 TEST_P(Ops, TakeShortRowsManyAtATime) {
@@ -124,8 +124,8 @@ TEST_P(Ops, RunTheDeltaNetTokenByTokenAndInChunks) {
         g.output(delta_net(g, state, 35));
         g.output(delta_net(g, state, 12, 1, 3));
     });
-    EXPECT_EQ(count_kernel(plan, "recurrent"), 2U);
-    EXPECT_EQ(count_kernel(plan, "chunked"), 2U);
+    EXPECT_EQ(count_kernel(plan, "recurrence"), 2U);
+    EXPECT_EQ(count_kernel(plan, "recurrence-chunked"), 2U);
 }
 
 TEST_P(Ops, ConvolveAndRecurOnTheMatrixUnitWhereThereIsOne) {
@@ -135,10 +135,10 @@ TEST_P(Ops, ConvolveAndRecurOnTheMatrixUnitWhereThereIsOne) {
                                      1, 1, 1));
     };
     const auto on_matrix_unit = [](const Plan& plan) {
-        return count_kernel(plan, "chunked-matrix") + count_kernel(plan, "implicit-matrix");
+        return count_kernel(plan, "recurrence-hmx") + count_kernel(plan, "convolution-hmx");
     };
     const Plan plan = check(build, {{"NHMX", "1"}});
-    EXPECT_EQ(on_matrix_unit(plan), plan.machine.matrix_unit_for(Type::F16) ? 2U : 0U);
+    EXPECT_EQ(on_matrix_unit(plan), plan.machine.hmx_halves ? 2U : 0U);
     const std::vector<Values> two = run(build, {{"NHMX", "1"}});
     EXPECT_EQ(run(build, {{"NHMX", "1"}, {"NHVX", "7"}}), two);
     EXPECT_EQ(on_matrix_unit(check(build, {{"MM_SELECT", "1"}, {"GDN_SELECT", "1"}})), 0U);
@@ -156,7 +156,7 @@ TEST_P(Ops, ScanWithEitherKindOfDecay) {
             g.output(ggml_ssm_scan(g, state, x, step, decay, key, query,
                                    g.indices({2}, cycle({2, 0})), 1));
         });
-        EXPECT_EQ(count_kernel(plan, "chunked"), gates == 1 ? 1U : 0U);
+        EXPECT_EQ(count_kernel(plan, "recurrence-chunked"), gates == 1 ? 1U : 0U);
     }
 }
 

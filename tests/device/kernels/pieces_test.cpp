@@ -207,7 +207,7 @@ TEST_P(Indexer, ScoresTheKeysThatItsMaskLeavesOpen) {
                                             g.input({150, 35}, mask, f16)));
         };
         check(build);
-        EXPECT_STREQ(check(build, {{"LI_SELECT", "1"}}).ops.at(0).solution.kernel, "indexer");
+        EXPECT_STREQ(check(build, {{"LI_SELECT", "1"}}).ops.at(0).solution.kernel->name, "indexer");
         EXPECT_NE(Program(backend({{"LI_SELECT", "0"}}), build).refused(), nullptr);
     }
 }

@@ -95,7 +95,7 @@ Backend checked(const Settings& settings = {}) { return Backend(targets().front(
 void expect_tiled(Prompt prompt, double share = 1.5e-3) {
     const Backend backend = checked();
     const Values tiled = run(backend, prompt)[0];
-    EXPECT_EQ(count_kernel(backend.plan(), "tiled-matrix"), 1U);
+    EXPECT_EQ(count_kernel(backend.plan(), "prefill-hmx"), 1U);
     const Values right = run(checked({{"FA_SELECT", "1"}}), prompt)[0];
     const double tolerance = share * largest(right);
     for (size_t i = 0; i < right.size(); ++i) {
@@ -201,7 +201,7 @@ void expect_int8(Prompt prompt) {
     prompt.shows_inputs = true;
     const Backend backend = checked(int8);
     const std::vector<Values> all = run(backend, prompt);
-    EXPECT_EQ(count_kernel(backend.plan(), "tiled-int8-matrix"), 1U);
+    EXPECT_EQ(count_kernel(backend.plan(), "prefill-hmx-int8"), 1U);
     const Values right = with_byte_weights(prompt, all);
     const double size = largest(all[2]);
     for (size_t i = 0; i < right.size(); ++i) {
@@ -255,7 +255,7 @@ TEST(Int8Attention, IsOnlyForAQ8_0CacheAndOnlyIfAskedFor) {
          {std::pair{GGML_TYPE_Q8_0, Settings{}}, {GGML_TYPE_F16, int8}, {GGML_TYPE_Q4_0, int8}}) {
         const Backend backend = checked(settings);
         run(backend, Prompt{.keys = 100, .cache = type});
-        EXPECT_EQ(count_kernel(backend.plan(), "tiled-matrix"), 1U) << ggml_type_name(type);
+        EXPECT_EQ(count_kernel(backend.plan(), "prefill-hmx"), 1U) << ggml_type_name(type);
     }
 }
 

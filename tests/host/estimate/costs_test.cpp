@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "host/estimate/demand.h"
+#include "host/estimate/estimate.h"
 
 namespace hexloom::costs_test {
 namespace {

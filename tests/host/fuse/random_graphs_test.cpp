@@ -66,7 +66,7 @@ std::string find_race(const Plan& plan) {
 /// The unit rounds otherwise than vectors do, and whether an op gets it depends on the budget.
 bool uses_matrix_unit(const Plan& plan) {
     return std::ranges::any_of(plan.ops, [](const PlannedOp& planned) {
-        return std::string_view(planned.solution.kernel).find("matrix") != std::string_view::npos;
+        return std::string_view(planned.solution.kernel->name).find("matmul-hmx") != std::string_view::npos;
     });
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "adapter/node.h"
+#include "batch/kernels.h"
 #include "support/harness.h"
 
 namespace hexloom::test::plan_test {
@@ -62,9 +63,9 @@ void add_regions(const RowScratch& row, std::vector<Region>& regions) {
 std::vector<Region> regions_of(const Op& op, const Solution& solution) {
     std::vector<Region> regions;
     if (op.is<RowsOp>()) {
-        add_regions(std::get<RowsTiling>(solution.tiling).pieces.scratch, regions);
+        add_regions(params_of<RowsOp, PiecesPlan>(solution)->pieces.scratch, regions);
     } else if (op.is<MatMulOp>()) {
-        const auto& m = std::get<MatMulTiling>(solution.tiling);
+        const auto& m = *params_of<MatMulOp, StripPlan>(solution);
         regions = {m.home == ActivationHome::Scratch ? m.prepared : Region{},
                    m.tokens,
                    m.sums,
@@ -72,9 +73,11 @@ std::vector<Region> regions_of(const Op& op, const Solution& solution) {
                    m.retiled,
                    m.panel};
         add_regions(m.pieces.scratch, regions);
+    } else if (const auto* a = params_of<AttentionOp, PrefillPlan>(solution)) {
+        regions = {a->queries, a->outputs, a->statistics, a->scores, a->bias, a->expanded, a->stream};
     } else {
-        const auto& a = std::get<AttentionTiling>(solution.tiling);
-        regions = {a.queries, a.outputs, a.statistics, a.scores, a.bias, a.expanded, a.stream};
+        const auto& d = *params_of<AttentionOp, DecodePlan>(solution);
+        regions = {d.queries, d.outputs, d.scores, d.bias, d.expanded, d.stream};
     }
     std::erase_if(regions, [](const Region& region) { return region.bytes == 0; });
     std::ranges::sort(regions, {}, &Region::offset);
@@ -101,27 +104,27 @@ bool tasks_cover(const Op& op, const MatMulParams& m, const std::vector<uint64_t
            phases.back() == uint64_t{m.groups} * m.token_blocks * m.column_tasks;
 }
 
-bool tasks_cover(const Op& op, const AttentionParams& a, uint64_t tasks) {
-    const View& query = op.operands[a.query];
-    const Shape& keys = op.operands[a.key].shape;
-    if (a.wide != 0) {
+bool tasks_cover(const Op& op, const AttentionOp& meaning, const Solution& solution) {
+    const uint64_t tasks = solution.phases[0];
+    const View& query = op.operands[meaning.query];
+    const Shape& keys = op.operands[meaning.key].shape;
+    if (const auto* a = params_of<AttentionOp, PrefillPlan>(solution)) {
         return tasks % keys[2] == 0 &&
-               covers(tasks / keys[2], a.query_block, query.rows() / keys[2]);
+               covers(tasks / keys[2], a->query_block, query.rows() / keys[2]);
     }
+    const auto& a = *params_of<AttentionOp, DecodePlan>(solution);
     const uint64_t teams = query.shape[1] * ceil_div(keys[2], a.heads_per_task);
     return tasks % teams == 0 && covers(tasks / teams, a.segment_keys, keys[1]);
 }
 
 bool tasks_cover(const Op& op, const Solution& solution) {
-    if (const auto* rows = std::get_if<RowsTiling>(&solution.tiling)) {
+    if (const auto* rows = params_of<RowsOp, PiecesPlan>(solution)) {
         return tasks_cover(op.as<RowsOp>().program, rows->pieces, solution.phases[0]);
     }
-    if (const auto* matmul = std::get_if<MatMulTiling>(&solution.tiling)) {
-        return tasks_cover(op, MatMulParams{op.as<MatMulOp>(), *matmul}, solution.phases);
+    if (const auto* matmul = params_of<MatMulOp, StripPlan>(solution)) {
+        return tasks_cover(op, *matmul, solution.phases);
     }
-    return tasks_cover(
-        op, AttentionParams{op.as<AttentionOp>(), std::get<AttentionTiling>(solution.tiling)},
-        solution.phases[0]);
+    return tasks_cover(op, op.as<AttentionOp>(), solution);
 }
 
 TEST(Solver, LaysOutAlignedDisjointRegionsWithinTheBudgetAndCoversTheOutput) {

@@ -1,7 +1,7 @@
 // The check of a host's instruction sets, and when AMX is asked for. A process checks a set once,
 // by its name, so each test names its own.
 
-#include "batch/op_code.h"
+#include "batch/kernels.h"
 #include "host/runtime/self_test.h"
 #include "support/harness.h"
 #include "targets/cpu/amx_batches.h"

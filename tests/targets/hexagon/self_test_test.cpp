@@ -135,13 +135,13 @@ TEST(SelfTest, TakesEachKernelOfTheMatrixUnitAndHasATaskForEachWorker) {
     uint64_t most_tasks = 0;
     const Result<> passed = check_known_answers(*open_checked(options), [&](const Plan& plan) {
         for (const PlannedOp& planned : plan.ops) {
-            kernels.insert(planned.solution.kernel);
+            kernels.insert(planned.solution.kernel->name);
             most_tasks = std::max<uint64_t>(most_tasks, planned.solution.phases.back());
         }
     });
     ASSERT_TRUE(passed) << passed.error().message;
-    for (const char* kernel : {"narrow", "wide", "tiled-matrix", "narrow-matrix", "matrix",
-                               "exact-matrix", "int8-matrix", "tiled-int8-matrix"}) {
+    for (const char* kernel : {"decode", "prefill", "prefill-hmx", "decode-hmx", "matmul-hmx",
+                               "matmul-hmx-exact", "matmul-hmx-int8", "prefill-hmx-int8"}) {
         EXPECT_TRUE(kernels.contains(kernel))
             << kernel << " is not in " << testing::PrintToString(kernels);
     }
