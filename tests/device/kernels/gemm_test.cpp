@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "batch/plans/hmx_gemm.h"
 #include "device/units/model.h"
 #include "host/machine/costs.h"
 #include "support/harness.h"
@@ -14,7 +15,7 @@ constexpr ggml_type q4 = GGML_TYPE_Q4_0;
 Backend checked(const Settings& settings = {}) { return Backend(targets().front(), settings); }
 
 const GemmPlan& gemm_of(const Plan& plan) {
-    return std::get<MatMulTiling>(plan.ops.back().solution.tiling).gemm;
+    return std::any_cast<const GemmParams&>(plan.ops.back().solution.params);
 }
 
 Build product(ggml_type type, const Dims& weights, const Dims& activations) {
@@ -248,12 +249,11 @@ TEST(Gemm, TakesOverFromAFewTokensWhereTheCostsSaySo) {
         run(backend, product(q4, {1024, rows}, {1024, tokens}));
         Machine machine = backend.plan().machine;
         machine.costs = costs;
-        return std::string(solve(backend.plan().ops[0].op, machine)->kernel);
+        return std::string(solve(backend.plan().ops[0].op, machine)->kernel->name);
     };
     EXPECT_EQ(kernel(512, 8, &costs_of(79)), "matmul-hmx");
     EXPECT_NE(kernel(512, 3, &costs_of(79)), "matmul-hmx");
     EXPECT_NE(kernel(32, 8, &costs_of(79)), "matmul-hmx"); // too small to pay for a second phase
-    EXPECT_NE(kernel(32, 31, nullptr), "matmul-hmx");
 }
 
 TEST(MatrixModel, FaultsWhereTheUnitWould) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "adapter/node.h"
+#include "batch/plans/hvx_gemv.h"
 #include "support/harness.h"
 
 namespace hexloom::test::gemv_test {
@@ -14,9 +15,8 @@ constexpr ggml_type q4 = GGML_TYPE_Q4_0;
 std::vector<GemvPlan> gemvs_of(const Plan& plan) {
     std::vector<GemvPlan> plans;
     for (const PlannedOp& planned : plan.ops) {
-        const auto* tiling = std::get_if<MatMulTiling>(&planned.solution.tiling);
-        if (tiling != nullptr && tiling->gemv.used()) {
-            plans.push_back(tiling->gemv);
+        if (const GemvPlan* gemv = params_of<MatMulOp, GemvPlan>(planned.solution)) {
+            plans.push_back(*gemv);
         }
     }
     return plans;
@@ -112,10 +112,7 @@ TEST_P(Gemv, TakesFloatWeightsAStripAtATime) {
                 }
             }
         });
-        for (const PlannedOp& planned : plan.ops) {
-            EXPECT_EQ(std::get<MatMulTiling>(planned.solution.tiling).float_strips,
-                      plan.machine.dma);
-        }
+        EXPECT_EQ(count_kernel(plan, "matmul-float-strips"), plan.machine.hvx ? plan.ops.size() : 0);
     }
 }
 
@@ -127,7 +124,7 @@ TEST_P(Gemv, FloatWeightsBypassTheCacheOnlyIfNothingWritesThem) {
                 weight = written ? ggml_cpy(g, g.input({64, 40}, uniform(2, 3)), weight) : weight;
                 g.output(ggml_mul_mat(g, weight, g.input({64, tokens}, uniform(0, 1))));
             });
-            EXPECT_EQ(std::get<MatMulTiling>(plan.ops.back().solution.tiling).clean_weights,
+            EXPECT_EQ(plan.ops.back().cache_use == CacheUse::Clean,
                       plan.machine.dma && !written);
         }
     }
@@ -145,7 +142,7 @@ TEST_P(Gemv, AttentionBypassesTheCacheOnlyIfItsRowsWereWrittenBack) {
             g.output(ggml_flash_attn_ext(g, g.input({64, 1, 4}, uniform(0, 1)), cache, cache,
                                          nullptr, 0.125F, 0, 0));
         });
-        EXPECT_EQ(std::get<AttentionTiling>(plan.ops.back().solution.tiling).clean_cache != 0,
+        EXPECT_EQ(plan.ops.back().cache_use == CacheUse::Clean,
                   plan.machine.dma && written == 1);
     }
 }

@@ -144,8 +144,8 @@ TEST_P(BatchInvariance, HasAGemvOfItsOwnNameOnTheNpu) {
         return std::string(
             check(build, {{"BATCH_INVARIANT", invariant}}).ops.at(0).solution.kernel->name);
     };
-    EXPECT_EQ(kernel("0"), "tiled-vector");
-    EXPECT_EQ(kernel("1"), on_host() ? "tiled-vector" : "tiled-spans");
+    EXPECT_EQ(kernel("0"), on_host() ? "matmul" : "matmul-gemv");
+    EXPECT_EQ(kernel("1"), "matmul");
 }
 
 struct Heads {

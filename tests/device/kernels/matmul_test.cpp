@@ -271,7 +271,7 @@ TEST_P(MatMul, GivesTheVectorKernelsBitsOnAmx) {
         }
     };
     const Machine machine = check([](Builder& g) { g.output(ggml_neg(g, g.input({4}))); }).machine;
-    if (!machine.matrix_unit || machine.matrix_units[0].shared) {
+    if (!machine.amx) {
         GTEST_SKIP() << "this target has no AMX";
     }
     const std::vector<Values> on_amx = run(build);

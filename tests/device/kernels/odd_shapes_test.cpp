@@ -31,7 +31,7 @@ TEST_P(OddShapes, TransposedConvolutionsGoBandByBand) {
         ggml_tensor* filters = g.weight(f16, {4, 3, 171, 2});
         g.output(ggml_conv_transpose_2d_p0(g, filters, g.input({14, 20, 2}), 2));
     });
-    EXPECT_EQ(count_kernel(others, "pieces"), 6U);
+    EXPECT_EQ(count_kernel(others, "overlap-add"), 6U);
 }
 
 TEST_P(OddShapes, TransposedConvolutionsTakeManySmallImagesInGroups) {
@@ -39,7 +39,7 @@ TEST_P(OddShapes, TransposedConvolutionsTakeManySmallImagesInGroups) {
         g.output(ggml_conv_transpose_2d_p0(g, g.weight(f16, {4, 4, 128, 2}),
                                            g.input({10, 10, 2, 3}), 2));
     });
-    EXPECT_EQ(count_kernel(plan, "pieces"), 2U);
+    EXPECT_EQ(count_kernel(plan, "overlap-add"), 2U);
 }
 
 TEST_P(OddShapes, ImagesAreCutIntoWindowsInBands) {

@@ -66,7 +66,7 @@ std::string find_race(const Plan& plan) {
 /// The unit rounds otherwise than vectors do, and whether an op gets it depends on the budget.
 bool uses_matrix_unit(const Plan& plan) {
     return std::ranges::any_of(plan.ops, [](const PlannedOp& planned) {
-        return std::string_view(planned.solution.kernel->name).find("matmul-hmx") != std::string_view::npos;
+        return planned.solution.kernel->needs == Unit::HmxHalves || planned.solution.kernel->needs == Unit::HmxBytes;
     });
 }
 
@@ -74,8 +74,7 @@ bool uses_matrix_unit(const Plan& plan) {
 size_t weights_in_gemvs(const Plan& plan) {
     size_t count = 0;
     for (const PlannedOp& planned : plan.ops) {
-        const auto* tiling = std::get_if<MatMulTiling>(&planned.solution.tiling);
-        if (tiling != nullptr && (tiling->gemv.used() || tiling->float_strips)) {
+        if (planned.op.is<MatMulOp>() && planned.solution.kernel->needs == Unit::Hvx) {
             count += planned.op.as<MatMulOp>().part_count;
         }
     }

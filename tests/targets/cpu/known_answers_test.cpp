@@ -1,7 +1,6 @@
 // The check of a host's instruction sets, and when AMX is asked for. A process checks a set once,
 // by its name, so each test names its own.
 
-#include "batch/kernels.h"
 #include "host/runtime/self_test.h"
 #include "support/harness.h"
 #include "targets/cpu/amx_batches.h"
@@ -13,9 +12,9 @@ using testing::IsSubstring;
 
 InstructionSet real_set() { return instruction_sets()[*best_instruction_set({})]; }
 
-void spoil_results(const Run& run, OpCode code, Operand (*output)(const uint8_t* params)) {
+void spoil_results(const Run& run, const Meaning& kind, Operand (*output)(const uint8_t* params)) {
     for (const Command& command : std::span(run.batch.commands, run.batch.header->commands)) {
-        if (command.code == code) {
+        if (kernels()[static_cast<size_t>(command.code)].op == kind.index()) {
             const Operand operand = output(run.batch.bytes + command.params_at);
             const TensorDesc& tensor = run.batch.tensors[read_as<uint32_t>(
                 run.batch.bytes + command.operands_at + size_t{4} * operand)];
@@ -27,19 +26,19 @@ void spoil_results(const Run& run, OpCode code, Operand (*output)(const uint8_t*
 
 void wrong_matmuls(Run& run, Worker& worker) {
     real_set().work(run, worker);
-    spoil_results(run, code_of<MatMulParams>,
+    spoil_results(run, MatMulOp{},
                   [](const uint8_t* params) { return read_as<MatMulOp>(params).parts[0].output; });
 }
 
 void wrong_rows(Run& run, Worker& worker) {
     real_set().work(run, worker);
-    spoil_results(run, code_of<RowsParams>,
+    spoil_results(run, RowsOp{},
                   [](const uint8_t* params) { return read_as<RowsOp>(params).sink.tensor; });
 }
 
 void wrong_attention(Run& run, Worker& worker) {
     real_set().work(run, worker);
-    spoil_results(run, code_of<AttentionParams>,
+    spoil_results(run, AttentionOp{},
                   [](const uint8_t* params) { return read_as<AttentionOp>(params).output; });
 }
 
@@ -97,6 +96,7 @@ void work_with_mock_amx(Run& run, Worker& worker) {
     const std::vector<uint8_t> plain = without_amx(batch);
     Run on_vectors = run;
     on_vectors.batch.bytes = plain.data();
+    on_vectors.batch.commands = reinterpret_cast<const Command*>(plain.data() + (reinterpret_cast<const uint8_t*>(run.batch.commands) - batch.data()));
     (on_amx && amx.is_faulty ? wrong_matmuls : real_set().work)(on_vectors, worker);
     run.status = on_vectors.status;
 }

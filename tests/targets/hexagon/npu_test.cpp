@@ -173,7 +173,7 @@ TEST(Emulator, WorkersTakeTurnsOnTheMatrixUnit) {
     options.matrix_unit = true;
     const Result<std::unique_ptr<Device>> device = open_emulator(options);
     ASSERT_TRUE(device) << device.error().message;
-    EXPECT_TRUE((*device)->machine(0).matrix_unit);
+    EXPECT_TRUE((*device)->machine(0).hmx_halves);
     EXPECT_TRUE(check_known_answers(**device));
 }
 

@@ -33,7 +33,7 @@ public:
     [[nodiscard]] MemoryReport memory() const override { return {}; }
     [[nodiscard]] Machine machine(uint32_t threads) const override {
         Machine machine = sound_->machine(threads);
-        machine.matrix_unit = false; // its model is slow
+        machine.hmx_halves = machine.hmx_bytes = false; // its model is slow
         return machine;
     }
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
@@ -127,23 +127,21 @@ TEST(SelfTest, OffersNoDeviceThatIsAlwaysWrong) {
     EXPECT_FALSE(npu::open_with_working_paths(open, npu::all_paths));
 }
 
-TEST(SelfTest, TakesEachKernelOfTheMatrixUnitAndHasATaskForEachWorker) {
+TEST(SelfTest, TakesEachKernelAndHasATaskForEachWorker) {
     Options options;
     options.workers = 8;
     options.matmul = options.attention = Ceiling::Refuse; // which is for the program's graphs only
-    std::set<std::string> kernels;
+    std::set<std::string> taken;
     uint64_t most_tasks = 0;
-    const Result<> passed = check_known_answers(*open_checked(options), [&](const Plan& plan) {
+    const Result<> passed = check_known_answers(*open_checked(options), {.observe = [&](const Plan& plan) {
         for (const PlannedOp& planned : plan.ops) {
-            kernels.insert(planned.solution.kernel->name);
+            taken.insert(planned.solution.kernel->name);
             most_tasks = std::max<uint64_t>(most_tasks, planned.solution.phases.back());
         }
-    });
+    }});
     ASSERT_TRUE(passed) << passed.error().message;
-    for (const char* kernel : {"decode", "prefill", "prefill-hmx", "decode-hmx", "matmul-hmx",
-                               "matmul-hmx-exact", "matmul-hmx-int8", "prefill-hmx-int8"}) {
-        EXPECT_TRUE(kernels.contains(kernel))
-            << kernel << " is not in " << testing::PrintToString(kernels);
+    for (const Kernel& kernel : kernels()) {
+        EXPECT_EQ(taken.contains(kernel.name), kernel.needs != Unit::Amx) << kernel.name;
     }
     EXPECT_GE(most_tasks, options.workers);
 }
@@ -153,7 +151,7 @@ TEST(SelfTest, TakesUnder200MillisecondsByTheCostModel) {
     Options options;
     options.workers = 2;
     ASSERT_TRUE(check_known_answers(*open_checked(options),
-                                    [&](const Plan& plan) { plans.push_back(plan); }));
+                                    {.observe = [&](const Plan& plan) { plans.push_back(plan); }}));
     double seconds = 0;
     for (const Plan& plan : plans) {
         seconds += modelled_seconds(plan, costs_of(68)); // the slowest
