@@ -20,13 +20,10 @@ public:
         task += phase == ReducePhase::Shard ? params_.first_shard_task : 0;
         const uint32_t first = task * params_.pieces_per_task;
         const uint32_t end = first + smaller(params_.pieces_per_task, params_.pieces - first);
-        const uint32_t chunks = ceil_div(output_.shape(0), reduce_chunk);
         for (uint32_t piece = first; piece < end; ++piece) {
-            const uint32_t row = piece / chunks;
-            const uint32_t column = piece % chunks * reduce_chunk;
-            at_ = position_of(row, output_.desc->shape, column,
-                              smaller(reduce_chunk, output_.shape(0) - column));
-            offset_ = row_bytes(type_, size_t{row} * output_.shape(0) + column);
+            const PieceCursor cursor(output_.desc->shape, reduce_chunk, piece);
+            at_ = cursor.at;
+            offset_ = row_bytes(type_, size_t{cursor.row} * output_.shape(0) + at_.column);
             if (phase == ReducePhase::Post) {
                 __builtin_memcpy(mailbox_.row(first_slot(1) + params_.fence.rank) + offset_,
                                  call_.tensor(params_.partial).data + offset_,

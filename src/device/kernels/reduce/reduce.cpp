@@ -28,8 +28,6 @@ public:
     explicit Reducer(const Call& call)
         : params_(call.params<ReduceParams>()), output_(call.tensor(params_.output)) {}
 
-    float* destination(const Position& /*at*/) override { return nullptr; }
-
     void put(uint32_t /*row*/, const Position& at, const float* values) override {
         const ReduceKind kind = params_.kind;
         if (at.column == 0 && kind != ReduceKind::Total) {

@@ -2,8 +2,6 @@
 
 #ifdef HEXLOOM_SCRATCHPAD
 
-#include "device/kernels/rows/heads.h"
-
 #include "device/exec/stream.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/program.h"

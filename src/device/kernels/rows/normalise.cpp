@@ -1,7 +1,6 @@
 // The steps that reduce a row before they scale it.
 
 #include "device/exec/target.h"
-#include "device/kernels/rows/heads.h"
 #include "device/kernels/rows/steps.h"
 #include "device/simd/long_sum.h"
 #include "device/simd/math.h"

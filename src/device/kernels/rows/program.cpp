@@ -4,35 +4,9 @@
 #include "device/exec/kernel.h"
 #include "device/exec/stream.h"
 #include "device/kernels/quant/convert.h"
-#include "device/kernels/rows/heads.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
-
-/// Goes through a program's pieces without dividing.
-struct Cursor {
-    uint32_t row;
-    Position at;
-
-    Cursor(const RowProgram& program, uint32_t chunk, uint32_t piece) {
-        const uint32_t chunks = ceil_div(program.shape[0], chunk);
-        row = piece / chunks;
-        at = position_of(row, program.shape, piece % chunks * chunk, 0);
-        at.count = smaller(chunk, program.shape[0] - at.column);
-    }
-
-    HEXLOOM_INLINE void advance(const RowProgram& program, uint32_t chunk) {
-        at.column += at.count;
-        if (at.column == program.shape[0]) {
-            at.column = 0;
-            ++row;
-            for (int axis = 1; axis < 4 && ++at.index[axis] == program.shape[axis]; ++axis) {
-                at.index[axis] = 0;
-            }
-        }
-        at.count = smaller(chunk, program.shape[0] - at.column);
-    }
-};
 
 /// Reads what cannot be streamed: a row in a strip of tiles, or elements that are not neighbours.
 void read_scattered(const Tensor& source, const CodebookEntry* codebook, Position at, float* to) {
@@ -61,36 +35,6 @@ HEXLOOM_INLINE void prefetch_operands(const Call& call, const RowProgram& progra
         }
     }
 }
-
-class StepRunner {
-public:
-    StepRunner(const Call& call, const RowProgram& program, const RowScratch& scratch)
-        : call_(call), program_(program), scratch_(scratch) {}
-
-    void run(const Step& step, const Position& at, const float* in, float* out) {
-        auto* buffer = call_.scratch(scratch_.operand);
-        if (!needs_whole_row(step.op)) {
-            elementwise_step(call_, step, at, in, out, buffer);
-        } else if (step.op == StepOp::Softmax) {
-            softmax_step(call_, step, at, program_.shape[2], in, out, buffer);
-        } else if (step.op == StepOp::Rope) {
-            auto* angles = call_.scratch(scratch_.angles);
-            if (angles_token_ != at.index[2]) {
-                angles_token_ = at.index[2];
-                rope_angles(call_, step, program_.rope, angles_token_, program_.shape[2], angles);
-            }
-            rope_step(program_.rope, angles, at.count, in, out);
-        } else {
-            norm_step(step, at.count, in, out);
-        }
-    }
-
-private:
-    const Call& call_;
-    const RowProgram& program_;
-    const RowScratch& scratch_;
-    uint32_t angles_token_ = UINT32_MAX;
-};
 
 class TensorSink final : public RowSink {
 public:
@@ -132,13 +76,13 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
     const Type type = source.type();
     const bool streamed = source.dense_rows() && source.desc->tiled == 0;
     auto* work = call.scratch(pieces.scratch.value);
-    StepRunner runner(call, program, pieces.scratch);
-    Cursor ahead(program, pieces.chunk, first);
-    Cursor cursor = ahead;
+    uint32_t angles_token = UINT32_MAX;
+    PieceCursor ahead(program.shape, pieces.chunk, first);
+    PieceCursor cursor = ahead;
 
     const auto piece_at = [&](uint32_t) HEXLOOM_LAMBDA {
         Position from = ahead.at;
-        ahead.advance(program, pieces.chunk);
+        ahead.advance(program.shape, pieces.chunk);
         if (!streamed || !look_up(call, program.source, source, from)) {
             return Piece{};
         }
@@ -154,7 +98,7 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
         if (piece.rows == 0) {
             Position from = at;
             if (!look_up(call, program.source, source, from)) {
-                cursor.advance(program, pieces.chunk);
+                cursor.advance(program.shape, pieces.chunk);
                 return;
             }
             read_scattered(source, call.codebook(source), from, converted);
@@ -168,13 +112,23 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
         for (const Step& step : program.steps) {
             float* out =
                 destination != nullptr && &step == &program.steps.back() ? destination : work;
-            runner.run(step, at, values, out);
+            if (step.op == StepOp::Rope) {
+                auto* angles = call.scratch(pieces.scratch.angles);
+                if (angles_token != at.index[2]) {
+                    angles_token = at.index[2];
+                    rope_angles(call, step, program.rope, angles_token, program.shape[2], angles);
+                }
+                rope_step(program.rope, angles, at.count, values, out);
+            } else {
+                run_step(call, step, at, program.shape[2], values, out,
+                         call.scratch(pieces.scratch.operand));
+            }
             values = out;
         }
         if (values != destination) {
             sink.put(cursor.row, at, values);
         }
-        cursor.advance(program, pieces.chunk);
+        cursor.advance(program.shape, pieces.chunk);
     };
     stream(call, pieces.scratch.stream, count, piece_at, use);
 }

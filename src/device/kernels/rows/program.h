@@ -1,5 +1,6 @@
 #pragma once
 
+#include "batch/heads.h"
 #include "device/kernels/rows/steps.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -8,7 +9,7 @@ namespace hexloom::HEXLOOM_ISA {
 class RowSink {
 public:
     /// F32 memory that the last step may write itself, or null.
-    virtual float* destination(const Position& at) = 0;
+    virtual float* destination(const Position& /*at*/) { return nullptr; }
     /// Takes results that are not already in their destination. `row` counts through axes 1 to 3.
     virtual void put(uint32_t row, const Position& at, const float* values) = 0;
 
@@ -44,6 +45,8 @@ HEXLOOM_INLINE void each_run_of_rows(const RowProgram& program, const RowPieces&
 /// Each runs one task of its RowWalk.
 void run_short_rows(const Call& call, const RowsParams& params, uint32_t task);
 void move_single_elements(const Call& call, const RowsParams& params, uint32_t task);
+/// Runs one task of a row op that goes by tokens. Only builds with DMA have it.
+void run_heads(const Call& call, const RowsParams& params, uint32_t task);
 
 /// Follows an access's index, if it has one. False, and the batch fails, if that is out of range.
 HEXLOOM_INLINE bool look_up(const Call& call, const RowAccess& access, const Tensor& tensor,

@@ -29,6 +29,31 @@ HEXLOOM_INLINE Position position_of(uint32_t row, const uint32_t* shape, uint32_
     return {column, count, {0, row % shape[1], plane % shape[2], plane / shape[2]}};
 }
 
+/// Goes through the pieces of a shape without dividing.
+struct PieceCursor {
+    uint32_t row;
+    Position at;
+
+    PieceCursor(const uint32_t* shape, uint32_t chunk, uint32_t piece) {
+        const uint32_t chunks = ceil_div(shape[0], chunk);
+        row = piece / chunks;
+        at = position_of(row, shape, piece % chunks * chunk, 0);
+        at.count = smaller(chunk, shape[0] - at.column);
+    }
+
+    HEXLOOM_INLINE void advance(const uint32_t* shape, uint32_t chunk) {
+        at.column += at.count;
+        if (at.column == shape[0]) {
+            at.column = 0;
+            ++row;
+            for (int axis = 1; axis < 4 && ++at.index[axis] == shape[axis]; ++axis) {
+                at.index[axis] = 0;
+            }
+        }
+        at.count = smaller(chunk, shape[0] - at.column);
+    }
+};
+
 /// The values of a float operand at a position: where they lie if they are F32, else in `buffer`.
 const float* operand_values(const Tensor& operand, const Position& at, float* buffer);
 
@@ -38,10 +63,24 @@ float sum_of(const float* values, uint32_t count);
 void elementwise_step(const Call& call, const Step& step, const Position& at, const float* in,
                       float* out, float* buffer, const float* partner = nullptr);
 void norm_step(const Step& step, uint32_t count, const float* in, float* out);
+/// As `norm_step` on each of some neighbouring heads of whole vectors, in place.
+void norm_heads(const Step& step, uint32_t width, uint32_t heads, float* values);
 /// What `norm_step` multiplies a row by, given its sum of squares. False if it takes more care.
 bool find_rms_factor(const Step& step, uint32_t count, F32 squares, F32& factor);
 void softmax_step(const Call& call, const Step& step, const Position& at, uint32_t heads,
                   const float* in, float* out, float* buffer);
+
+/// Any of the steps above, which is all but rope.
+HEXLOOM_INLINE void run_step(const Call& call, const Step& step, const Position& at, uint32_t heads,
+                             const float* in, float* out, float* buffer) {
+    if (!needs_whole_row(step.op)) {
+        elementwise_step(call, step, at, in, out, buffer);
+    } else if (step.op == StepOp::Softmax) {
+        softmax_step(call, step, at, heads, in, out, buffer);
+    } else {
+        norm_step(step, at.count, in, out);
+    }
+}
 
 /// Fills `angles` with 2 * pairs cosines and as many sines, for the token of a position.
 void rope_angles(const Call& call, const Step& step, const RopeParams& rope, uint32_t token,

@@ -39,9 +39,6 @@ private:
 void write_places(const Tensor& output, uint32_t image, Span channels, Span places,
                   const float* results, size_t pitch);
 
-/// One task of pooling `along_taps`.
-void pool_windows(const Call& call, uint32_t image, Span channels, Span places);
-
 /// The kernel of WindowKind::Convolution.
 void run_convolution(Call& call);
 
