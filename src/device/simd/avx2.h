@@ -53,11 +53,8 @@ struct Isa : X86Dots<Bytes256> {
         write_as(to, _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
     }
 
-    HEXLOOM_INLINE static __m256i first_lanes(uint32_t count) {
-        return raw(I32{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int32_t>(count));
-    }
     HEXLOOM_INLINE static Floats load_first(const float* from, uint32_t count) {
-        return _mm256_maskload_ps(from, first_lanes(count));
+        return _mm256_maskload_ps(from, raw(lane_numbers() < static_cast<int32_t>(count)));
     }
 
     HEXLOOM_INLINE static U32 lookup(const uint8_t* table, U32 indices) {

@@ -2,16 +2,12 @@
 
 // Vectors of 16-bit lanes, for the kernels that feed the matrix unit: fixed-point arithmetic, and
 // the conversions and shuffles between it and tiles. Each function has HVX's form and a plain one,
-// which give the same bits; only builds with a scratchpad have them.
+// which give the same bits.
 
 #include "device/simd/finite_halves.h"
 #include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {
-
-using I16 = int16_t __attribute__((vector_size(vector_bytes)));
-using U16 = uint16_t __attribute__((vector_size(vector_bytes)));
-using U8 = uint8_t __attribute__((vector_size(vector_bytes)));
 
 template <class Vector> HEXLOOM_INLINE U32 words_of(Vector a) { return bits_as<U32>(a); }
 template <class Vector> HEXLOOM_INLINE Vector lane_larger(Vector a, Vector b) {
@@ -19,12 +15,6 @@ template <class Vector> HEXLOOM_INLINE Vector lane_larger(Vector a, Vector b) {
 }
 template <class Vector> HEXLOOM_INLINE Vector lane_smaller(Vector a, Vector b) {
     return a < b ? a : b;
-}
-
-template <class Combine> HEXLOOM_INLINE U32 across_words(U32 words, const Combine& combine) {
-    return bits(across_lanes(from_bits(words), [&](F32 a, F32 b) HEXLOOM_LAMBDA {
-        return from_bits(combine(bits(a), bits(b)));
-    }));
 }
 
 template <class Lanes> HEXLOOM_INLINE U32 larger_as(U32 a, U32 b) {
@@ -58,6 +48,10 @@ HEXLOOM_INLINE I32 add_bytes(I32 sums, U32 bytes) {
     return bits_as<I32>(Q6_Vw_vrmpyacc_VwVubVb(raw(sums), Q6_V_vsplat_R(0x01010101), raw(bytes)));
 }
 
+HEXLOOM_INLINE VectorPair pair_of(HVX_VectorPair both) {
+    return {words_of(Q6_V_lo_W(both)), words_of(Q6_V_hi_W(both))};
+}
+
 /// Swaps the odd runs of `Bytes` bytes in `a` with the even ones in `b`.
 template <int Bytes> HEXLOOM_INLINE VectorPair swap_runs(U32 a, U32 b) {
     if constexpr (Bytes == 1) {
@@ -67,15 +61,17 @@ template <int Bytes> HEXLOOM_INLINE VectorPair swap_runs(U32 a, U32 b) {
         return {words_of(Q6_Vh_vshuffe_VhVh(raw(b), raw(a))),
                 words_of(Q6_Vh_vshuffo_VhVh(raw(b), raw(a)))};
     } else {
-        const HVX_VectorPair both = Q6_W_vshuff_VVR(raw(b), raw(a), Bytes);
-        return {words_of(Q6_V_lo_W(both)), words_of(Q6_V_hi_W(both))};
+        return pair_of(Q6_W_vshuff_VVR(raw(b), raw(a), Bytes));
     }
 }
 
-/// Two rows of 64 halves as a vector of each of two tiles.
-HEXLOOM_INLINE VectorPair interleave_halves(U32 even, U32 odd) {
-    const HVX_VectorPair both = Q6_W_vshuff_VVR(raw(odd), raw(even), -2);
-    return {words_of(Q6_V_lo_W(both)), words_of(Q6_V_hi_W(both))};
+/// Elements of `Size` bytes from `a` and `b` in turn.
+template <int Size> HEXLOOM_INLINE VectorPair zip(U32 a, U32 b) {
+    return pair_of(Q6_W_vshuff_VVR(raw(b), raw(a), -Size));
+}
+/// The even elements of `a` and then `b`, and the odd ones.
+template <int Size> HEXLOOM_INLINE VectorPair unzip(U32 a, U32 b) {
+    return pair_of(Q6_W_vdeal_VVR(raw(b), raw(a), -Size));
 }
 
 /// To the nearest half, ties to even.
@@ -133,21 +129,28 @@ template <int Bytes> HEXLOOM_INLINE VectorPair swap_runs(U32 a, U32 b) {
         constexpr uint32_t even = Bytes == 1 ? 0x00FF00FFU : 0xFFFFU;
         return {(a & even) | (b & even) << 8 * Bytes, (a >> 8 * Bytes & even) | (b & ~even)};
     } else {
-        return {shuffle_bits<pattern::low<Bytes / 4>>(a, b, UpTo<lanes>{}),
-                shuffle_bits<pattern::high<Bytes / 4>>(a, b, UpTo<lanes>{})};
+        return {shuffle<pattern::low<Bytes / 4>>(a, b), shuffle<pattern::high<Bytes / 4>>(a, b)};
     }
 }
 
-namespace pattern {
-template <uint32_t First> constexpr uint32_t zip(uint32_t i) {
-    return First + i / 2 + i % 2 * lanes;
+template <int Size> HEXLOOM_INLINE VectorPair zip(U32 a, U32 b) {
+    if constexpr (Size < 4) {
+        const VectorPair swapped = swap_runs<Size>(a, b);
+        return zip<2 * Size>(swapped.first, swapped.second);
+    } else {
+        static_assert(Size == 4);
+        return {shuffle<pattern::zip<0>>(a, b), shuffle<pattern::zip<lanes / 2>>(a, b)};
+    }
 }
-} // namespace pattern
 
-HEXLOOM_INLINE VectorPair interleave_halves(U32 even, U32 odd) {
-    const auto [a, b] = swap_runs<2>(even, odd);
-    return {shuffle_bits<pattern::zip<0>>(a, b, UpTo<lanes>{}),
-            shuffle_bits<pattern::zip<lanes / 2>>(a, b, UpTo<lanes>{})};
+template <int Size> HEXLOOM_INLINE VectorPair unzip(U32 a, U32 b) {
+    if constexpr (Size < 4) {
+        const VectorPair apart = unzip<2 * Size>(a, b);
+        return swap_runs<Size>(apart.first, apart.second);
+    } else {
+        static_assert(Size == 4);
+        return {shuffle<pattern::unzip<0>>(a, b), shuffle<pattern::unzip<1>>(a, b)};
+    }
 }
 
 HEXLOOM_INLINE U32 halves_of_integers(I16 a) {
@@ -160,6 +163,9 @@ HEXLOOM_INLINE U32 halves_of_integers(I16 a) {
 }
 
 #endif
+
+/// Two rows of 64 halves as a vector of each of two tiles.
+HEXLOOM_INLINE VectorPair interleave_halves(U32 even, U32 odd) { return zip<2>(even, odd); }
 
 /// Towards zero, for finite halves below 2^15.
 HEXLOOM_INLINE I16 integers_of_halves(U16 a) {
@@ -183,60 +189,6 @@ HEXLOOM_INLINE U16 larger_halves(U16 a, U16 b) {
     return ordered(a) > ordered(b) ? a : b;
 #endif
 }
-
-#ifdef HEXLOOM_SILICON
-
-HEXLOOM_INLINE FloatPair floats_of_halves(U32 pairs) {
-    const HVX_VectorPair both = Isa::qfloats_of_halves(pairs);
-    return {Isa::ieee(Q6_V_lo_W(both)), Isa::ieee(Q6_V_hi_W(both))};
-}
-
-/// a * b, and a * b + c, of finite halves. Each is rounded once.
-HEXLOOM_INLINE U32 multiply_halves(U32 a, U32 b) {
-    return words_of(Q6_Vhf_equals_Wqf32(Q6_Wqf32_vmpy_VhfVhf(raw(a), raw(b))));
-}
-HEXLOOM_INLINE U32 multiply_add_halves(U32 a, U32 b, U32 c) {
-    const HVX_VectorPair products = Q6_Wqf32_vmpy_VhfVhf(raw(a), raw(b));
-    const HVX_VectorPair terms = Isa::qfloats_of_halves(c);
-    return words_of(Q6_Vhf_equals_Wqf32(
-        Q6_W_vcombine_VV(Q6_Vqf32_vadd_Vqf32Vqf32(Q6_V_hi_W(products), Q6_V_hi_W(terms)),
-                         Q6_Vqf32_vadd_Vqf32Vqf32(Q6_V_lo_W(products), Q6_V_lo_W(terms)))));
-}
-
-/// halves * (column * rows), plus `sums` if `Adds`. Nothing is converted on the way.
-template <bool Adds>
-HEXLOOM_INLINE FloatPair rescaled(U32 halves, F32 column, FloatPair rows, FloatPair sums) {
-    const HVX_VectorPair both = Isa::qfloats_of_halves(halves);
-    const auto one = [&](HVX_Vector value, F32 row, F32 sum) HEXLOOM_LAMBDA {
-        const HVX_Vector product =
-            Q6_Vqf32_vmpy_Vqf32Vqf32(value, Q6_Vqf32_vmpy_VsfVsf(raw(column), raw(row)));
-        return Isa::ieee(Adds ? Q6_Vqf32_vadd_Vqf32Vsf(product, raw(sum)) : product);
-    };
-    return {one(Q6_V_lo_W(both), rows.even, sums.even), one(Q6_V_hi_W(both), rows.odd, sums.odd)};
-}
-
-#else
-
-HEXLOOM_INLINE U32 multiply_halves(U32 a, U32 b) {
-    return scaled_halves(floats_of_halves(a), floats_of_halves(b));
-}
-HEXLOOM_INLINE U32 multiply_add_halves(U32 a, U32 b, U32 c) {
-    const FloatPair x = floats_of_halves(a);
-    const FloatPair y = floats_of_halves(b);
-    const FloatPair z = floats_of_halves(c);
-    return scaled_halves({fma(x.even, y.even, z.even), fma(x.odd, y.odd, z.odd)}, {1.0F, 1.0F});
-}
-
-template <bool Adds>
-HEXLOOM_INLINE FloatPair rescaled(U32 halves, F32 column, FloatPair rows, FloatPair sums) {
-    const auto one = [&](F32 value, F32 row, F32 sum) HEXLOOM_LAMBDA {
-        return Adds ? fma(value, column * row, sum) : value * (column * row);
-    };
-    const FloatPair values = floats_of_halves(halves);
-    return {one(values.even, rows.even, sums.even), one(values.odd, rows.odd, sums.odd)};
-}
-
-#endif
 
 /// 1 + f - 2^f, for f from 0 to 1, both with 15 bits after the point; within 1.5e-4. A number with
 /// the fraction f, less this, has the bits of the float that is 2 to its power.

@@ -40,10 +40,6 @@ struct HvxFloats : HvxExact {
         return bits_as<Floats>(__builtin_HEXAGON_V6_vconv_sf_w_128B(raw(a)));
     }
 #endif
-    /// Of the even halves, and of the odd ones.
-    HEXLOOM_INLINE static HVX_VectorPair qfloats_of_halves(U32 halves, int factor = 0x3C00) {
-        return Q6_Wqf32_vmpy_VhfVhf(raw(halves), Q6_Vh_vsplat_R(factor));
-    }
     HEXLOOM_INLINE static Floats ieee(HVX_Vector qfloats) {
         return bits_as<Floats>(Q6_Vsf_equals_Vqf32(qfloats));
     }

@@ -3,7 +3,7 @@
 // Elementary functions, good to a few units in the last place. Polynomials are Taylor series unless
 // a comment says otherwise. No intermediate value is ever infinite.
 
-#include "device/simd/any_lane.h"
+#include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {
 

@@ -4,7 +4,7 @@
 // few digits, as halves do, a result that lies exactly between two halves must stay there. Qfloat
 // sees to neither. With IEEE floats these are the plain operations.
 
-#include "device/simd/any_lane.h"
+#include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Primitives that the NPU's loops for one token use. Each is one HVX instruction, and has a plain
-// definition for the checked target.
+// Primitives with which the NPU's kernels read quantised blocks. Each is an HVX instruction or a
+// few, and has a plain definition for the checked target.
 
 #include "device/simd/halfwords.h"
 
@@ -17,15 +17,6 @@ template <class T> HEXLOOM_INLINE void write_aligned(void* to, T value) {
 
 #ifdef __hexagon__
 
-HEXLOOM_INLINE VectorPair pair_of(HVX_VectorPair both) {
-    return {bits_as<U32>(Q6_V_lo_W(both)), bits_as<U32>(Q6_V_hi_W(both))};
-}
-template <int Size> HEXLOOM_INLINE VectorPair zip(U32 a, U32 b) {
-    return pair_of(Q6_W_vshuff_VVR(raw(b), raw(a), -Size));
-}
-template <int Size> HEXLOOM_INLINE VectorPair unzip(U32 a, U32 b) {
-    return pair_of(Q6_W_vdeal_VVR(raw(b), raw(a), -Size));
-}
 HEXLOOM_INLINE U32 repeat_byte(U32 words, uint32_t byte) {
     return bits_as<U32>(
         Q6_V_vdelta_VV(raw(words), raw(U32{} + (0x03020100U ^ byte * 0x01010101U))));
@@ -45,30 +36,6 @@ HEXLOOM_INLINE I32 add_dot_pairs(I32 sum, U32 halves, uint32_t pair) {
 }
 
 #else
-
-/// Elements of `Size` bytes from `a` and `b` in turn.
-template <int Size> VectorPair zip(U32 a, U32 b) {
-    VectorPair zipped;
-    const VectorPair from{a, b};
-    for (size_t i = 0; i < 2 * vector_bytes / Size; ++i) {
-        __builtin_memcpy(
-            reinterpret_cast<uint8_t*>(&zipped) + i * Size,
-            reinterpret_cast<const uint8_t*>(&from) + i % 2 * vector_bytes + i / 2 * Size, Size);
-    }
-    return zipped;
-}
-
-/// The even elements of `a` and then `b`, and the odd ones.
-template <int Size> VectorPair unzip(U32 a, U32 b) {
-    VectorPair unzipped;
-    const VectorPair from{a, b};
-    for (size_t i = 0; i < 2 * vector_bytes / Size; ++i) {
-        __builtin_memcpy(reinterpret_cast<uint8_t*>(&unzipped) + i % 2 * vector_bytes +
-                             i / 2 * Size,
-                         reinterpret_cast<const uint8_t*>(&from) + i * Size, Size);
-    }
-    return unzipped;
-}
 
 /// One byte of each word, four times.
 inline U32 repeat_byte(U32 words, uint32_t byte) {
@@ -96,45 +63,55 @@ inline I32 add_times_low_half(I32 sum, I32 a, U32 factors) {
 
 #endif
 
-#ifdef HEXLOOM_SILICON
+/// In a pattern: a byte whose value does not matter.
+inline constexpr int any_byte = -1;
 
-/// The result of arithmetic, still a qfloat. Further arithmetic takes it as it is, which saves the
-/// instruction that F32 spends on each result. From v79 it must not be moved or spilled, and
-/// tests/e2e/test_later_chips.py checks that it is not.
-struct Unrounded {
-    HVX_Vector qfloats;
+/// The settings of HVX's delta network, whose stages move a byte by 64 places, then by 32, and so
+/// on. It routes the patterns that only spread bytes, and repeat them.
+struct DeltaControls {
+    alignas(vector_bytes) uint8_t bytes[vector_bytes] = {};
+    bool routed = true;
+
+    consteval explicit DeltaControls(int (*pattern)(int)) {
+        uint8_t taken[vector_bytes] = {};
+        for (int to = 0; to < int{vector_bytes}; ++to) {
+            const int from = pattern(to);
+            for (int at = to, step = 1; from != any_byte && step < int{vector_bytes}; step *= 2) {
+                const int crosses = (at ^ from) & step;
+                routed = routed && (taken[at] & step & (bytes[at] ^ crosses)) == 0;
+                taken[at] |= step;
+                bytes[at] |= crosses;
+                at ^= crosses;
+            }
+        }
+    }
 };
 
-HEXLOOM_INLINE F32 rounded(Unrounded a) { return Isa::ieee(a.qfloats); }
-HEXLOOM_INLINE Unrounded unrounded(F32 a) { return {Q6_Vqf32_vadd_VsfVsf(raw(a), Q6_V_vzero())}; }
-HEXLOOM_INLINE Unrounded product(F32 a, F32 b) { return {Q6_Vqf32_vmpy_VsfVsf(raw(a), raw(b))}; }
-HEXLOOM_INLINE Unrounded operator-(Unrounded a) { return unrounded(-rounded(a)); }
-HEXLOOM_INLINE Unrounded operator+(Unrounded a, Unrounded b) {
-    return {Q6_Vqf32_vadd_Vqf32Vqf32(a.qfloats, b.qfloats)};
-}
-HEXLOOM_INLINE Unrounded operator+(Unrounded a, F32 b) {
-    return {Q6_Vqf32_vadd_Vqf32Vsf(a.qfloats, raw(b))};
-}
-HEXLOOM_INLINE Unrounded operator*(Unrounded a, Unrounded b) {
-    return {Q6_Vqf32_vmpy_Vqf32Vqf32(a.qfloats, b.qfloats)};
-}
-HEXLOOM_INLINE Unrounded finite_half(U32 pairs, bool odd) {
-    const HVX_VectorPair both = Isa::qfloats_of_halves(pairs);
-    return {odd ? Q6_V_hi_W(both) : Q6_V_lo_W(both)};
-}
-
+/// Byte i is byte Pattern(i) of `a`.
+template <int (*Pattern)(int)> HEXLOOM_INLINE U32 spread_bytes(U32 a) {
+    static constexpr DeltaControls controls(Pattern);
+    static_assert(controls.routed);
+#ifdef __HVX__
+    return words_of(Q6_V_vdelta_VV(raw(a), *reinterpret_cast<const HVX_Vector*>(controls.bytes)));
 #else
-
-using Unrounded = F32;
-HEXLOOM_INLINE F32 rounded(F32 a) { return a; }
-HEXLOOM_INLINE F32 unrounded(F32 a) { return a; }
-HEXLOOM_INLINE F32 product(F32 a, F32 b) { return a * b; }
-/// The low half of each word, or the high one.
-HEXLOOM_INLINE F32 finite_half(U32 pairs, bool odd) {
-    const FloatPair both = floats_of_halves(pairs);
-    return odd ? both.odd : both.even;
+    U8 spread;
+    for (int i = 0; i < int{vector_bytes}; ++i) {
+        spread[i] = Pattern(i) == any_byte ? 0xA5 : bits_as<U8>(a)[Pattern(i)];
+    }
+    return words_of(spread);
+#endif
 }
 
+/// A vector that starts with 1 to 128 bytes from any address. The others may be anything. Only
+/// with `Local` may they be those of a local variable.
+template <bool Local = false> HEXLOOM_INLINE U32 load_start(const uint8_t* from, uint32_t bytes) {
+#ifdef __HVX__
+    return words_of(Local ? Isa::load_bytes(from, bytes) : Isa::load_bulk_bytes(from, bytes));
+#else
+    U32 loaded = ~U32{};
+    __builtin_memcpy(&loaded, from, bytes);
+    return loaded;
 #endif
+}
 
 } // namespace hexloom::HEXLOOM_ISA

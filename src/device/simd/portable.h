@@ -13,12 +13,25 @@ inline constexpr uint32_t lanes = vector_bytes / 4;
 
 using I32 = int32_t __attribute__((vector_size(vector_bytes)));
 using U32 = uint32_t __attribute__((vector_size(vector_bytes)));
-using U8s = uint8_t __attribute__((vector_size(vector_bytes)));
+using I16 = int16_t __attribute__((vector_size(vector_bytes)));
+using U16 = uint16_t __attribute__((vector_size(vector_bytes)));
+using U8 = uint8_t __attribute__((vector_size(vector_bytes)));
 using LaneU16 = uint16_t __attribute__((vector_size(lanes * 2)));
 using LaneU8 = uint8_t __attribute__((vector_size(lanes)));
 
 template <class To, class From> HEXLOOM_INLINE To bits_as(From value) {
     return __builtin_bit_cast(To, value);
+}
+
+/// Lane i is value(i).
+template <class Vector, class Value> HEXLOOM_INLINE Vector vector_of(const Value& value) {
+    Vector all{};
+    unrolled<sizeof all / sizeof all[0]>([&](int i) HEXLOOM_LAMBDA { all[i] = value(i); });
+    return all;
+}
+
+template <class Vector = I32> HEXLOOM_INLINE Vector lane_numbers() {
+    return vector_of<Vector>([](int i) HEXLOOM_LAMBDA { return i; });
 }
 
 struct Portable {
@@ -27,6 +40,7 @@ struct Portable {
     static constexpr bool signed_weights = false;
     /// Whether one instruction shifts each byte by itself.
     static constexpr bool shifts_bytes = false;
+    static constexpr bool lookup_ignores_bits_4_to_6 = false;
     /// Whether float arithmetic is the NPU's, which checked.h describes, rather than IEEE's.
     static constexpr bool qfloat = false;
     /// Whether quotients and roots are rounded as IEEE says.
@@ -45,7 +59,7 @@ struct Portable {
 
     /// Replaces each byte, which is below 16, by that entry of the table.
     HEXLOOM_INLINE static U32 lookup(const uint8_t* table, U32 indices) {
-        auto bytes = bits_as<U8s>(indices);
+        auto bytes = bits_as<U8>(indices);
         for (uint32_t i = 0; i < vector_bytes; ++i) {
             bytes[i] = table[bytes[i]];
         }

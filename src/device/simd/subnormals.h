@@ -1,6 +1,5 @@
 #pragma once
 
-#include "device/exec/target.h"
 #include "device/simd/simd.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -10,22 +9,19 @@ namespace hexloom::HEXLOOM_ISA {
 /// steps stay outside, so that they round as IEEE does, fused or not. The NPU has no such cost.
 class SubnormalsAsZero {
 public:
-    HEXLOOM_INLINE SubnormalsAsZero() {
-        if constexpr (!models_npu) {
-            callers_ = mode();
-            set_mode(callers_ | flush);
-        }
-    }
+    HEXLOOM_INLINE SubnormalsAsZero() : callers_(mode()) { set_mode(callers_ | flush); }
     SubnormalsAsZero(const SubnormalsAsZero&) = delete;
     SubnormalsAsZero& operator=(const SubnormalsAsZero&) = delete;
-    HEXLOOM_INLINE ~SubnormalsAsZero() {
-        if constexpr (!models_npu) {
-            set_mode(callers_);
-        }
-    }
+    HEXLOOM_INLINE ~SubnormalsAsZero() { set_mode(callers_); }
 
 private:
-#if defined(__x86_64__)
+#if defined(HEXLOOM_SCRATCHPAD)
+    using Mode = uint32_t;
+    static constexpr Mode flush = 0;
+
+    HEXLOOM_INLINE static Mode mode() { return 0; }
+    HEXLOOM_INLINE static void set_mode(Mode /*to*/) {}
+#elif defined(__x86_64__)
     using Mode = uint32_t;
     static constexpr Mode flush = 0x8040; ///< MXCSR's FTZ and DAZ
 
@@ -49,15 +45,9 @@ private:
     HEXLOOM_INLINE static void set_mode(Mode to) {
         __asm__ volatile("msr fpcr, %0" : : "r"(to) : "memory");
     }
-#else // only builds that model the NPU get here
-    using Mode = uint32_t;
-    static constexpr Mode flush = 0;
-
-    static Mode mode();
-    static void set_mode(Mode to);
 #endif
 
-    [[maybe_unused]] Mode callers_ = 0;
+    Mode callers_;
 };
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -4,38 +4,22 @@
 // vectors are wide enough, a table is read whole, by permutes. Elsewhere the scalar unit does it,
 // which is twice as fast as a gather on an Ice Lake Xeon.
 
-#include "device/simd/simd.h"
+#include "device/simd/halfwords.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
 /// Each lane gets the low half of `a`, and above it the low half of `b`.
-HEXLOOM_INLINE uint32_t low_halves(uint32_t a, uint32_t b) { return (a & 0xFFFFU) | b << 16; }
-HEXLOOM_INLINE uint32_t high_halves(uint32_t a, uint32_t b) { return a >> 16 | (b & 0xFFFF0000U); }
-
-HEXLOOM_INLINE U32 low_halves(U32 a, U32 b) {
-#ifdef __HVX__
-    return bits_as<U32>(Q6_Vh_vshuffe_VhVh(raw(b), raw(a)));
-#else
+template <class Word> HEXLOOM_INLINE Word low_halves(Word a, Word b) {
     return (a & 0xFFFFU) | b << 16;
-#endif
 }
-
-HEXLOOM_INLINE U32 high_halves(U32 a, U32 b) {
-#ifdef __HVX__
-    return bits_as<U32>(Q6_Vh_vshuffo_VhVh(raw(b), raw(a)));
-#else
+template <class Word> HEXLOOM_INLINE Word high_halves(Word a, Word b) {
     return a >> 16 | (b & 0xFFFF0000U);
-#endif
 }
 
-/// As Isa::lookup, by the low nibbles of bytes that are below 128.
-HEXLOOM_INLINE U32 lookup_low_nibbles(const uint8_t* table, U32 bytes) {
-#if defined(__AVX2__) && !defined(HEXLOOM_SCRATCHPAD)
-    return Isa::lookup(table, bytes); // pshufb ignores bits 4 to 6
-#else
-    return Isa::lookup(table, bytes & 0x0F0F0F0FU);
+#ifdef __HVX__
+HEXLOOM_INLINE U32 low_halves(U32 a, U32 b) { return swap_runs<2>(a, b).first; }
+HEXLOOM_INLINE U32 high_halves(U32 a, U32 b) { return swap_runs<2>(a, b).second; }
 #endif
-}
 
 HEXLOOM_INLINE void translate_by_lane(const uint16_t* table, U32* vectors, size_t count) {
     auto* halves = reinterpret_cast<uint16_t*>(vectors);

@@ -17,14 +17,6 @@ HEXLOOM_INLINE I32 pinned(I32 sum) {
     return sum;
 }
 
-struct X86 : Ieee {
-    HEXLOOM_INLINE static int32_t sum_16_bytes(const int8_t* bytes) {
-        const __m128i unsigned_bytes = _mm_xor_si128(read_as<__m128i>(bytes), _mm_set1_epi8(-128));
-        const __m128i halves = _mm_sad_epu8(unsigned_bytes, _mm_setzero_si128());
-        return _mm_cvtsi128_si32(_mm_add_epi32(halves, _mm_unpackhi_epi64(halves, halves))) - 2048;
-    }
-};
-
 struct BroadcastActivations : Portable::Dot<0> {
     using Activations = I32;
     HEXLOOM_INLINE static I32 activations(const int8_t* four) {
@@ -46,7 +38,6 @@ template <class Width, int Largest> struct NarrowDot : BroadcastActivations {
     static_assert(room > 0);
 
     HEXLOOM_INLINE static I32 step(I32 sum, U32 weights, I32 four) {
-        using U16 = uint16_t __attribute__((vector_size(vector_bytes)));
         const I32 products = Width::multiply_bytes(weights, four);
         return pinned(bits_as<I32>(bits_as<U16>(sum) + bits_as<U16>(products)));
     }
@@ -75,7 +66,14 @@ template <class Width> struct NarrowDot<Width, 255> : BroadcastActivations {
 };
 
 /// What both widths derive from their byte instructions.
-template <class Width> struct X86Dots : X86 {
+template <class Width> struct X86Dots : Ieee {
+    static constexpr bool lookup_ignores_bits_4_to_6 = true; ///< as pshufb does
+
+    HEXLOOM_INLINE static int32_t sum_16_bytes(const int8_t* bytes) {
+        const __m128i unsigned_bytes = _mm_xor_si128(read_as<__m128i>(bytes), _mm_set1_epi8(-128));
+        const __m128i halves = _mm_sad_epu8(unsigned_bytes, _mm_setzero_si128());
+        return _mm_cvtsi128_si32(_mm_add_epi32(halves, _mm_unpackhi_epi64(halves, halves))) - 2048;
+    }
     HEXLOOM_INLINE static I32 dot_pairs(U32 halves, uint32_t pair) {
         return Width::multiply_halves(bits_as<I32>(halves), bits_as<I32>(U32{} + pair));
     }

@@ -67,8 +67,6 @@ template <class Element> void transpose_squares(const Copy copy) {
     }
 }
 
-template <uint32_t First> constexpr uint32_t every_other(uint32_t i) { return 2 * i + First; }
-
 /// A transposition of four rows of words that are interleaved, as a short convolution's taps are.
 void deal_four(const Copy copy) {
     for (uint32_t column = 0; column < copy.columns; column += lanes) {
@@ -79,8 +77,8 @@ void deal_four(const Copy copy) {
         });
         unrolled<2>([&](int) HEXLOOM_LAMBDA {
             const F32 dealt[4] = {
-                shuffle<every_other<0>>(v[0], v[1]), shuffle<every_other<0>>(v[2], v[3]),
-                shuffle<every_other<1>>(v[0], v[1]), shuffle<every_other<1>>(v[2], v[3])};
+                shuffle<pattern::unzip<0>>(v[0], v[1]), shuffle<pattern::unzip<0>>(v[2], v[3]),
+                shuffle<pattern::unzip<1>>(v[0], v[1]), shuffle<pattern::unzip<1>>(v[2], v[3])};
             unrolled<4>([&](int i) HEXLOOM_LAMBDA { v[i] = dealt[i]; });
         });
         unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { write_as(copy.target(left, i), v[i].v); });

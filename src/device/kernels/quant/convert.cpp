@@ -3,13 +3,16 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-/// Runs convert(whole vector of elements) over elements that may be strided or too few.
-template <class Element, class Convert>
-HEXLOOM_INLINE void gather(const uint8_t* from, size_t stride, uint32_t elements, float* to,
-                           const Convert& convert) {
+template <Type T> HEXLOOM_INLINE F32 load_exactly(const uint8_t* row, size_t at) {
+    return T == Type::F16 ? load_half(row + at * 2) : load_as<T>(row, at);
+}
+
+/// Reads elements that may be strided, or too few for a vector.
+template <Type T, class Element>
+HEXLOOM_INLINE void gather(const uint8_t* from, size_t stride, uint32_t elements, float* to) {
     uint32_t at = 0;
     for (; stride == sizeof(Element) && at + lanes <= elements; at += lanes) {
-        store(to + at, convert(from + at * sizeof(Element)));
+        store(to + at, load_exactly<T>(from, at));
     }
     for (; at < elements; at += lanes) {
         const uint32_t count = smaller(lanes, elements - at);
@@ -17,7 +20,7 @@ HEXLOOM_INLINE void gather(const uint8_t* from, size_t stride, uint32_t elements
         for (uint32_t i = 0; i < count; ++i) {
             lane[i] = read_as<Element>(from + (at + i) * stride);
         }
-        store(to + at, convert(reinterpret_cast<const uint8_t*>(lane)), count);
+        store(to + at, load_exactly<T>(reinterpret_cast<const uint8_t*>(lane), 0), count);
     }
 }
 
@@ -45,10 +48,6 @@ HEXLOOM_INLINE void store_bfloat(void* to, F32 a) {
     const U32 rounded = word + 0x7FFFU + (word >> 16 & 1U);
     const U32 kept = (word & 0x7FFFFFFFU) > 0x7F800000U ? word | 0x400000U : rounded;
     write_as(to, __builtin_convertvector(kept >> 16, LaneU16));
-}
-
-template <Type T> HEXLOOM_INLINE F32 load_exactly(const uint8_t* row, size_t at) {
-    return T == Type::F16 ? load_half(row + at * 2) : load_as<T>(row, at);
 }
 
 template <Type T> void transpose_rows(RowList from, uint32_t columns, uint32_t height, float* to) {
@@ -82,23 +81,10 @@ template <Type T> void transpose_rows(RowList from, uint32_t columns, uint32_t h
 void to_floats(Type type, const uint8_t* from, size_t stride, uint32_t count, float* to,
                const CodebookEntry* codebook) {
     switch (type) {
-    case Type::F32:
-        gather<uint32_t>(from, stride, count, to, [](const uint8_t* at) HEXLOOM_LAMBDA {
-            return load_as<Type::F32>(at, 0);
-        });
-        break;
-    case Type::F16:
-        gather<uint16_t>(from, stride, count, to,
-                         [](const uint8_t* at) HEXLOOM_LAMBDA { return load_half(at); });
-        break;
-    case Type::BF16:
-        gather<uint16_t>(from, stride, count, to,
-                         [](const uint8_t* at) HEXLOOM_LAMBDA { return load_bfloat(at); });
-        break;
-    case Type::F8_E4M3:
-        gather<uint8_t>(from, stride, count, to,
-                        [](const uint8_t* at) HEXLOOM_LAMBDA { return load_f8(at); });
-        break;
+    case Type::F32: gather<Type::F32, uint32_t>(from, stride, count, to); break;
+    case Type::F16: gather<Type::F16, uint16_t>(from, stride, count, to); break;
+    case Type::BF16: gather<Type::BF16, uint16_t>(from, stride, count, to); break;
+    case Type::F8_E4M3: gather<Type::F8_E4M3, uint8_t>(from, stride, count, to); break;
     case Type::I32:
         for (size_t i = 0; i < count; ++i) {
             to[i] = static_cast<float>(read_as<int32_t>(from + i * stride));

@@ -46,17 +46,6 @@ template <Type T> HEXLOOM_INLINE F32 load_as(const uint8_t* row, size_t at) {
     }
 }
 
-HEXLOOM_INLINE float half_to_float(uint16_t half) {
-    const LaneU16 lane = LaneU16{} + half;
-    return first_lane(load_half(&lane));
-}
-
-HEXLOOM_INLINE uint16_t float_to_half(float value) {
-    LaneU16 lane;
-    Isa::store_half(&lane, F32(value).v);
-    return lane[0];
-}
-
 /// Rows of memory, of which those past `count` read as zeros.
 struct RowList {
     const uint8_t* const* rows;

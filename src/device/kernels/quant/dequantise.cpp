@@ -10,17 +10,16 @@ namespace {
 
 /// One block as ggml lays it out.
 template <class Q> struct PlainBlock {
-    static constexpr TypeInfo format = info(Q::type);
     const uint8_t* data;
 
     [[nodiscard]] HEXLOOM_INLINE uint32_t word(size_t i) const {
-        return read_as<uint32_t>(data + format.head + 4 * i);
+        return read_as<uint32_t>(data + quant::word_offset(Q::type, 0) + 4 * i);
     }
     [[nodiscard]] HEXLOOM_INLINE uint32_t half_bits(size_t i) const {
-        return read_as<uint16_t>(data + (format.head > 0 ? 0 : format.words() * 4) + 2 * i);
+        return read_as<uint16_t>(data + quant::half_offset(Q::type, 0) + 2 * i);
     }
     [[nodiscard]] HEXLOOM_INLINE float half(size_t i) const {
-        return half_to_float(static_cast<uint16_t>(half_bits(i)));
+        return quant::float_of_half(half_bits(i));
     }
     [[nodiscard]] HEXLOOM_INLINE uint32_t byte() const { return data[0]; }
     HEXLOOM_INLINE static float as_float(uint32_t word) { return bits_as<float>(word); }
@@ -76,7 +75,7 @@ void dequantise_expanded(PlainBlock<Q> block, const CodebookEntry* codebook, flo
         if constexpr (Q::words > 0) {
             for (int word = 0; word < Q::words; ++word) {
                 const uint32_t two = Q::indices(block, run, word);
-                entries[word] = low_halves(codebook[two & 0xFFFFU], codebook[two >> 16]);
+                entries[word] = low_halves<uint32_t>(codebook[two & 0xFFFFU], codebook[two >> 16]);
             }
         }
         const quant::Planes<uint32_t> planes = Q::planes(block, run, entries);

@@ -38,14 +38,8 @@ HEXLOOM_INLINE F32 float_of_half(U32 bits) {
     return load_half(&halves);
 }
 HEXLOOM_INLINE float float_of_half(uint32_t bits) {
-    return first_lane(float_of_half(U32{} + bits));
-}
-
-HEXLOOM_INLINE U32 lookup_low(const uint8_t* table, U32 bytes) {
-    return lookup_low_nibbles(table, bytes);
-}
-HEXLOOM_INLINE uint32_t lookup_low(const uint8_t* table, uint32_t bytes) {
-    return lookup(table, bytes);
+    const LaneU16 halves = LaneU16{} + static_cast<uint16_t>(bits);
+    return first_lane(load_half(&halves));
 }
 
 /// A run has two groups of eight columns, one in each half of a word. The type gives their
@@ -59,16 +53,7 @@ template <Type T, int Largest, int SubBlock, class Self> struct Coded {
     /// Words of indices, and then of entries, in a run.
     static constexpr int words = 8 / levels.columns;
 
-    struct Table {
-        uint8_t quants[16];
-    };
-    static constexpr Table table = [] {
-        Table made{};
-        for (int nibble = 0; nibble < 16; ++nibble) {
-            made.quants[nibble] = static_cast<uint8_t>(levels.of_nibble(nibble) + Shape::zero);
-        }
-        return made;
-    }();
+    static constexpr Table table{[](int nibble) { return levels.of_nibble(nibble) + Shape::zero; }};
 
     HEXLOOM_INLINE static auto d(const auto& b) { return b.half(0) * levels.unit; }
     HEXLOOM_INLINE static auto scale(const auto& b, int r) {
@@ -93,8 +78,9 @@ template <Type T, int Largest, int SubBlock, class Self> struct Coded {
                    (signs << 1 & 0x88888888U);
         }
         const auto quants = [](Word nibbles) HEXLOOM_LAMBDA {
-            return words == 1 ? lookup_low(table.quants, nibbles)
-                              : lookup(table.quants, nibbles & 0x0F0F0F0FU);
+            // With codes of two bits no byte has its top bit.
+            const bool as_they_are = words == 1 && Isa::lookup_ignores_bits_4_to_6;
+            return lookup(table.at, as_they_are ? nibbles : nibbles & 0x0F0F0F0FU);
         };
         const Word first = low_halves(front, back);
         const Word second = high_halves(front, back);
@@ -227,9 +213,7 @@ template <Type T, class Self> struct Ternary : Uncoded<T, Format<Type::TQ2_0, 3,
 };
 
 struct TQ2_0 : Ternary<Type::TQ2_0, TQ2_0> {
-    HEXLOOM_INLINE static auto quants(const auto& b, int p) {
-        return in_bytes<2>(b.word(p / 32 * 8 + p % 8), p / 8 % 4 * 2);
-    }
+    HEXLOOM_INLINE static auto quants(const auto& b, int p) { return crumbs(b, 0, p); }
 };
 
 /// Five digits of base three in a byte, as a fraction of 256. Runs of 32, 16 and 4 bytes give all
@@ -251,8 +235,7 @@ private:
     /// No product leaves its half.
     HEXLOOM_INLINE static uint32_t times_halves(uint32_t a, uint32_t factor) { return a * factor; }
     HEXLOOM_INLINE static U32 times_halves(U32 a, uint32_t factor) {
-        using Halves = uint16_t __attribute__((vector_size(vector_bytes)));
-        return bits_as<U32>(bits_as<Halves>(a) * static_cast<uint16_t>(factor));
+        return bits_as<U32>(bits_as<U16>(a) * static_cast<uint16_t>(factor));
     }
 };
 

@@ -8,17 +8,28 @@
 // A `Block` gives word(i), half(i) and byte() of either one plain block, as scalars, or of a vector
 // of rows in a tile. `quants` gives columns 4 * plane to 4 * plane + 3, as a byte each.
 // `scales` and `minimums`, where a type has them, give those of sub-blocks 4 * g to 4 * g + 3 so.
+//
+// Where a type keeps its fields is said only here. A kernel that needs a cheaper way to them brings
+// its own kind of word (hvx_gemv/planes.h), or asks for their offsets (block_pair.h).
 
 #include "batch/types.h"
 #include "device/simd/simd.h"
 
 namespace hexloom::HEXLOOM_ISA::quant {
 
+/// Where word(i) and half(i) lie in a plain block. In a tile, weight_tiles.h says.
+HEXLOOM_INLINE constexpr int word_offset(Type type, int i) {
+    return static_cast<int>(info(type).head) + 4 * i;
+}
+HEXLOOM_INLINE constexpr int half_offset(Type type, int i) {
+    return (info(type).head > 0 ? 0 : static_cast<int>(info(type).words()) * 4) + 2 * i;
+}
+
 /// Bits shift to shift + Bits - 1 of every byte, moved to start at bit `To`.
 template <int Bits, int To = 0, class Word> HEXLOOM_INLINE Word in_bytes(Word word, int shift) {
     if constexpr (Isa::shifts_bytes && To == 0 && sizeof(Word) == vector_bytes) {
         if (shift + Bits == 8) {
-            return bits_as<Word>(bits_as<U8s>(word) >> (8 - Bits));
+            return bits_as<Word>(bits_as<U8>(word) >> (8 - Bits));
         }
     }
     const Word moved = shift >= To ? word >> (shift - To) : word << (To - shift);
@@ -37,6 +48,23 @@ template <int To, class Word> HEXLOOM_INLINE Word spread_bits(Word word, int shi
     return in_bytes<1>(times(field(word, shift, 4), 0x00204081U), 0) << To;
 }
 
+/// Four neighbouring pairs of bits, one to a byte.
+template <class Word> HEXLOOM_INLINE Word spread_crumbs(Word word, int shift) {
+    const Word four = field(word, shift, 8);
+    const Word halves = four | four << 12;
+    return in_bytes<2>(halves | halves << 6, 0);
+}
+
+struct Table {
+    uint8_t at[16];
+
+    template <class Entry> consteval explicit Table(Entry entry) : at{} {
+        for (int i = 0; i < 16; ++i) {
+            at[i] = static_cast<uint8_t>(entry(i));
+        }
+    }
+};
+
 HEXLOOM_INLINE U32 lookup(const uint8_t* table, U32 indices) { return Isa::lookup(table, indices); }
 
 HEXLOOM_INLINE uint32_t lookup(const uint8_t* table, uint32_t indices) {
@@ -48,8 +76,12 @@ HEXLOOM_INLINE uint32_t lookup(const uint8_t* table, uint32_t indices) {
 }
 
 /// 32 nibbles in four words: the first 16 in the low halves of the bytes.
+HEXLOOM_INLINE constexpr int nibble_byte(int column) { return column % 16; }
+HEXLOOM_INLINE constexpr int nibble_shift(int column) { return column / 16 * 4; }
+
 template <class Block> HEXLOOM_INLINE auto nibbles(const Block& block, int first_word, int plane) {
-    return in_bytes<4>(block.word(first_word + plane % 4), plane / 4 * 4);
+    return in_bytes<4>(block.word(first_word + nibble_byte(4 * plane) / 4),
+                       nibble_shift(4 * plane));
 }
 
 template <Type T, int Largest, int Zero, bool HasMinimum = false, int SubBlock = 32> struct Format {
@@ -62,6 +94,8 @@ template <Type T, int Largest, int Zero, bool HasMinimum = false, int SubBlock =
     static constexpr bool super = block == 256;
     /// `scale` is unsigned; this much comes off it.
     static constexpr int scale_zero = 0;
+    static constexpr int d_half = 0;
+    static constexpr int m_half = 1;
 
     /// The order in which to visit sub-blocks: those that share words go together.
     static constexpr int sub_block_at(int turn) {
@@ -69,58 +103,58 @@ template <Type T, int Largest, int Zero, bool HasMinimum = false, int SubBlock =
                               : turn / 8 * 8 + turn / 4 % 2 + turn % 2 * 4 + turn / 2 % 2 * 2;
     }
 
-    HEXLOOM_INLINE static auto d(const auto& b) { return b.half(0); }
-    HEXLOOM_INLINE static auto m(const auto& b) { return super ? -b.half(1) : b.half(1); }
+    HEXLOOM_INLINE static auto d(const auto& b) { return b.half(d_half); }
+    HEXLOOM_INLINE static auto m(const auto& b) { return super ? -b.half(m_half) : b.half(m_half); }
 };
 
 struct Q8_0 : Format<Type::Q8_0, 255, 128> {
-    HEXLOOM_INLINE static auto quants(const auto& b, int p) { return b.word(p) ^ 0x80808080U; }
-};
-
-struct Q4_0 : Format<Type::Q4_0, 15, 8> {
-    HEXLOOM_INLINE static auto quants(const auto& b, int p) { return nibbles(b, 0, p); }
-};
-
-struct Q4_1 : Format<Type::Q4_1, 15, 0, true> {
-    HEXLOOM_INLINE static auto quants(const auto& b, int p) { return nibbles(b, 0, p); }
-};
-
-struct FiveBits {
+    static constexpr int quants_word = 0;
     HEXLOOM_INLINE static auto quants(const auto& b, int p) {
-        return nibbles(b, 1, p) | spread_bits<4>(b.word(0), 4 * p);
+        return b.word(quants_word + p) ^ 0x80808080U;
     }
 };
-struct Q5_0 : Format<Type::Q5_0, 31, 16>, FiveBits {};
-struct Q5_1 : Format<Type::Q5_1, 31, 0, true>, FiveBits {};
+
+/// A type with no zero has a minimum.
+///
+///   [d][m, if it has one][32 fifth bits, if it has them][16 bytes of two nibbles]
+template <Type T, int Largest, int Zero> struct Linear : Format<T, Largest, Zero, Zero == 0> {
+    static constexpr bool has_fifth_bits = Largest > 15;
+    static constexpr int fifth_bits_word = 0;
+    static constexpr int quants_word = has_fifth_bits ? 1 : 0;
+
+    HEXLOOM_INLINE static auto quants(const auto& b, int p) {
+        if constexpr (has_fifth_bits) {
+            return nibbles(b, quants_word, p) | spread_bits<4>(b.word(fifth_bits_word), 4 * p);
+        } else {
+            return nibbles(b, quants_word, p);
+        }
+    }
+};
+struct Q4_0 : Linear<Type::Q4_0, 15, 8> {};
+struct Q4_1 : Linear<Type::Q4_1, 15, 0> {};
+struct Q5_0 : Linear<Type::Q5_0, 31, 16> {};
+struct Q5_1 : Linear<Type::Q5_1, 31, 0> {};
 
 /// The non-linear levels of both IQ4 types, plus 128.
 inline constexpr uint8_t iq4_levels[16] = {1,   24,  45,  63,  79,  93,  106, 118,
                                            129, 141, 153, 166, 181, 197, 217, 241};
 
-// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): it has only static members
-template <Type T, class Self> struct NonLinear : Format<T, 255, 128> {
+template <Type T, int QuantsWord> struct NonLinear : Format<T, 255, 128> {
+    static constexpr int quants_word = QuantsWord;
+
+    HEXLOOM_INLINE static auto codes(const auto& b, int p) {
+        return nibbles(b, quants_word + p / 8 * 4, p % 8);
+    }
     HEXLOOM_INLINE static auto quants(const auto& b, int p) {
-        return lookup(iq4_levels, Self::codes(b, p));
+        return lookup(iq4_levels, codes(b, p));
     }
     /// The same less 128, for no more work.
     HEXLOOM_INLINE static auto signed_quants(const auto& b, int p) {
-        struct Table {
-            uint8_t levels[16];
-        };
-        static constexpr Table table = [] {
-            Table made{};
-            for (int code = 0; code < 16; ++code) {
-                made.levels[code] = iq4_levels[code] ^ 0x80;
-            }
-            return made;
-        }();
-        return lookup(table.levels, Self::codes(b, p));
+        static constexpr Table levels([](int code) { return iq4_levels[code] ^ 0x80; });
+        return lookup(levels.at, codes(b, p));
     }
 };
-
-struct IQ4_NL : NonLinear<Type::IQ4_NL, IQ4_NL> {
-    HEXLOOM_INLINE static auto codes(const auto& b, int p) { return nibbles(b, 0, p); }
-};
+struct IQ4_NL : NonLinear<Type::IQ4_NL, 0> {};
 
 struct MXFP4 : Format<Type::MXFP4, 24, 12> {
     /// Twice the values of E2M1, plus 12.
@@ -144,9 +178,7 @@ struct Q1_0 : Format<Type::Q1_0, 2, 1> {
 
 struct Q2_0 : Format<Type::Q2_0, 3, 1> {
     HEXLOOM_INLINE static auto quants(const auto& b, int p) {
-        const auto four = field(b.word(p / 4), p % 4 * 8, 8);
-        const auto halves = four | four << 12;
-        return in_bytes<2>(halves | halves << 6, 0);
+        return spread_crumbs(b.word(p / 4), p % 4 * 8);
     }
 };
 
@@ -220,11 +252,8 @@ struct Q6_K : Format<Type::Q6_K, 63, 32, false, 16> {
     }
 };
 
-struct IQ4_XS : NonLinear<Type::IQ4_XS, IQ4_XS> {
+struct IQ4_XS : NonLinear<Type::IQ4_XS, 1> {
     static constexpr int scale_zero = 32;
-    HEXLOOM_INLINE static auto codes(const auto& b, int p) {
-        return nibbles(b, 1 + p / 8 * 4, p % 8);
-    }
     HEXLOOM_INLINE static auto scale(const auto& b, int s) {
         return field(b.word(0), s * 4, 4) | field(b.half_bits(1), s * 2, 2) << 4;
     }
@@ -239,5 +268,7 @@ template <class... Formats> struct List {
 
 using All = List<Q4_K, Q6_K, Q4_0, Q8_0, Q5_K, Q5_0, Q4_1, Q5_1, IQ4_NL, MXFP4, Q1_0, Q2_0, Q2_K,
                  Q3_K, IQ4_XS>;
+/// Those of a KV cache, which are also written. Each names the words that hold its quants.
+using CacheFormats = List<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, IQ4_NL>;
 
 } // namespace hexloom::HEXLOOM_ISA::quant

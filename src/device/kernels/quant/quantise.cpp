@@ -3,7 +3,6 @@
 
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/quant/formats.h"
-#include "device/simd/any_lane.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -63,32 +62,41 @@ HEXLOOM_INLINE I32 levels_of(const float* values, float base, float factor, floa
     return choose(scaled);
 }
 
-void pack_nibbles(const int8_t* quants, uint8_t* to) {
+template <class Q> HEXLOOM_INLINE void write_half(uint8_t* to, int half, float value) {
+    LaneU16 halves;
+    Isa::store_half(&halves, F32(value).v);
+    write_as<uint16_t>(to + quant::half_offset(Q::type, half), halves[0]);
+}
+
+template <class Q> void write_nibbles(uint8_t* to, const int8_t* quants) {
+    to += quant::word_offset(Q::type, Q::quants_word);
     for (int i = 0; i < 16; ++i) {
         to[i] = static_cast<uint8_t>((quants[i] & 15) | (quants[i + 16] & 15) << 4);
     }
 }
 
-void quantise_q8_0(const float* values, uint8_t* to) {
+void quantise_block(quant::Q8_0 /*format*/, const float* values, uint8_t* to) {
+    using Q = quant::Q8_0;
     const Range range = range_of(values);
     const float largest = larger(range.highest, -range.lowest);
-    write_as(to, float_to_half(largest / 127));
+    write_half<Q>(to, Q::d_half, largest / 127);
     const float factor = largest > 0x1p-120F ? 127 / largest : 0.0F;
     for (uint32_t at = 0; at < block; at += lanes) {
-        Isa::store_i8(to + 2 + at, levels_of(values + at, 0, factor, 0,
-                                             [](F32 x) HEXLOOM_LAMBDA { return round(x); }));
+        Isa::store_i8(
+            to + quant::word_offset(Q::type, Q::quants_word) + at,
+            levels_of(values + at, 0, factor, 0, [](F32 x) HEXLOOM_LAMBDA { return round(x); }));
     }
 }
 
 /// Q4_0, Q4_1, Q5_0 and Q5_1.
-template <class Q> void quantise_linear(const float* values, uint8_t* to) {
+template <class Q> void quantise_block(Q /*format*/, const float* values, uint8_t* to) {
     const Range range = range_of(values);
     const float base = Q::has_minimum ? range.lowest : 0;
     const float d = Q::has_minimum ? (range.highest - base) / Q::largest
                                    : range.extreme(values) / static_cast<float>(-Q::zero);
-    write_as(to, float_to_half(d));
+    write_half<Q>(to, Q::d_half, d);
     if constexpr (Q::has_minimum) {
-        write_as(to + 2, float_to_half(base));
+        write_half<Q>(to, Q::m_half, base);
     }
     int8_t quants[block];
     const auto round_down = [](F32 level) HEXLOOM_LAMBDA {
@@ -100,19 +108,20 @@ template <class Q> void quantise_linear(const float* values, uint8_t* to) {
         Isa::store_i8(quants + at,
                       levels_of(values + at, base, inverse(d), Q::zero + 0.5F, round_down));
     }
-    if constexpr (Q::largest > 15) {
+    if constexpr (Q::has_fifth_bits) {
         uint32_t fifth_bits = 0;
         for (uint32_t i = 0; i < block; ++i) {
             fifth_bits |= static_cast<uint32_t>(quants[i] >> 4) << i;
         }
-        write_as(to + info(Q::type).head, fifth_bits);
+        write_as(to + quant::word_offset(Q::type, Q::fifth_bits_word), fifth_bits);
     }
-    pack_nibbles(quants, to + info(Q::type).bytes - 16);
+    write_nibbles<Q>(to, quants);
 }
 
 /// Picks the nearest levels for a first scale, then the scale that fits those levels best, with
 /// each value weighted by its square.
-void quantise_iq4_nl(const float* values, uint8_t* to) {
+void quantise_block(quant::IQ4_NL /*format*/, const float* values, uint8_t* to) {
+    using Q = quant::IQ4_NL;
     const auto level = [](int i) { return static_cast<float>(quant::iq4_levels[i] - 128); };
     const float extreme = range_of(values).extreme(values);
     const float factor = larger(extreme, -extreme) < 1e-15F ? 0 : 1 / (extreme / level(0));
@@ -136,23 +145,17 @@ void quantise_iq4_nl(const float* values, uint8_t* to) {
         energy = fma(x * x * nearest, nearest, energy);
     }
     const float total = first_lane(lane_sum(energy));
-    write_as(to,
-             float_to_half(factor != 0 ? first_lane(lane_sum(correlation)) * inverse(total) : 0));
-    pack_nibbles(quants, to + 2);
+    write_half<Q>(to, Q::d_half,
+                  factor != 0 ? first_lane(lane_sum(correlation)) * inverse(total) : 0);
+    write_nibbles<Q>(to, quants);
 }
 
 } // namespace
 
 void quantise(Type type, const float* from, uint32_t count, uint8_t* to, size_t stride) {
     for (uint32_t at = 0; at < count; at += block, to += stride) {
-        switch (type) {
-        case Type::Q8_0: quantise_q8_0(from + at, to); break;
-        case Type::Q4_0: quantise_linear<quant::Q4_0>(from + at, to); break;
-        case Type::Q4_1: quantise_linear<quant::Q4_1>(from + at, to); break;
-        case Type::Q5_0: quantise_linear<quant::Q5_0>(from + at, to); break;
-        case Type::Q5_1: quantise_linear<quant::Q5_1>(from + at, to); break;
-        default: quantise_iq4_nl(from + at, to); break;
-        }
+        quant::CacheFormats::with(
+            type, [&](auto format) HEXLOOM_LAMBDA { quantise_block(format, from + at, to); });
     }
 }
 

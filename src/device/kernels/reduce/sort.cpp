@@ -25,15 +25,9 @@ HEXLOOM_INLINE I32 key_of(F32 value, bool descending) {
     return key + (key == INT32_MAX);
 }
 
-HEXLOOM_INLINE bool any_lane(I32 condition) {
-    const auto either = [](F32 a, F32 b) HEXLOOM_LAMBDA { return from_bits(bits(a) | bits(b)); };
-    return bits(across_lanes(from_bits(bits_as<U32>(condition)), either))[0] != 0;
-}
-
 /// Each candidate's place is the number of those that go before it.
 void sort_by_ranks(Candidates from, Candidates to, uint32_t count) {
-    I32 lane{};
-    unrolled<lanes>([&](int i) HEXLOOM_LAMBDA { lane[i] = i; });
+    const I32 lane = lane_numbers();
     for (uint32_t first = 0; first < count; first += lanes) {
         const auto keys = read_as<I32>(from.keys + first);
         const uint32_t end = smaller(first + lanes, count);
@@ -83,8 +77,6 @@ public:
         best_ = {reinterpret_cast<int32_t*>(words), words + length};
         spare_ = {reinterpret_cast<int32_t*>(words + 2 * length), words + 3 * length};
     }
-
-    float* destination(const Position& /*at*/) override { return nullptr; }
 
     void put(uint32_t /*row*/, const Position& at, const float* values) override {
         if (at.column == 0) {
@@ -158,13 +150,7 @@ private:
         }
 #pragma GCC unroll 1
         for (const Step& step : params_.epilogue) {
-            if (step.op == StepOp::Softmax) {
-                softmax_step(call_, step, at, chosen.shape(2), out, out, nullptr);
-            } else if (needs_whole_row(step.op)) {
-                norm_step(step, at.count, out, out);
-            } else {
-                elementwise_step(call_, step, at, out, out, nullptr);
-            }
+            run_step(call_, step, at, chosen.shape(2), out, out, nullptr);
         }
     }
 

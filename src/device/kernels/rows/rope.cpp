@@ -1,6 +1,5 @@
 #include "device/kernels/rows/steps.h"
 #include "device/simd/math.h"
-#include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -50,14 +49,10 @@ void plain_angles(const RopeParams& rope, const Tensor& positions, uint32_t toke
     }
 }
 
-template <uint32_t First> constexpr uint32_t interleaved(uint32_t lane) {
-    return First + lane / 2 + lane % 2 * lanes;
-}
-
 HEXLOOM_INLINE void store_interleaved(float* to, F32 even, F32 odd, uint32_t pairs) {
-    store(to, shuffle<interleaved<0>>(even, odd), smaller(2 * pairs, lanes));
+    store(to, shuffle<pattern::zip<0>>(even, odd), smaller(2 * pairs, lanes));
     if (2 * pairs > lanes) {
-        store(to + lanes, shuffle<interleaved<lanes / 2>>(even, odd), 2 * pairs - lanes);
+        store(to + lanes, shuffle<pattern::zip<lanes / 2>>(even, odd), 2 * pairs - lanes);
     }
 }
 

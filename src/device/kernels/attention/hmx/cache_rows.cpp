@@ -48,21 +48,13 @@ template <class Q> constexpr int rows_at_once = Q::has_minimum ? 2 : 8;
 
 template <class Q> HEXLOOM_INLINE U32 halves_of(quant::BlockPair<Q> pair) {
     const U32 levels = halves_of_integers(pair.levels());
-    if constexpr (Q::has_minimum) {
-        return multiply_add_halves(levels, pair.d(), pair.m());
-    } else {
-        return multiply_halves(levels, pair.d());
-    }
+    return Q::has_minimum ? multiply_add_halves(levels, pair.d(), pair.m())
+                          : multiply_halves(levels, pair.d());
 }
 
 template <class Q> HEXLOOM_INLINE U16 scale_magnitudes(quant::BlockPair<Q> pair, U32 wanted) {
-    const auto magnitudes = [&](U32 halves)
-                                HEXLOOM_LAMBDA { return bits_as<U16>(halves & wanted); };
-    if constexpr (Q::has_minimum) {
-        return lane_larger(magnitudes(pair.d()), magnitudes(pair.m()));
-    } else {
-        return magnitudes(pair.d());
-    }
+    const auto d = bits_as<U16>(pair.d() & wanted);
+    return Q::has_minimum ? lane_larger(d, bits_as<U16>(pair.m() & wanted)) : d;
 }
 
 /// The halves divided by `overflow_factor`; NaN if d or m is not finite.
@@ -78,8 +70,8 @@ template <class Q> HEXLOOM_INLINE U32 reduced_halves_of(quant::BlockPair<Q> pair
 
 /// Calls put(row, vector, halves) for every `Rows` rows of each vector of columns. False if a
 /// scale is beyond its limit.
-template <class Q, int Rows, class Convert, class Put>
-HEXLOOM_INLINE bool unpack(const CacheRows& rows, const Convert& convert, const Put& put) {
+template <class Q, int Rows, bool Reduced, class Put>
+HEXLOOM_INLINE bool unpack(const CacheRows& rows, const Put& put) {
     using Pair = quant::BlockPair<Q>;
     const size_t stride = rows.piece.stride;
     const uint32_t count = align_up(rows.piece.rows, matrix_side);
@@ -95,7 +87,7 @@ HEXLOOM_INLINE bool unpack(const CacheRows& rows, const Convert& convert, const 
             unrolled<Rows>([&](size_t i) HEXLOOM_LAMBDA {
                 const Pair pair{load_start(from + i * stride, bytes)};
                 largest = lane_larger(largest, scale_magnitudes(pair, wanted));
-                halves[i] = convert(pair);
+                halves[i] = Reduced ? reduced_halves_of(pair) : halves_of(pair);
             });
             put(row, vector, halves);
         }
@@ -106,9 +98,8 @@ HEXLOOM_INLINE bool unpack(const CacheRows& rows, const Convert& convert, const 
 template <class Q>
 __attribute__((noinline)) bool unpack_rows(const CacheRows& rows, U32* __restrict to,
                                            size_t pitch) {
-    return unpack<Q, rows_at_once<Q>>(
-        rows, [](auto pair) HEXLOOM_LAMBDA { return halves_of(pair); },
-        [&](size_t row, size_t vector, const U32* halves) HEXLOOM_LAMBDA {
+    return unpack<Q, rows_at_once<Q>, false>(
+        rows, [&](size_t row, size_t vector, const U32* halves) HEXLOOM_LAMBDA {
             unrolled<rows_at_once<Q>>(
                 [&](size_t i) HEXLOOM_LAMBDA { to[(row + i) * pitch + vector] = halves[i]; });
         });
@@ -118,21 +109,17 @@ template <class Q, bool Reduced>
 __attribute__((noinline)) bool unpack_tiles(const CacheRows& rows, Tile* __restrict to,
                                             size_t key_pitch, size_t column_pitch) {
     constexpr int some = Reduced ? 2 : rows_at_once<Q>;
-    return unpack<Q, some>(
-        rows,
-        [](auto pair)
-            HEXLOOM_LAMBDA { return Reduced ? reduced_halves_of(pair) : halves_of(pair); },
-        [&](size_t row, size_t vector, const U32* halves) HEXLOOM_LAMBDA {
-            U32* first =
-                vectors_of(to + row / matrix_side * key_pitch + 2 * vector * column_pitch) +
-                row % matrix_side / 2;
-            U32* second = first + column_pitch * vectors_per_tile;
-            unrolled<some / 2>([&](size_t i) HEXLOOM_LAMBDA {
-                const VectorPair both = interleave_halves(halves[2 * i], halves[2 * i + 1]);
-                first[i] = both.first;
-                second[i] = both.second;
-            });
+    return unpack<Q, some, Reduced>(rows, [&](size_t row, size_t vector,
+                                              const U32* halves) HEXLOOM_LAMBDA {
+        U32* first = vectors_of(to + row / matrix_side * key_pitch + 2 * vector * column_pitch) +
+                     row % matrix_side / 2;
+        U32* second = first + column_pitch * vectors_per_tile;
+        unrolled<some / 2>([&](size_t i) HEXLOOM_LAMBDA {
+            const VectorPair both = interleave_halves(halves[2 * i], halves[2 * i + 1]);
+            first[i] = both.first;
+            second[i] = both.second;
         });
+    });
 }
 
 } // namespace

@@ -54,15 +54,14 @@ AmxShapes::~AmxShapes() { Amx::load_config(&earlier_); }
 
 // No type's product of a quant and a scale needs more than 14 bits and a sign.
 void scale_panel(const Panel& panel, size_t sub_block, ScaledPanel& scaled) {
-    using Halves = uint16_t __attribute__((vector_size(vector_bytes)));
     constexpr uint32_t even_bytes = 0x00FF00FFU;
     for (size_t sub = 0, plane = 0; plane < span_columns / 4; ++sub) {
         for (const size_t end = plane + sub_block / 4; plane < end; ++plane) {
             unrolled<tile_vectors>([&](int v) HEXLOOM_LAMBDA {
                 const U32 factor = bits_as<U32>(panel.factors[sub][v]);
                 const auto times_factor = [&](U32 quants) HEXLOOM_LAMBDA {
-                    return bits_as<U32>(bits_as<Halves>(quants & even_bytes) *
-                                        bits_as<Halves>(factor << 16 | (factor & 0xFFFFU)));
+                    return bits_as<U32>(bits_as<U16>(quants & even_bytes) *
+                                        bits_as<U16>(factor << 16 | (factor & 0xFFFFU)));
                 };
                 const U32 even = times_factor(panel.quants[plane][v]);
                 const U32 odd = times_factor(panel.quants[plane][v] >> 8);

@@ -13,7 +13,19 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-template <class Q> constexpr size_t pitch = streamed_pitch(tile_bytes(Q::type));
+/// A row of activations has a scale and a sum for each 32 columns, and a sum for each 16 too.
+constexpr int scaled_columns = 32;
+constexpr int half_sum_columns = 16;
+constexpr size_t span_scales = span_columns / scaled_columns;
+constexpr size_t span_half_sums = span_columns / half_sum_columns;
+/// Sub-blocks whose scales share a word, a byte each.
+constexpr int word_scales = 4;
+
+/// The activations of one plane. Two planes share a load of eight bytes.
+HEXLOOM_INLINE uint32_t four_values(const int8_t* values, int plane) {
+    const auto eight = read_aligned<uint64_t>(values + static_cast<size_t>(plane / 2) * 8);
+    return static_cast<uint32_t>(eight >> plane % 2 * 32);
+}
 
 /// The dot product of one sub-block's quants with their activations.
 template <class Q>
@@ -37,9 +49,7 @@ HEXLOOM_INLINE I32 sub_block_dots(const GemvTile<Q>& tile, int sub, const int8_t
         unrolled<planes>([&](int step) HEXLOOM_LAMBDA {
             const int plane = sub * planes + step;
             const Field field = plane_fields(tile, plane).term(term);
-            const auto eight =
-                read_aligned<uint64_t>(block_values + static_cast<size_t>(plane / 2) * 8);
-            const auto four = static_cast<uint32_t>(eight >> plane % 2 * 32);
+            const uint32_t four = four_values(block_values, plane);
             if (step > 0 && field.excess == excess) {
                 chain = Isa::Dot<255>::step(chain, field.bytes, four);
                 return;
@@ -59,7 +69,9 @@ HEXLOOM_INLINE I32 sub_block_dots(const GemvTile<Q>& tile, int sub, const int8_t
 template <class Q>
 HEXLOOM_INLINE void two_strips(const GemvOperands& in, const uint8_t* first, const uint8_t* second,
                                float* const (&results)[2]) {
-    constexpr int subs = Q::block / 32;
+    constexpr int subs = Q::block / scaled_columns;
+    // A d that several sub-blocks share would be spilled, which a qfloat must not be.
+    constexpr bool rounds_d = subs > 1;
     Unrounded totals[2] = {unrounded(read_aligned<Floats>(results[0])),
                            unrounded(read_aligned<Floats>(results[1]))};
     const int8_t* values = in.values;
@@ -71,16 +83,15 @@ HEXLOOM_INLINE void two_strips(const GemvOperands& in, const uint8_t* first, con
             const int sub = i / 2;
             const GemvTile<Q> tile{{first, second}, i % 2};
             const I32 dots = sub_block_dots(tile, sub, values) - Q::zero * sums[sub];
-            // A d that several sub-blocks share would be spilled, which a qfloat must not be.
-            Unrounded term = subs > 1 ? product(to_float(dots) * scales[sub], rounded(Q::d(tile)))
+            Unrounded term = rounds_d ? product(to_float(dots) * scales[sub], rounded(Q::d(tile)))
                                       : product(to_float(dots), scales[sub]) * Q::d(tile);
             if constexpr (Q::has_minimum) {
                 term = term + product(to_float(I32{} + sums[sub]), scales[sub]) * Q::m(tile);
             }
             totals[i % 2] = totals[i % 2] + term;
         });
-        first += pitch<Q>;
-        second += pitch<Q>;
+        first += Tiles<Q>::pitch;
+        second += Tiles<Q>::pitch;
         values += Q::block;
         scales += subs;
         sums += subs;
@@ -112,14 +123,15 @@ HEXLOOM_INLINE void one_strip(const GemvOperands& in, const uint8_t* tiles, floa
     F32 total = read_aligned<Floats>(results);
 #pragma GCC unroll 1
     for (size_t block = 0; block < in.blocks; ++block) {
-        const GemvTile<Q> tile{{tiles + block * pitch<Q>, tiles + block * pitch<Q>}, 0};
+        const uint8_t* own = tiles + block * Tiles<Q>::pitch;
+        const GemvTile<Q> tile{{own, own}, 0};
         const auto sum_of = [&](int sub) HEXLOOM_LAMBDA -> uint32_t {
-            if constexpr (subs == 16) {
-                return read_aligned<uint64_t>(in.half_sums + block * 16 + sub / 4 * size_t{4}) >>
-                       sub % 4 * 16;
+            if constexpr (Q::sub_block == half_sum_columns) {
+                const int16_t* four = in.half_sums + block * span_half_sums + sub / 4 * size_t{4};
+                return read_aligned<uint64_t>(four) >> sub % 4 * 16;
             } else {
-                return read_aligned<uint64_t>(in.sums + block * 8 + sub / 2 * size_t{2}) >>
-                       sub % 2 * 32;
+                const int32_t* two = in.sums + block * span_scales + sub / 2 * size_t{2};
+                return read_aligned<uint64_t>(two) >> sub % 2 * 32;
             }
         };
         I32 whole{};
@@ -128,14 +140,16 @@ HEXLOOM_INLINE void one_strip(const GemvOperands& in, const uint8_t* tiles, floa
             // All of Q3_K's even sub-blocks share four words of high bits.
             const int sub = Q::sub_block_at(
                 Q::type == Type::Q3_K ? turn % 4 + turn / 8 * 4 + turn / 4 % 2 * 8 : turn);
-            const U32 factors = alternate_bytes(four_scales(tile, sub / 4), sub % 2, Q::scale_zero);
+            const U32 factors =
+                alternate_bytes(four_scales(tile, sub / word_scales), sub % 2, Q::scale_zero);
             whole =
                 add_times_low_half(whole, sub_block_dots(tile, sub, in.values + block * Q::block),
                                    factors >> sub / 2 % 2 * 16);
-            if (sub % 4 < 2) {
+            // Sub-blocks two apart share a word of factors, so the first adds the offsets of both.
+            if (const bool first_of_two = sub % word_scales < 2; first_of_two) {
                 U32 weights = factors;
                 if constexpr (Q::has_minimum) {
-                    weights = alternate_bytes(Q::minimums(tile, sub / 4), sub % 2, 0);
+                    weights = alternate_bytes(Q::minimums(tile, sub / word_scales), sub % 2, 0);
                 }
                 offset =
                     add_dot_pairs(offset, weights, (sum_of(sub) & 0xFFFFU) | sum_of(sub + 2) << 16);
@@ -148,14 +162,14 @@ HEXLOOM_INLINE void one_strip(const GemvOperands& in, const uint8_t* tiles, floa
         } else {
             term = to_float(whole - offset * Q::zero) * rounded(Q::d(tile));
         }
-        total = fma(term, in.scales[block * 8], total);
+        total = fma(term, in.scales[block * span_scales], total);
     }
     write_aligned(results, total.v);
 }
 
 template <class Q> void gemv_micro_kernel(const GemvOperands& operands) {
     const GemvOperands in = operands;
-    const size_t strip_bytes = in.blocks * pitch<Q>;
+    const size_t strip_bytes = in.blocks * Tiles<Q>::pitch;
 #pragma GCC unroll 1
     for (size_t strip = 0; strip < in.strips; strip += Q::super ? 1 : 2) {
         const uint8_t* tiles = in.tiles + strip * strip_bytes;
@@ -188,22 +202,24 @@ __attribute__((noinline)) void expanded_strips(const GemvOperands& in, Type type
                 I32 dots{};
                 unrolled<SubBlock / 4>([&](size_t step) HEXLOOM_LAMBDA {
                     const size_t plane = sub * (SubBlock / 4) + step;
-                    const auto eight = read_aligned<uint64_t>(values + plane / 2 * 8);
-                    dots = Dot::step(dots, panel.quants[plane][0],
-                                     static_cast<uint32_t>(eight >> plane % 2 * 32));
+                    const uint32_t four = four_values(values, static_cast<int>(plane));
+                    dots = Dot::step(dots, panel.quants[plane][0], four);
                 });
                 whole += Dot::widen(dots, panel.factors[sub][0]);
             });
             unrolled<span_columns / SubBlock / 2>([&](size_t pair) HEXLOOM_LAMBDA {
-                const auto* two = reinterpret_cast<const uint32_t*>(in.sums) + block * 8 + 2 * pair;
+                const auto* two =
+                    reinterpret_cast<const uint32_t*>(in.sums) + block * span_scales + 2 * pair;
                 const uint32_t sums =
-                    SubBlock == 16 ? read_aligned<uint32_t>(in.half_sums + block * 16 + 2 * pair)
-                                   : low_halves(two[0], two[1]);
+                    SubBlock == half_sum_columns
+                        ? read_aligned<uint32_t>(in.half_sums + block * span_half_sums + 2 * pair)
+                        : low_halves(two[0], two[1]);
                 whole = add_dot_pairs(whole, panel.offsets[pair][0], sums);
             });
-            write_aligned(results, fma(to_float(whole) * panel.d[0][0], in.scales[block * 8],
-                                       read_aligned<Floats>(results))
-                                       .v);
+            write_aligned(results,
+                          fma(to_float(whole) * panel.d[0][0], in.scales[block * span_scales],
+                              read_aligned<Floats>(results))
+                              .v);
         }
     }
 }

@@ -1,11 +1,10 @@
 #pragma once
 
-// How the GEMV gets the bytes that it multiplies from a tile. formats.h says what each type means,
-// and most types take their bytes straight from there. A packet has four slots but one shifter, so
-// the others have a cheaper way to the same sums.
+// How the GEMV gets the bytes that it multiplies from a tile. formats.h says where each type keeps
+// them, and is given Fields for its words. A packet has four slots but one shifter, and so a Field
+// has its own, cheaper way to the same sums.
 
-#include "batch/weight_tiles.h"
-#include "device/kernels/quant/formats.h"
+#include "device/kernels/matmul/vector/micro_kernel.h"
 #include "device/simd/npu_extras.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -18,7 +17,10 @@ struct Field {
 
     static constexpr int terms = 1;
     [[nodiscard]] HEXLOOM_INLINE Field term(int /*number*/) const { return *this; }
+    /// For an excess that is not negative.
+    [[nodiscard]] HEXLOOM_INLINE U32 shifted() const { return bytes >> excess; }
 
+    HEXLOOM_INLINE Field operator^(uint32_t flips) const { return {shifted() ^ flips}; }
     HEXLOOM_INLINE Field operator>>(int places) const { return {bytes, excess + places}; }
     HEXLOOM_INLINE Field operator<<(int places) const { return {bytes, excess - places}; }
     HEXLOOM_INLINE Field operator&(uint32_t mask) const {
@@ -36,6 +38,31 @@ struct TwoFields {
 };
 
 HEXLOOM_INLINE TwoFields operator|(Field low, Field high) { return {low, high}; }
+/// With bits that are already in their place.
+HEXLOOM_INLINE Field operator|(Field low, U32 high) { return {low.shifted() | high}; }
+
+HEXLOOM_INLINE Field lookup(const uint8_t* table, Field indices) {
+    return {Isa::lookup(table, indices.shifted())};
+}
+
+/// Gives byte i of each word `value` if the word's byte `byte` has the bit that is byte i of
+/// `bits`. No such bit may be less than the value.
+HEXLOOM_INLINE U32 where_set(U32 words, int byte, uint32_t bits, uint8_t value) {
+    return words_of(lane_smaller(bits_as<U8>(repeat_byte(words, byte) & bits), U8{} + value));
+}
+
+// As in formats.h, for a `shift` that is a multiple of four, and of eight.
+template <int To> HEXLOOM_INLINE auto spread_bits(Field word, int shift) {
+    if constexpr (To == 4) {
+        return where_set(word.bytes << (4 - shift % 8), shift / 8, 0x80402010U, 16);
+    } else {
+        return Field{where_set(word.bytes, shift / 8, 0x08040201U << shift % 8, 1), -To};
+    }
+}
+HEXLOOM_INLINE Field spread_crumbs(Field word, int shift) {
+    return {where_set(word.bytes, shift / 8, 0x40100401U, 1) |
+            where_set(word.bytes, shift / 8, 0x80200802U, 2)};
+}
 
 /// A Block of formats.h: one of two tiles, whose scales share the instructions that convert them.
 template <class Q> struct GemvTile {
@@ -58,7 +85,7 @@ template <class Q> struct GemvTile {
 
 private:
     [[nodiscard]] HEXLOOM_INLINE U32 scales(int tile) const {
-        return read_aligned<U32>(both[tile] + size_t{info(Q::type).words()} * plane_bytes);
+        return read_aligned<U32>(both[tile] + TileBlock<Q>::scales_at);
     }
     [[nodiscard]] HEXLOOM_INLINE U32 halves(size_t i) const {
         const VectorPair zipped = zip<2>(scales(0), scales(1));
@@ -71,33 +98,9 @@ template <class Q> struct FieldsOf {
     [[nodiscard]] HEXLOOM_INLINE Field word(size_t i) const { return {tile.word(i)}; }
 };
 
-/// Gives byte i of each word `value` if the word's byte `byte` has the bit that is byte i of
-/// `bits`. No such bit may be less than the value.
-HEXLOOM_INLINE U32 where_set(U32 words, int byte, uint32_t bits, uint8_t value) {
-    return words_of(lane_smaller(bits_as<U8>(repeat_byte(words, byte) & bits), U8{} + value));
-}
-
 /// Columns 4 * plane to 4 * plane + 3 of a tile, as a Field or TwoFields.
 template <class Q> HEXLOOM_INLINE auto plane_fields(const GemvTile<Q>& tile, int plane) {
-    constexpr Type type = Q::type;
-    if constexpr (type == Type::Q4_0 || type == Type::Q4_1 || type == Type::Q2_K ||
-                  type == Type::Q3_K || type == Type::Q4_K || type == Type::Q5_K ||
-                  type == Type::Q6_K) {
-        return Q::quants(FieldsOf<Q>{tile}, plane);
-    } else if constexpr (type == Type::Q5_0 || type == Type::Q5_1) {
-        const U32 fifth_bits = plane % 2 == 0 ? tile.word(0) << 4 : tile.word(0);
-        return Field{quant::nibbles(tile, 1, plane) |
-                     where_set(fifth_bits, plane / 2, 0x80402010U, 16)};
-    } else if constexpr (type == Type::Q1_0) {
-        return Field{
-            where_set(tile.word(plane / 8), plane / 2 % 4, 0x08040201U << plane % 2 * 4, 1), -1};
-    } else if constexpr (type == Type::Q2_0) {
-        const U32 words = tile.word(plane / 4);
-        return Field{where_set(words, plane % 4, 0x40100401U, 1) |
-                     where_set(words, plane % 4, 0x80200802U, 2)};
-    } else {
-        return Field{Q::quants(tile, plane)};
-    }
+    return Q::quants(FieldsOf<Q>{tile}, plane);
 }
 
 } // namespace hexloom::HEXLOOM_ISA

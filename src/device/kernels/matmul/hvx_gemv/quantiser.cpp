@@ -6,7 +6,6 @@
 #include "device/kernels/matmul/hvx_gemv/gemv.h"
 #include "device/simd/nonfinite.h"
 #include "device/simd/npu_extras.h"
-#include "device/simd/shuffle.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -14,16 +13,14 @@ namespace {
 static_assert(gemv_quantiser_columns == 32 * lanes && lanes == 32);
 /// Four blocks are a vector of bytes.
 constexpr uint32_t quads = 8;
-
-/// As integers, magnitudes order the same way as floats, and a NaN wins: it reaches the scale.
-HEXLOOM_INLINE U32 larger_magnitude(U32 a, U32 b) {
-    return words_of(lane_larger(bits_as<I32>(a), bits_as<I32>(b)));
-}
+/// A block whose largest value is below this becomes zeros: 127 over it could overflow.
+constexpr float least_largest = 0x1p-120F;
 
 /// Each reduces neighbouring lanes: those of `a` give the first half, and those of `b` the second.
 HEXLOOM_INLINE U32 pair_maxima(U32 a, U32 b) {
     const VectorPair apart = unzip<4>(a, b);
-    return larger_magnitude(apart.first, apart.second);
+    // As integers, magnitudes order the same way as floats, and a NaN wins: it reaches the scale.
+    return larger_as<I32>(apart.first, apart.second);
 }
 HEXLOOM_INLINE U32 pair_sums(U32 a, U32 b) {
     const VectorPair apart = unzip<4>(a, b);
@@ -56,14 +53,14 @@ void quantise_group(const MatMulParams& params, const float* values, uint32_t bl
     F32 largest = from_bits(pair_maxima(of_four(0, pair_maxima), of_four(4, pair_maxima)));
     if (params.format == ActivationFormat::SuperBlocks) {
         const auto widen = [&](F32 other) HEXLOOM_LAMBDA {
-            largest = from_bits(larger_magnitude(bits(largest), bits(other)));
+            largest = from_bits(larger_as<I32>(bits(largest), bits(other)));
         };
         widen(exchange<1>(largest));
         widen(exchange<2>(largest));
         widen(exchange<4>(largest));
     }
     alignas(vector_bytes) float factors[lanes];
-    store(factors, select(0x1p-120F < largest, F32(127.0F) / largest, 0.0F));
+    store(factors, select(least_largest < largest, F32(127.0F) / largest, 0.0F));
     write_aligned(row + params.gemv.scales_at() + column / 8,
                   keep_nonfinite(largest, largest * (1.0F / 127)).v);
 

@@ -162,8 +162,8 @@ template <class Q> void pack_panel(Tiles<Q> tiles, uint32_t blocks, Panel& __res
                 const size_t v = first + i % together;
                 U32 two[2];
                 unrolled<2>([&](int j) HEXLOOM_LAMBDA {
-                    two[j] = bits_as<U32>(bits_as<U8s>(tiles.at(block, v).quants(plane + j)) -
-                                          A::centre);
+                    two[j] =
+                        bits_as<U32>(bits_as<U8>(tiles.at(block, v).quants(plane + j)) - A::centre);
                 });
                 if constexpr (A::zips) {
                     A::Dot::zip(two[0], two[1]);
@@ -226,14 +226,15 @@ public:
             for (uint32_t block = first; block < end; ++block) {
                 unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA { add_32(block, sub); });
             }
-            return;
+        } else {
+            Totals totals;
+            each([&](int t, int v) HEXLOOM_LAMBDA { totals[t][v] = load(place(t, v)); });
+            for (uint32_t block = first; block < end; ++block) {
+                unrolled<A::sub_blocks>([&](int sub)
+                                            HEXLOOM_LAMBDA { add_32(block, sub, totals); });
+            }
+            each([&](int t, int v) HEXLOOM_LAMBDA { store(place(t, v), totals[t][v]); });
         }
-        Totals totals;
-        each([&](int t, int v) HEXLOOM_LAMBDA { totals[t][v] = load(place(t, v)); });
-        for (uint32_t block = first; block < end; ++block) {
-            unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA { add_32(block, sub, totals); });
-        }
-        each([&](int t, int v) HEXLOOM_LAMBDA { store(place(t, v), totals[t][v]); });
     }
 
     /// For blocks of 256: each sub-block, then `finish_super_block`.
@@ -244,8 +245,8 @@ public:
         };
         if constexpr (A::whole_sub_blocks) {
             whole_sub_block(0, sub, turn, [&](int v, const auto& sums) HEXLOOM_LAMBDA {
-                each_of_two([&](int t, int i) HEXLOOM_LAMBDA { add(t, v + i, sums[t][i]); });
-                each_of_two([&](int t, int i) HEXLOOM_LAMBDA { Dot::settle(whole[t][v + i]); });
+                each<2>([&](int t, int i) HEXLOOM_LAMBDA { add(t, v + i, sums[t][i]); });
+                each<2>([&](int t, int i) HEXLOOM_LAMBDA { Dot::settle(whole[t][v + i]); });
             });
         } else {
             dots(0, sub, turn, add);
@@ -277,16 +278,13 @@ private:
         return aligned_in_scratchpad(sums_ + t * stride_ + (first_vector_ + v) * lanes);
     }
 
-    template <class Body> HEXLOOM_INLINE static void each(const Body& body) {
-        unrolled<Tokens * Vectors>([&](int i) HEXLOOM_LAMBDA { body(i / Vectors, i % Vectors); });
+    /// Calls body(token, vector) for so many vectors.
+    template <int Some = Vectors, class Body> HEXLOOM_INLINE static void each(const Body& body) {
+        unrolled<Tokens * Some>([&](int i) HEXLOOM_LAMBDA { body(i / Some, i % Some); });
     }
 
     [[nodiscard]] HEXLOOM_INLINE auto rows(size_t block, size_t v) const {
         return source_.at(block, first_vector_ + v);
-    }
-
-    template <class Body> HEXLOOM_INLINE static void each_of_two(const Body& body) {
-        unrolled<Tokens * 2>([&](int i) HEXLOOM_LAMBDA { body(i / 2, i % 2); });
     }
 
     /// Calls take(v, sums[token][2]) with a sub-block's products for each two vectors.
@@ -320,28 +318,28 @@ private:
             each([&](int t, int v) HEXLOOM_LAMBDA {
                 take(t, v, source_.known_dots(block * A::sub_blocks + sub, t, first_vector_ + v));
             });
-            return;
-        }
-        constexpr int chain = smaller(Dot::chain, A::planes);
-        unrolled<A::planes / chain>([&](int link) HEXLOOM_LAMBDA {
-            Integers sums = {};
-            unrolled<chain>([&](int step) HEXLOOM_LAMBDA {
-                const int plane = sub * A::planes + link * chain + step;
-                source_.reached(block, plane + (turn - sub) * A::planes);
-                typename Dot::Weights weights[Vectors];
-                unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
-                    weights[v] = Dot::weights(rows(block, v).quants(plane));
-                });
-                unrolled<Tokens>([&](int t) HEXLOOM_LAMBDA {
-                    const auto* values = reinterpret_cast<const int8_t*>(records_[t]);
-                    const auto four = Dot::activations(values + block * Q::block + plane * 4);
+        } else {
+            constexpr int chain = smaller(Dot::chain, A::planes);
+            unrolled<A::planes / chain>([&](int link) HEXLOOM_LAMBDA {
+                Integers sums = {};
+                unrolled<chain>([&](int step) HEXLOOM_LAMBDA {
+                    const int plane = sub * A::planes + link * chain + step;
+                    source_.reached(block, plane + (turn - sub) * A::planes);
+                    typename Dot::Weights weights[Vectors];
                     unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
-                        sums[t][v] = Dot::step(sums[t][v], weights[v], four);
+                        weights[v] = Dot::weights(rows(block, v).quants(plane));
+                    });
+                    unrolled<Tokens>([&](int t) HEXLOOM_LAMBDA {
+                        const auto* values = reinterpret_cast<const int8_t*>(records_[t]);
+                        const auto four = Dot::activations(values + block * Q::block + plane * 4);
+                        unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
+                            sums[t][v] = Dot::step(sums[t][v], weights[v], four);
+                        });
                     });
                 });
+                each([&](int t, int v) HEXLOOM_LAMBDA { take(t, v, sums[t][v]); });
             });
-            each([&](int t, int v) HEXLOOM_LAMBDA { take(t, v, sums[t][v]); });
-        });
+        }
     }
 
     struct Scales {
@@ -384,11 +382,11 @@ private:
         unrolled<Tokens>([&](int t) HEXLOOM_LAMBDA { scales[t] = scales_of(t, block, sub); });
         whole_sub_block(block, sub, sub, [&](int v, const auto& sums) HEXLOOM_LAMBDA {
             F32 totals[Tokens][2];
-            each_of_two([&](int t, int i) HEXLOOM_LAMBDA {
+            each<2>([&](int t, int i) HEXLOOM_LAMBDA {
                 totals[t][i] =
                     added(load(place(t, v + i)), sums[t][i], scales[t], rows(block, v + i));
             });
-            each_of_two([&](int t, int i) HEXLOOM_LAMBDA { store(place(t, v + i), totals[t][i]); });
+            each<2>([&](int t, int i) HEXLOOM_LAMBDA { store(place(t, v + i), totals[t][i]); });
         });
     }
 

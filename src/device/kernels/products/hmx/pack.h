@@ -88,9 +88,7 @@ HEXLOOM_INLINE F32 rough_inverse(F32 a) {
 
 /// Ones in the first `count` halves.
 HEXLOOM_INLINE U32 first_halves(uint32_t count) {
-    I16 lane{};
-    unrolled<2 * lanes>([&](int i) HEXLOOM_LAMBDA { lane[i] = static_cast<int16_t>(i); });
-    return words_of(lane < static_cast<int16_t>(smaller(count, 2 * lanes)));
+    return words_of(lane_numbers<I16>() < static_cast<int16_t>(smaller(count, 2 * lanes)));
 }
 
 template <int Count, int Run, int Bytes> HEXLOOM_INLINE void transpose_stages(U32* vectors) {

@@ -58,12 +58,30 @@ template <Type T, bool Adds, class Vectors, class Place>
 HEXLOOM_INLINE void ordered_dots(const uint8_t* const (&rows)[4], uint32_t columns,
                                  uint32_t /*span*/, uint32_t count, const Vectors& vectors,
                                  const Place& place, size_t step, size_t ahead) {
-    const auto finish = [&](uint32_t i, F32 four) HEXLOOM_LAMBDA {
-        unrolled<4>([&](size_t r) HEXLOOM_LAMBDA {
-            place(i)[r * step] = Adds ? place(i)[r * step] + four.v[r] : four.v[r];
+    const auto block = [&]<int Count>(Constant<Count>, uint32_t first) HEXLOOM_LAMBDA {
+        F32 sums[Count][4];
+        const float* from[Count];
+        unrolled<Count>([&](uint32_t i) HEXLOOM_LAMBDA {
+            from[i] = vectors(first + i);
+            unrolled<4>([&](int r) HEXLOOM_LAMBDA { sums[i][r] = 0.0F; });
+        });
+        along_rows<T>(rows, columns, ahead, [&](size_t at) HEXLOOM_LAMBDA {
+            unrolled<4>([&](int r) HEXLOOM_LAMBDA {
+                const F32 row = load_as<T>(rows[r], at);
+                unrolled<Count>([&](int i) HEXLOOM_LAMBDA {
+                    sums[i][r] = fma(row, load(from[i] + at), sums[i][r]);
+                });
+            });
+        });
+        unrolled<Count>([&](uint32_t i) HEXLOOM_LAMBDA {
+            const F32 four = four_lane_sums(sums[i][0], sums[i][1], sums[i][2], sums[i][3]);
+            unrolled<4>([&](size_t r) HEXLOOM_LAMBDA {
+                float& result = place(first + i)[r * step];
+                result = Adds ? result + four.v[r] : four.v[r];
+            });
         });
     };
-    dot_products<T>(rows, columns, count, vectors, finish, ahead);
+    in_blocks<4, 2, 1>(count, block);
 }
 
 /// Of `count` floats, after which there are zeros up to a whole vector.
@@ -98,21 +116,6 @@ template <> struct Elements<2> {
 template <> struct Elements<4> {
     using Vector = U32;
 };
-
-/// Transposes a square of `quads` vectors, in runs of four elements.
-template <uint32_t Run = 1, class Vector, int... Lane>
-HEXLOOM_INLINE void transpose_quads(Vector* square, UpTo<0, Lane...> all) {
-    if constexpr (Run < quads) {
-        unrolled<quads / 2>([&](uint32_t pair) HEXLOOM_LAMBDA {
-            const uint32_t i = pair / Run * 2 * Run + pair % Run;
-            const Vector a = square[i];
-            const Vector b = square[i + Run];
-            square[i] = __builtin_shufflevector(a, b, pattern::low<4 * Run>(Lane)...);
-            square[i + Run] = __builtin_shufflevector(a, b, pattern::high<4 * Run>(Lane)...);
-        });
-        transpose_quads<2 * Run>(square, all);
-    }
-}
 
 template <int... Lane> HEXLOOM_INLINE F32 repeated(const float* four, UpTo<0, Lane...> /*all*/) {
     const auto quad = read_as<Quad>(four);
@@ -164,9 +167,7 @@ HEXLOOM_INLINE void ordered_dots(const uint8_t* const (&rows)[4], uint32_t colum
                 unrolled<4>([&](int r) HEXLOOM_LAMBDA {
                     raw[r] = read_as<Raw>(starts[r] + row_bytes(T, at));
                 });
-                unrolled<squares>([&](size_t s) HEXLOOM_LAMBDA {
-                    transpose_quads(raw + s * quads, UpTo<lanes>{});
-                });
+                unrolled<squares>([&](size_t s) HEXLOOM_LAMBDA { transpose<4>(raw + s * quads); });
                 unrolled<quads>([&](size_t quad) HEXLOOM_LAMBDA {
                     each([&](uint32_t i, size_t s) HEXLOOM_LAMBDA {
                         const auto* weights =
@@ -187,8 +188,8 @@ HEXLOOM_INLINE void ordered_dots(const uint8_t* const (&rows)[4], uint32_t colum
             });
         });
     };
-    if constexpr (quads ==
-                  4) { // a vector has one chain of sums, so it takes more to fill the pipes
+    // Where a vector has one chain of sums, it takes more of them to fill the pipes.
+    if constexpr (quads == 4) {
         in_blocks<8, 4, 2, 1>(count, block);
     } else {
         in_blocks<4, 2, 1>(count, block);

@@ -1,6 +1,6 @@
 #pragma once
 
-// The two register-blocked float products that attention and float matmuls are made of.
+// The register-blocked outer product of floats. ordered_dots.h has the dot products.
 
 #include "device/exec/stream.h"
 #include "device/kernels/quant/convert.h"
@@ -72,34 +72,6 @@ HEXLOOM_INLINE void along_rows(const uint8_t* const (&rows)[4], size_t columns, 
     for (; vectors > 1 && at < columns; at += lanes) {
         body(at);
     }
-}
-
-/// Four rows against `count` F32 vectors, all `columns` long, a multiple of `lanes`. Calls
-/// finish(i, the four dot products with vector i, in the first lanes). Meanwhile it
-/// prefetches what lies `ahead` bytes from the rows.
-template <Type T, class Vectors, class Finish>
-HEXLOOM_INLINE void dot_products(const uint8_t* const (&rows)[4], uint32_t columns, uint32_t count,
-                                 const Vectors& vectors, const Finish& finish, size_t ahead) {
-    const auto block = [&]<int Count>(Constant<Count>, uint32_t first) HEXLOOM_LAMBDA {
-        F32 sums[Count][4];
-        const float* from[Count];
-        unrolled<Count>([&](uint32_t i) HEXLOOM_LAMBDA {
-            from[i] = vectors(first + i);
-            unrolled<4>([&](int r) HEXLOOM_LAMBDA { sums[i][r] = 0.0F; });
-        });
-        along_rows<T>(rows, columns, ahead, [&](size_t at) HEXLOOM_LAMBDA {
-            unrolled<4>([&](int r) HEXLOOM_LAMBDA {
-                const F32 row = load_as<T>(rows[r], at);
-                unrolled<Count>([&](int i) HEXLOOM_LAMBDA {
-                    sums[i][r] = fma(row, load(from[i] + at), sums[i][r]);
-                });
-            });
-        });
-        unrolled<Count>([&](uint32_t i) HEXLOOM_LAMBDA {
-            finish(first + i, four_lane_sums(sums[i][0], sums[i][1], sums[i][2], sums[i][3]));
-        });
-    };
-    in_blocks<(Isa::registers > 16 ? 4 : 3), 2, 1>(count, block);
 }
 
 } // namespace hexloom::HEXLOOM_ISA
