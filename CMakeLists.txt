@@ -34,7 +34,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-# With these settings ccache needs no run of the preprocessor, and serves every build folder.
+# In its depend mode, ccache needs no run of the preprocessor.
 find_program(HEXLOOM_CCACHE ccache NO_CMAKE_FIND_ROOT_PATH)
 if(HEXLOOM_CCACHE AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_DEPEND=1 ${HEXLOOM_CCACHE})

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "batch/heads.h"
 #include "device/kernels/rows/steps.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -8,7 +9,7 @@ namespace hexloom::HEXLOOM_ISA {
 class RowSink {
 public:
     /// F32 memory that the last step may write itself, or null.
-    virtual float* destination(const Position& at) = 0;
+    virtual float* destination(const Position& /*at*/) { return nullptr; }
     /// Takes results that are not already in their destination. `row` counts through axes 1 to 3.
     virtual void put(uint32_t row, const Position& at, const float* values) = 0;
 

@@ -11,8 +11,6 @@
 // one, so a mean is in the range of the values, and is as exact as they are. Blocks, and then
 // segments, are joined in F32.
 
-#ifdef HEXLOOM_SCRATCHPAD
-
 #include "batch/plans/hmx_decode.h"
 #include "device/kernels/attention/attention.h"
 #include "device/kernels/attention/hmx/cache_rows.h"
@@ -438,5 +436,3 @@ template <> void kernel<DecodeHmxKernel>(Call& call) {
 }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

@@ -9,8 +9,6 @@
 // score is beyond `score_limit` or it sees no key, or a value that it loads may not be a finite
 // half.
 
-#ifdef HEXLOOM_SCRATCHPAD
-
 #include "device/kernels/attention/hmx/prefill_task.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -222,5 +220,3 @@ bool attend_in_halves(const Attention& attention, uint32_t task) {
 template <> void kernel<PrefillHmxKernel>(Call& call) { run_prefill(call, attend_in_halves); }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

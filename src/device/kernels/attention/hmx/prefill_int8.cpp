@@ -9,8 +9,6 @@
 // It gives a task up for the reasons that prefill.cpp does, but takes any score whose step in 16
 // bits is below 32.
 
-#ifdef HEXLOOM_SCRATCHPAD
-
 #include "device/kernels/attention/hmx/prefill_task.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -386,5 +384,3 @@ template <> void kernel<PrefillHmxInt8Kernel>(Call& call) {
 }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

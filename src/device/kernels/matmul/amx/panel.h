@@ -3,8 +3,8 @@
 // A panel against 16 tokens at a time, on AMX. The unit makes only the exact integer sums, and the
 // micro-kernel finishes them as it does its own. So the results have the vector kernels' bits.
 
-#include "device/kernels/matmul/vector/micro_kernel.h"
-#include "device/kernels/matmul/vector/strip.h"
+#include "device/kernels/matmul/micro_kernel.h"
+#include "device/kernels/matmul/strip.h"
 #include "device/units/amx.h"
 
 namespace hexloom::HEXLOOM_ISA {

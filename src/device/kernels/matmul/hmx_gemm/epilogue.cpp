@@ -1,8 +1,6 @@
 // The rows of a block of sums are a few vectors each, too short to pay for a call. So each step
 // takes the whole block as one row, with its operand gathered into the same shape.
 
-#ifdef HEXLOOM_SCRATCHPAD
-
 #include "device/kernels/matmul/hmx_gemm/gemm.h"
 #include "device/kernels/quant/convert.h"
 #include "device/simd/math.h"
@@ -155,5 +153,3 @@ bool GemmEpilogue::write(const Tensor& output, const float* sums, CopyTicket& ti
 }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

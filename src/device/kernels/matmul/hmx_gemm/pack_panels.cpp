@@ -38,8 +38,6 @@ public:
     }
 
 private:
-    float* destination(const Position& /*at*/) override { return nullptr; }
-
     /// Takes the next token's values: one chunk, or all.
     void put(uint32_t /*row*/, const Position& at, const float* values) override {
         if (weights_ != nullptr) {

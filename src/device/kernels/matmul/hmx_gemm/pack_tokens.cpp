@@ -1,7 +1,5 @@
 // F32 activations as left tiles.
 
-#ifdef HEXLOOM_SCRATCHPAD
-
 #include "device/kernels/matmul/hmx_gemm/gemm.h"
 #include "device/simd/nonfinite.h"
 
@@ -161,5 +159,3 @@ U32 pack_token(Packing packing, const float* values, uint32_t columns, uint32_t 
 }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

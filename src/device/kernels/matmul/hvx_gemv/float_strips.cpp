@@ -2,9 +2,7 @@
 // qfloats, and the lanes of all its rows are added up together. Counted, that is two fifths of the
 // packets of the dot products in floats.cpp, and keeps up with DMA.
 
-#ifdef HEXLOOM_SCRATCHPAD
-
-#include "device/kernels/matmul/vector/strip.h"
+#include "device/kernels/matmul/strip.h"
 #include "device/simd/npu_extras.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -126,5 +124,3 @@ template <> void kernel<MatmulFloatStripsKernel>(Call& call) {
 }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

@@ -3,8 +3,6 @@
 // Results leave by vector stores. They are one vector for each strip, and a DMA of them would wait
 // behind the weights of later commands.
 
-#ifdef HEXLOOM_SCRATCHPAD
-
 #include "device/kernels/matmul/hvx_gemv/gemv.h"
 
 #include "device/exec/kernel.h"
@@ -69,7 +67,6 @@ private:
                              params_.activations.shape[0] / 32);
     }
 
-    float* destination(const Position& /*at*/) override { return nullptr; }
     void put(uint32_t row, const Position& at, const float* values) override {
         quantise_for_gemv(params_, values, at.column, at.count,
                           activations_ + size_t{row} * params_.row_bytes());
@@ -151,5 +148,3 @@ template <> void kernel<MatmulGemvKernel>(Call& call) {
 }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

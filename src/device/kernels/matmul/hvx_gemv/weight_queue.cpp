@@ -1,5 +1,3 @@
-#ifdef HEXLOOM_SCRATCHPAD
-
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 
 #include "batch/kernels.h"
@@ -167,5 +165,3 @@ void WeightQueue::advance() {
 }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

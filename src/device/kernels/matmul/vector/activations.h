@@ -11,7 +11,6 @@ public:
     ActivationSink(const MatMulParams& params, uint8_t* prepared)
         : params_(params), prepared_(prepared) {}
 
-    float* destination(const Position& /*at*/) override { return nullptr; }
     void put(uint32_t row, const Position& at, const float* values) override;
 
 private:

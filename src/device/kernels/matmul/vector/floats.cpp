@@ -2,7 +2,7 @@
 // packs each span into a panel, transposed as a tile would have been. Both add a span at a time, in
 // the order of ordered_dots.h.
 
-#include "device/kernels/matmul/vector/strip.h"
+#include "device/kernels/matmul/strip.h"
 #include "device/kernels/products/vector/ordered_dots.h"
 
 namespace hexloom::HEXLOOM_ISA {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "device/kernels/matmul/vector/micro_kernel.h"
-#include "device/kernels/matmul/vector/strip.h"
+#include "device/kernels/matmul/micro_kernel.h"
+#include "device/kernels/matmul/strip.h"
 #include "device/kernels/products/vector/products.h"
 
 namespace hexloom::HEXLOOM_ISA {

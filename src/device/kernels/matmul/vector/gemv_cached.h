@@ -4,8 +4,8 @@
 // two streams at once faster than one or four, so strips are interleaved: each in turn does 32
 // columns. A scratchpad has its DMA engine instead.
 
-#include "device/kernels/matmul/vector/micro_kernel.h"
-#include "device/kernels/matmul/vector/strip.h"
+#include "device/kernels/matmul/micro_kernel.h"
+#include "device/kernels/matmul/strip.h"
 
 namespace hexloom::HEXLOOM_ISA {
 

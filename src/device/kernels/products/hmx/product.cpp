@@ -1,7 +1,5 @@
 #include "device/kernels/products/hmx/product.h"
 
-#ifdef HEXLOOM_SCRATCHPAD
-
 #include "device/kernels/products/hmx/pack.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -138,5 +136,3 @@ void MatrixProduct::multiply(const float* panel, float* out, size_t stride, Into
 }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif

@@ -1,10 +1,6 @@
 // Rope for a prompt, a token at a time; see batch/plans/rows.h.
 
-#ifdef HEXLOOM_SCRATCHPAD
-
-#include "device/kernels/rows/heads.h"
 #include "device/exec/kernel.h"
-
 #include "device/exec/stream.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/program.h"
@@ -133,5 +129,3 @@ void run_heads(const Call& call, const RowsParams& params, uint32_t task) {
 template <> void kernel<RowsHeadsKernel>(Call& call) { each_task(call, run_heads); }
 
 } // namespace hexloom::HEXLOOM_ISA
-
-#endif
