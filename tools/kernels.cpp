@@ -14,7 +14,8 @@ ExitCode list_kernels(bool json) {
     nlohmann::ordered_json rows;
     for (const Kernel& kernel : kernels()) {
         if (!json) {
-            std::cout << text("{:<21}{:<10}{}\n", kernel.name, name_of(kernel.needs), kernel.purpose);
+            std::cout << text("{:<21}{:<10}{}\n", kernel.name, name_of(kernel.needs),
+                              kernel.purpose);
             continue;
         }
         Trial trial;
@@ -23,7 +24,10 @@ ExitCode list_kernels(bool json) {
         for (const Op& op : trial.graph.ops) {
             ops.push_back(op.name + ": " + describe_operands(op));
         }
-        rows.push_back({{"name", kernel.name}, {"needs", name_of(kernel.needs)}, {"purpose", kernel.purpose}, {"self_test", ops}});
+        rows.push_back({{"name", kernel.name},
+                        {"needs", name_of(kernel.needs)},
+                        {"purpose", kernel.purpose},
+                        {"self_test", ops}});
     }
     std::cout << (json ? rows.dump(2) + '\n' : "");
     return 0;

@@ -138,8 +138,9 @@ void quieten_logs() {
 }
 
 size_t count_kernel(const Plan& plan, std::string_view kernel) {
-    return std::ranges::count_if(
-        plan.ops, [&](const PlannedOp& planned) { return planned.solution.kernel->name == kernel; });
+    return std::ranges::count_if(plan.ops, [&](const PlannedOp& planned) {
+        return planned.solution.kernel->name == kernel;
+    });
 }
 
 size_t count_fired(const Plan& plan, std::string_view rule) {

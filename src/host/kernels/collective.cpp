@@ -63,9 +63,11 @@ void try_all_reduce(Trial& trial) {
     auto& reduce = trial.begin<AllReduceOp>("an all-reduce");
     const Known partial = trial.random({256, 2, 1, 1});
     const Known residual = trial.random(partial.shape);
-    reduce = {.fence = {.ranks = 1, .fences = trial.room({sizeof(Fences), 1, 1, 1})},
+    reduce = {.fence = {.ranks = 1,
+                        .fences = trial.place(Type::I8, {sizeof(Fences), 1, 1, 1}, Use::Write)},
               .partial = partial,
-              .mailbox = trial.room({partial.values.size() * sizeof(float), 3, 1, 1}),
+              .mailbox = trial.place(Type::I8, {partial.values.size() * sizeof(float), 3, 1, 1},
+                                     Use::Write),
               .output = trial.result(
                   partial.shape,
                   [&](const Shape& at) { return partial(at[0], at[1]) + residual(at[0], at[1]); }),

@@ -90,10 +90,7 @@ Numbers tabulate(const Shape& shape, const Formula& formula) {
 }
 
 Operand Trial::place(Type type, const Shape& shape, Use use) {
-    const View view{.value = static_cast<ValueId>(graph.values.size()),
-                    .type = type,
-                    .shape = shape,
-                    .stride = contiguous_strides(type, shape)};
+    const View view = contiguous_view(type, shape, static_cast<ValueId>(graph.values.size()));
     graph.values.push_back({.bytes = view.bytes(), .offset = bytes.size()});
     bytes.resize(bytes.size() + align_up(view.bytes(), region_alignment));
     return graph.ops.back().add(view, use);
@@ -147,7 +144,5 @@ Operand Trial::result(const Shape& shape, Numbers right, double tolerance, Type 
     expected.push_back({graph.ops.size() - 1, view(operand), std::move(right), tolerance});
     return operand;
 }
-
-Operand Trial::room(const Shape& shape) { return place(Type::I8, shape, Use::Write); }
 
 } // namespace hexloom

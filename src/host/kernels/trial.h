@@ -65,17 +65,16 @@ public:
                    Type type = Type::F32) {
         return result(shape, tabulate(shape, right), tolerance, type);
     }
-    /// Zeros that the op may write.
-    Operand room(const Shape& shape);
+
+    /// An operand of zeros, and its bytes, which stay where they are until the next is placed.
+    Operand place(Type type, const Shape& shape, Use use);
+    uint8_t* data(Operand operand) { return &bytes[graph.values[view(operand).value].offset]; }
 
     Graph graph;
     std::vector<uint8_t> bytes; ///< of all values, in one buffer. Tiles are still in ggml's layout
     std::vector<Expected> expected;
 
 private:
-    Operand place(Type type, const Shape& shape, Use use);
-    uint8_t* data(Operand operand) { return &bytes[graph.values[view(operand).value].offset]; }
-
     std::minstd_rand random_{1}; // NOLINT(cert-msc51-cpp)
 };
 

@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <regex>
 
-#include "host/options/options.h"
 #include "host/kernels/kernel.h"
+#include "host/options/options.h"
 #include "host/options/values.h"
 
 namespace hexloom {
@@ -281,7 +281,8 @@ constexpr OptionRow rows[] = {
     {"AR_SELECT", "0 (by copies), 1 (plain) or 2 (fused)", parse_level<&Options::all_reduce, 2>},
     {"AR_SCATTER", yes_or_no, parse_switch<&Options::shard_all_reduce>},
     {"BATCH_INVARIANT", yes_or_no, parse_switch<&Options::batch_invariant>},
-    {"KERNELS", "a list of names from `hexloom kernels`, each perhaps after a minus", parse_kernels},
+    {"KERNELS", "a list of names from `hexloom kernels`, each perhaps after a minus",
+     parse_kernels},
     {"FA_SPLIT", yes_or_no, parse_switch<&Options::split_attention>},
     {"TIMEOUT", "0.001 to 86400 seconds", parse_timeout},
 };

@@ -24,7 +24,7 @@ Machine with_only(const Kernel& kernel, Machine machine) {
 }
 
 void load(const Trial& trial, Buffer& buffer) {
-    buffer.fill(0, trial_bytes, 0); // and so forgets the tiles
+    buffer.fill(0, trial.bytes.size(), 0); // and so forgets the tiles
     std::memcpy(buffer.memory().data(), trial.bytes.data(), trial.bytes.size());
     for (const Op& op : trial.graph.ops) {
         for (const View& view : op.operands) {
@@ -50,7 +50,7 @@ Result<> compare(const Trial& trial, const uint8_t* buffer) {
     return Done{};
 }
 
-Result<> run_trial(const Kernel& kernel, Device& device, Buffer& buffer, const SelfTest& test) {
+Result<> try_kernel(const Kernel& kernel, Device& device, Buffer& buffer, const SelfTest& test) {
     Trial trial;
     kernel.known_answer(trial);
     if (trial.bytes.size() > trial_bytes) {
@@ -65,12 +65,18 @@ Result<> run_trial(const Kernel& kernel, Device& device, Buffer& buffer, const S
     if (test.observe) {
         test.observe(*plan);
     }
+    return run_trial(trial, *plan, device, buffer);
+}
+
+} // namespace
+
+Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer& buffer) {
     load(trial, buffer);
-    const Result<std::unique_ptr<Memory>> arena = device.allocate(plan->arena_bytes + 1);
+    const Result<std::unique_ptr<Memory>> arena = device.allocate(plan.arena_bytes + 1);
     if (!arena) {
         return arena.error();
     }
-    const BoundPlan bound{.plan = *plan, .buffers = {&buffer}};
+    const BoundPlan bound{.plan = plan, .buffers = {&buffer}};
     const Result<Status> status =
         run_batches(device, submissions_of(bound, arena->get(), {}, nullptr));
     if (!succeeded(status)) {
@@ -80,8 +86,6 @@ Result<> run_trial(const Kernel& kernel, Device& device, Buffer& buffer, const S
     }
     return compare(trial, buffer.memory().data());
 }
-
-} // namespace
 
 Result<> check_known_answers(Device& device, const SelfTest& test) {
     Result<std::unique_ptr<Memory>> memory = device.allocate(trial_bytes);
@@ -96,7 +100,7 @@ Result<> check_known_answers(Device& device, const SelfTest& test) {
             kernel.needs != test.only.value_or(kernel.needs)) {
             continue;
         }
-        if (const Result<> passed = run_trial(kernel, device, buffer, test); !passed) {
+        if (const Result<> passed = try_kernel(kernel, device, buffer, test); !passed) {
             return error("in the kernel {}, {}", kernel.name, passed.error().message);
         }
     }

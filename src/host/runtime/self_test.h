@@ -9,6 +9,11 @@
 
 namespace hexloom {
 
+class Buffer;
+
+/// Writes a trial's values to the buffer, runs its plan, and compares the results.
+Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer& buffer);
+
 struct SelfTest {
     std::optional<Unit> only;                 ///< else every kernel that the device may use
     std::function<void(const Plan&)> observe; ///< sees each plan before it runs

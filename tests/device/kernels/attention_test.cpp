@@ -110,8 +110,7 @@ void expect_decoded(const Backend& backend, const Problem& problem) {
     }
     EXPECT_EQ(difference(results[4], exact), "") << problem.heads << " heads";
     const Plan& plan = backend.plan();
-    EXPECT_EQ(count_kernel(plan, "decode-hmx"),
-              plan.machine.hmx_halves ? 1U : 0U);
+    EXPECT_EQ(count_kernel(plan, "decode-hmx"), plan.machine.hmx_halves ? 1U : 0U);
 }
 
 constexpr ggml_type quantised_caches[] = {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,

@@ -14,6 +14,10 @@ constexpr ggml_type q4 = GGML_TYPE_Q4_0;
 
 Backend checked(const Settings& settings = {}) { return Backend(targets().front(), settings); }
 
+bool is_gemm(const Plan& plan) {
+    return params_of<MatMulOp, GemmPlan>(plan.ops.back().solution) != nullptr;
+}
+
 const GemmPlan& gemm_of(const Plan& plan) {
     return std::any_cast<const GemmParams&>(plan.ops.back().solution.params);
 }
@@ -43,7 +47,7 @@ TEST(Gemm, GoesInRoundsWhenThePanelsDoNotFit) {
             settings.emplace("DEVICES", "HTP0[0-1]");
         }
         const Plan plan = check(checked(settings), product(q4, {256, 64}, {256, 1300}));
-        EXPECT_TRUE(gemm_of(plan).used());
+        EXPECT_TRUE(is_gemm(plan));
         EXPECT_GT(plan.ops[0].solution.phases.size(), 2U);
         EXPECT_FALSE(plan.ops[0].spills);
     }
@@ -53,7 +57,7 @@ TEST(Gemm, MultipliesPlanesAndBroadcastsThem) {
     const Backend backend = checked();
     for (const Dims& activations : {Dims{64, 35, 3, 2}, Dims{64, 9, 6, 4}}) {
         const Plan plan = check(backend, product(GGML_TYPE_F16, {64, 40, 3, 2}, activations));
-        EXPECT_TRUE(gemm_of(plan).used());
+        EXPECT_TRUE(is_gemm(plan));
     }
 }
 
@@ -66,7 +70,7 @@ TEST(Gemm, RunsEpiloguesWithEveryKindOfOperand) {
                               g.state(GGML_TYPE_F32, dims)));
         });
         ASSERT_EQ(plan.ops.size(), 1U) << describe(plan);
-        EXPECT_TRUE(gemm_of(plan).used());
+        EXPECT_TRUE(is_gemm(plan));
     }
 }
 
@@ -78,7 +82,7 @@ TEST(Gemm, NormsItsTokensAndAddsAMask) {
                           g.state(GGML_TYPE_F32, {40, 35}, cycle({0, -INFINITY, 1}))));
     });
     ASSERT_EQ(plan.ops.size(), 1U) << describe(plan);
-    EXPECT_TRUE(gemm_of(plan).used());
+    EXPECT_TRUE(is_gemm(plan));
 }
 
 TEST(Gemm, NormsTokensOfAnySize) {
@@ -96,7 +100,7 @@ TEST(Gemm, NormsTokensOfAnySize) {
     })[1];
     ASSERT_EQ(results.size(), 35 * rows);
     ASSERT_EQ(backend.plan().ops.size(), 1U);
-    ASSERT_TRUE(gemm_of(backend.plan()).used());
+    ASSERT_TRUE(is_gemm(backend.plan()));
     const float largest = *std::max_element(results.begin(), results.begin() + rows);
     ASSERT_GT(largest, 1);
     for (size_t i = rows; i < results.size(); ++i) {
@@ -121,7 +125,7 @@ TEST(Gemm, GatesOverTheWholeRange) {
             g.output(ggml_swiglu_split(g, ggml_mul_mat(g, unit(), x), ggml_mul_mat(g, unit(), x)));
         }).back();
     ASSERT_EQ(backend.plan().ops.size(), 1U);
-    EXPECT_TRUE(gemm_of(backend.plan()).used());
+    EXPECT_TRUE(is_gemm(backend.plan()));
     for (size_t i = 0; i < results.size(); ++i) {
         const double x = model::from_half(model::to_half(gates[i / 32 % 12]));
         const double exact = x * x / (1 + std::exp(-x));
@@ -136,7 +140,7 @@ TEST(Gemm, RoutesUnevenExpertsAndSkippedSlots) {
                                      g.input({256, inputs, 330}, byte_grid()),
                                      g.indices({2, 330}, cycle({0, 3, 3, 0, 1, 3, 0, 3}))));
         });
-        EXPECT_TRUE(gemm_of(plan).used());
+        EXPECT_TRUE(is_gemm(plan));
     }
 }
 

@@ -112,7 +112,8 @@ TEST_P(Gemv, TakesFloatWeightsAStripAtATime) {
                 }
             }
         });
-        EXPECT_EQ(count_kernel(plan, "matmul-float-strips"), plan.machine.hvx ? plan.ops.size() : 0);
+        EXPECT_EQ(count_kernel(plan, "matmul-float-strips"),
+                  plan.machine.hvx ? plan.ops.size() : 0);
     }
 }
 
@@ -124,8 +125,7 @@ TEST_P(Gemv, FloatWeightsBypassTheCacheOnlyIfNothingWritesThem) {
                 weight = written ? ggml_cpy(g, g.input({64, 40}, uniform(2, 3)), weight) : weight;
                 g.output(ggml_mul_mat(g, weight, g.input({64, tokens}, uniform(0, 1))));
             });
-            EXPECT_EQ(plan.ops.back().cache_use == CacheUse::Clean,
-                      plan.machine.dma && !written);
+            EXPECT_EQ(plan.ops.back().cache_use == CacheUse::Clean, plan.machine.dma && !written);
         }
     }
 }
@@ -142,8 +142,7 @@ TEST_P(Gemv, AttentionBypassesTheCacheOnlyIfItsRowsWereWrittenBack) {
             g.output(ggml_flash_attn_ext(g, g.input({64, 1, 4}, uniform(0, 1)), cache, cache,
                                          nullptr, 0.125F, 0, 0));
         });
-        EXPECT_EQ(plan.ops.back().cache_use == CacheUse::Clean,
-                  plan.machine.dma && written == 1);
+        EXPECT_EQ(plan.ops.back().cache_use == CacheUse::Clean, plan.machine.dma && written == 1);
     }
 }
 

@@ -2,15 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "device/kernels/sweeps.h"
-#include "targets/hexagon/host/trial.h"
+#include "host/kernels/row_programs.h"
+#include "host/runtime/buffer.h"
+#include "host/runtime/self_test.h"
 #include "targets/targets.h"
 
 namespace hexloom::test::newer_ggml_cases {
 namespace {
-
-using Numbers = std::vector<double>;
 
 Shape matrix(uint64_t columns, uint64_t rows) { return {columns, rows, 1, 1}; }
 
@@ -25,14 +26,19 @@ class NewerGgml : public OnTarget {
 protected:
     /// An input that holds these bytes.
     template <class Element>
-    View raw(npu::Trial& trial, Type type, const Shape& shape, const std::vector<Element>& all) {
-        const View view = trial.input(type, shape, {});
-        const auto* first = reinterpret_cast<const uint8_t*>(all.data());
-        contents_.emplace_back(view.value, Bytes(first, first + all.size() * sizeof(Element)));
-        return view;
+    static Operand raw(Trial& trial, Type type, const Shape& shape,
+                       const std::vector<Element>& all) {
+        const Operand operand = trial.place(type, shape, Use::Read);
+        std::memcpy(trial.data(operand), all.data(), all.size() * sizeof(Element));
+        return operand;
     }
 
-    void expect_right(const std::function<void(npu::Trial&)>& build) {
+    static Known floats(Trial& trial, const Shape& shape, const Numbers& all) {
+        return trial.input(Type::F32, shape,
+                           [&](const Shape& at) { return all[at[1] * shape[0] + at[0]]; });
+    }
+
+    void expect_right(const std::function<void(Trial&)>& build) {
         Settings settings = GetParam().settings;
         settings.emplace("NHVX", "2");
         const Options options = options_from(settings);
@@ -42,14 +48,12 @@ protected:
         Result<std::unique_ptr<Memory>> memory = device->allocate(2 << 20);
         ASSERT_TRUE(memory) << memory.error().message;
         Buffer buffer(std::move(*memory));
-        npu::Trial trial(buffer);
+        Trial trial;
+        trial.graph.buffer_bytes = {buffer.memory().size()};
         build(trial);
-        const Result<Plan> plan = trial.plan(device->machine(0));
+        const Result<Plan> plan = make_plan(trial.graph, device->machine(0), {.fusions = 0});
         ASSERT_TRUE(plan) << plan.error().message;
-        for (const auto& [value, bytes] : contents_) {
-            buffer.write(plan->graph.values[value].offset, bytes);
-        }
-        const Result<> right = trial.run(*device, *plan);
+        const Result<> right = run_trial(trial, *plan, *device, buffer);
         EXPECT_TRUE(right) << right.error().message;
     }
 
@@ -68,7 +72,7 @@ protected:
         return all;
     }
 
-    void add_f8_product(npu::Trial& trial, uint64_t columns, uint64_t rows, uint64_t tokens) {
+    void add_f8_product(Trial& trial, uint64_t columns, uint64_t rows, uint64_t tokens) {
         Bytes weights(columns * rows);
         std::ranges::generate(weights, [&] { // any but NaN
             return static_cast<uint8_t>(random_.between(0, 126) + random_.one_of({0, 128}));
@@ -82,19 +86,14 @@ protected:
         }
         // Eight units in the last place of a sum of terms up to 448, with random signs.
         const double bound = 0x1p-20 * 448 * std::sqrt(columns);
-        const View left = raw(trial, Type::F8_E4M3, matrix(columns, rows), weights);
-        const View right = trial.input(Type::F32, matrix(columns, tokens), x);
-        const View output = trial.result("a product", matrix(rows, tokens), sums, bound);
-        Op& op = trial.add(MatMulOp{});
-        auto& matmul = op.as<MatMulOp>();
-        matmul.parts[0].weight = op.add(left, Use::Read);
-        matmul.activations.source.tensor = op.add(right, Use::Read);
-        std::ranges::copy(right.shape, matmul.activations.shape);
-        matmul.parts[0].output = op.add(output, Use::Write);
+        auto& matmul = trial.begin<MatMulOp>("a product");
+        matmul.parts[0].weight = raw(trial, Type::F8_E4M3, matrix(columns, rows), weights);
+        matmul.activations = rows_of(floats(trial, matrix(columns, tokens), x));
+        matmul.parts[0].output = trial.result(matrix(rows, tokens), sums, bound);
     }
 
     /// Each of two rows chooses `count` columns, or so many blocks of `count` columns.
-    void add_top_k_mask(npu::Trial& trial, uint64_t width, uint64_t count, bool by_blocks) {
+    void add_top_k_mask(Trial& trial, uint64_t width, uint64_t count, bool by_blocks) {
         constexpr uint64_t rows = 2;
         const uint64_t choices = by_blocks ? 12 : width;
         const Numbers open = reals(width * rows);
@@ -104,7 +103,7 @@ protected:
         Numbers scores = reals(choices * rows);
         std::ranges::replace_if(scores, [](double score) { return score < -0.5; }, -INFINITY);
 
-        Numbers kept(open.size(), closed);
+        Numbers kept(open.size(), -INFINITY);
         for (size_t i = 0; i < chosen.size(); ++i) {
             const auto keep = [&](uint32_t column) {
                 if (column < width) {
@@ -119,43 +118,25 @@ protected:
             }
         }
 
-        const View masked = trial.input(Type::F32, matrix(width, rows), {});
-        Op& op = trial.add(TopKMaskOp{});
-        auto& params = op.as<TopKMaskOp>();
-        params.mask = op.add(trial.input(Type::F32, masked.shape, open), Use::Read);
-        params.chosen = op.add(raw(trial, Type::I32, matrix(count, rows), chosen), Use::Read);
+        auto& params = trial.begin<TopKMaskOp>("a mask");
+        params.mask = floats(trial, matrix(width, rows), open);
+        params.chosen = raw(trial, Type::I32, matrix(count, rows), chosen);
         if (by_blocks) {
-            params.scores =
-                op.add(trial.input(Type::F32, matrix(choices, rows), scores), Use::Read);
-            params.blocks =
-                op.add(raw(trial, Type::I32, matrix(count, choices), blocks), Use::Read);
-            params.always = op.add(raw(trial, Type::I32, matrix(count, rows), always), Use::Read);
+            params.scores = floats(trial, matrix(choices, rows), scores);
+            params.blocks = raw(trial, Type::I32, matrix(count, choices), blocks);
+            params.always = raw(trial, Type::I32, matrix(count, rows), always);
         }
-        params.output = op.add(masked, Use::Write);
-        add_clamp(trial, masked, trial.result("a mask", masked.shape, kept, 0));
+        params.output = trial.result(matrix(width, rows), kept, 0);
     }
 
 private:
-    /// A trial compares finite numbers only, so minus infinity is clamped to this.
-    static constexpr float closed = -__FLT_MAX__;
-
-    static void add_clamp(npu::Trial& trial, const View& from, const View& to) {
-        Op& op = trial.add(RowsOp{});
-        auto& params = op.as<RowsOp>();
-        params.program.source.tensor = op.add(from, Use::Read);
-        std::ranges::copy(from.shape, params.program.shape);
-        params.program.steps.push({.op = StepOp::Clamp, .a = closed, .b = 2});
-        params.sink.tensor = op.add(to, Use::Write);
-    }
-
     Random random_{1};
-    std::vector<std::pair<ValueId, Bytes>> contents_;
 };
 INSTANTIATE_TEST_SUITE_P(, NewerGgml, testing::ValuesIn(targets()),
                          testing::PrintToStringParamName());
 
 TEST_P(NewerGgml, F8WeightsTakeAnyWidthAndAFewTokens) {
-    expect_right([&](npu::Trial& trial) {
+    expect_right([&](Trial& trial) {
         for (const int64_t columns : swept_widths) {
             for (const uint64_t tokens : {1, 2, 7, 9}) {
                 add_f8_product(trial, columns, 7, tokens);
@@ -165,7 +146,7 @@ TEST_P(NewerGgml, F8WeightsTakeAnyWidthAndAFewTokens) {
 }
 
 TEST_P(NewerGgml, F8WeightsTakeAnyRowsAndManyTokens) {
-    expect_right([&](npu::Trial& trial) {
+    expect_right([&](Trial& trial) {
         for (const int64_t count : swept_counts) {
             add_f8_product(trial, 64 + count, 32 + count, 10 + count);
         }
@@ -173,7 +154,7 @@ TEST_P(NewerGgml, F8WeightsTakeAnyRowsAndManyTokens) {
 }
 
 TEST_P(NewerGgml, AMaskKeepsAnyNumberOfChosenColumnsOrBlocks) {
-    expect_right([&](npu::Trial& trial) {
+    expect_right([&](Trial& trial) {
         for (size_t i = 0; i < std::size(swept_widths); ++i) {
             for (const bool by_blocks : {false, true}) {
                 add_top_k_mask(trial, swept_widths[i], swept_counts[i % std::size(swept_counts)],

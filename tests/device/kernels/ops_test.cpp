@@ -88,7 +88,8 @@ TEST_P(Ops, TakeShortRowsManyAtATime) {
             ggml_tensor* shares = ggml_div(g, x, g.output(ggml_sum_rows(g, x)));
             g.output(ggml_tanh(g, ggml_sub(g, shares, g.weight(f32, {columns, 1, 2}))));
         });
-        EXPECT_EQ(count_kernel(plan, "rows-short") + count_kernel(plan, "reduce-short"), 2U) << describe(plan);
+        EXPECT_EQ(count_kernel(plan, "rows-short") + count_kernel(plan, "reduce-short"), 2U)
+            << describe(plan);
     }
 }
 

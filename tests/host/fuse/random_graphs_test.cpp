@@ -66,7 +66,8 @@ std::string find_race(const Plan& plan) {
 /// The unit rounds otherwise than vectors do, and whether an op gets it depends on the budget.
 bool uses_matrix_unit(const Plan& plan) {
     return std::ranges::any_of(plan.ops, [](const PlannedOp& planned) {
-        return planned.solution.kernel->needs == Unit::HmxHalves || planned.solution.kernel->needs == Unit::HmxBytes;
+        return planned.solution.kernel->needs == Unit::HmxHalves ||
+               planned.solution.kernel->needs == Unit::HmxBytes;
     });
 }
 

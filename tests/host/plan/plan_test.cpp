@@ -74,7 +74,8 @@ std::vector<Region> regions_of(const Op& op, const Solution& solution) {
                    m.panel};
         add_regions(m.pieces.scratch, regions);
     } else if (const auto* a = params_of<AttentionOp, PrefillPlan>(solution)) {
-        regions = {a->queries, a->outputs, a->statistics, a->scores, a->bias, a->expanded, a->stream};
+        regions = {a->queries, a->outputs,  a->statistics, a->scores,
+                   a->bias,    a->expanded, a->stream};
     } else {
         const auto& d = *params_of<AttentionOp, DecodePlan>(solution);
         regions = {d.queries, d.outputs, d.scores, d.bias, d.expanded, d.stream};

@@ -6,8 +6,8 @@
 #include <fstream>
 #include <thread>
 
-#include "support/harness.h"
 #include "batch/plans/collective.h"
+#include "support/harness.h"
 #include "support/split.h"
 
 namespace hexloom::test {
@@ -70,9 +70,14 @@ TEST_P(SeveralDevices, AllReduceGivesTheSameBitsOnEveryRankInEveryForm) {
                 results.push_back(expect_sum(split, &SplitSum::Rank::result));
                 EXPECT_EQ(count_fired(split.plan(1), "ALLREDUCE_ADD"), best ? 1U : 0U);
                 const bool sharded = best && ranks > 2 && shape.columns > 1000;
-                EXPECT_EQ(std::ranges::count_if(split.plan(1).ops, [&](const PlannedOp& planned) {
-    const auto* reduce = params_of<AllReduceOp, AllReducePlan>(planned.solution);
-    return reduce != nullptr && (reduce->sharded != 0) == sharded; }), 1);
+                EXPECT_EQ(std::ranges::count_if(
+                              split.plan(1).ops,
+                              [&](const PlannedOp& planned) {
+                                  const auto* reduce =
+                                      params_of<AllReduceOp, AllReducePlan>(planned.solution);
+                                  return reduce != nullptr && (reduce->sharded != 0) == sharded;
+                              }),
+                          1);
             }
             EXPECT_TRUE(results[0] == results[1]);
         }

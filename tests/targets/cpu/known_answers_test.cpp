@@ -96,7 +96,8 @@ void work_with_mock_amx(Run& run, Worker& worker) {
     const std::vector<uint8_t> plain = without_amx(batch);
     Run on_vectors = run;
     on_vectors.batch.bytes = plain.data();
-    on_vectors.batch.commands = reinterpret_cast<const Command*>(plain.data() + (reinterpret_cast<const uint8_t*>(run.batch.commands) - batch.data()));
+    on_vectors.batch.commands = reinterpret_cast<const Command*>(
+        plain.data() + (reinterpret_cast<const uint8_t*>(run.batch.commands) - batch.data()));
     (on_amx && amx.is_faulty ? wrong_matmuls : real_set().work)(on_vectors, worker);
     run.status = on_vectors.status;
 }

@@ -133,12 +133,13 @@ TEST(SelfTest, TakesEachKernelAndHasATaskForEachWorker) {
     options.matmul = options.attention = Ceiling::Refuse; // which is for the program's graphs only
     std::set<std::string> taken;
     uint64_t most_tasks = 0;
-    const Result<> passed = check_known_answers(*open_checked(options), {.observe = [&](const Plan& plan) {
-        for (const PlannedOp& planned : plan.ops) {
-            taken.insert(planned.solution.kernel->name);
-            most_tasks = std::max<uint64_t>(most_tasks, planned.solution.phases.back());
-        }
-    }});
+    const Result<> passed =
+        check_known_answers(*open_checked(options), {.observe = [&](const Plan& plan) {
+            for (const PlannedOp& planned : plan.ops) {
+                taken.insert(planned.solution.kernel->name);
+                most_tasks = std::max<uint64_t>(most_tasks, planned.solution.phases.back());
+            }
+        }});
     ASSERT_TRUE(passed) << passed.error().message;
     for (const Kernel& kernel : kernels()) {
         EXPECT_EQ(taken.contains(kernel.name), kernel.needs != Unit::Amx) << kernel.name;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "batch/heads.h"
 #include "device/kernels/rows/steps.h"
 
 namespace hexloom::HEXLOOM_ISA {

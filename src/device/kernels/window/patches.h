@@ -39,5 +39,4 @@ private:
 void write_places(const Tensor& output, uint32_t image, Span channels, Span places,
                   const float* results, size_t pitch);
 
-
 } // namespace hexloom::HEXLOOM_ISA

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "diagnostics/log.h"
-#include "host/machine/hexagon_limits.h"
+#include "host/machine/hexagon.h"
 #include "os/environment.h"
 #include "os/failure.h"
 #include "os/folder.h"

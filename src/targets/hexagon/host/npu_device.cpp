@@ -5,7 +5,7 @@
 #include <system_error>
 #include <utility>
 
-#include "host/machine/hexagon_limits.h"
+#include "host/machine/hexagon.h"
 #include "host/runtime/attempt.h"
 #include "host/runtime/failure.h"
 #include "os/failure.h"

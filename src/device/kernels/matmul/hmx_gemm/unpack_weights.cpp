@@ -112,8 +112,8 @@ F32 unpack_weights(const Call& call, const GemmParams& params, const WeightChunk
         up = bits(unpack_expanded(chunk, tiles, steps, C::centre, C::shift, vectors_of(to)));
     });
     quant::All::with(chunk.type, [&]<class Q>(Q) {
-        up = unpack_quantised<Q::has_minimum>(chunk, tiles, params.format, steps,
-                                              vectors_of(to), conversions);
+        up = unpack_quantised<Q::has_minimum>(chunk, tiles, params.format, steps, vectors_of(to),
+                                              conversions);
     });
     return from_bits(up);
 }
