@@ -3,6 +3,9 @@
 The shapes here are on purpose none of a published model's, on which the estimate is then checked.
 """
 
+import json
+import re
+import subprocess
 import sys
 from collections import Counter
 
@@ -12,7 +15,7 @@ from numpy.typing import NDArray
 from bench.npu.count import Chip, Counts, in_parallel
 from bench.npu.planner import plan_of
 from bench.npu.workloads import Op
-from bench.stock import ROOT
+from bench.stock import BUILD, ROOT
 
 RATES = ROOT / "src" / "host" / "estimate" / "rates.inc"
 TYPES = [
@@ -37,53 +40,85 @@ _INT8_ATTENTION = [
         *("6 3 128 768 96", "6 3 128 768 768", "12 3 64 640 640"),
     )
 ]
-_OTHERS = [
-    *(f"matmul {kind} 1536 1536 64" for kind in TYPES[4:]),
-    *(f"matmul {kind} 1536 3072 1" for kind in _QUANTISED),
-    *(f"matmul {kind} 768 1536 5" for kind in TYPES),
-    *(
-        f"matmul {kind} 768 {shape}"
-        for kind in TYPES[-3:]
-        for shape in ("1536 1", "1536 2", "80 1")
-    ),
-    *(f"matmul Q4_0 {shape} 1" for shape in ("6144 512", "384 6144", "192 256", "24576 256")),
-    *(f"matmul {kind} {shape} 1" for kind in ("Q4_K", "F32") for shape in ("192 6144", "64 256")),
-    *(f"{name} Q4_0 1536 768 1" for name in ("normed", "gated", "residual")),
-    *("matmul Q4_0 768 768 24", "matmul Q4_0 3072 256 6", "experts Q4_0 384 768 1 12 4"),
-    *("matmul F32 32 768 160", "matmul F32 96 256 320", "matmul F16 384 768 20"),
-    *("experts Q4_0 384 768 12 12 4", "experts Q4_0 192 1536 24 6 2"),
-    *(
-        f"attention {shape}"
-        for shape in (
-            *("F16 24 6 64 1536 1", "F16 12 6 128 768 1", "F16 6 6 64 768 1", "F16 24 3 96 256 1"),
-            *("F16 24 6 64 256 1", "F16 12 6 128 256 2", "Q8_0 24 6 64 768 1", "F16 6 6 128 32 1"),
-            *("F16 12 3 64 384 384", "F16 6 3 128 256 256", "F16 12 3 64 1024 64"),
-            *("F16 3 3 96 256 192", "F16 24 6 64 64 64", "Q8_0 12 3 64 256 128"),
-            *("F16 6 3 128 768 96", "F16 6 3 128 768 768", "F16 12 3 64 640 640"),
-            *("Q8_0 12 6 128 1536 1", "Q8_0 6 3 128 768 96", "BF16 24 6 64 768 1"),
-        )
-    ),
-    *(f"{name} F32 1536 1 96" for name in ("copy", "add", "silu", "norm", "softmax", "sum")),
-    *(f"{name} F32 96 12 48" for name in ("copy", "add", "norm", "rope", "sort")),
-    *("copy F16 768 1 96", "copy Q8_0 768 1 96", "copy F32 768 1 1", "rope F32 96 24 1"),
-    *("normed-rope F32 96 12 48", "normed-rope F32 64 24 96", "normed-rope F32 160 6 192"),
-    *("rope F32 64 3 192", "rope F32 128 24 24", "sum F32 96 1 1", "sort F32 96 1 1"),
+_PROMPT_ATTENTION = [
+    *("F16 12 3 64 384 384", "F16 6 3 128 256 256", "F16 12 3 64 1024 64", "F16 3 3 96 256 192"),
+    *("F16 24 6 64 64 64", "Q8_0 12 3 64 256 128", "F16 6 3 128 768 96", "F16 6 3 128 768 768"),
+    *("F16 12 3 64 640 640", "Q8_0 6 3 128 768 96", "F16 12 3 64 768 8"),
 ]
-_BATCH_INVARIANT = [
-    *(f"matmul {kind} 768 1536 1" for kind in _QUANTISED),
-    *(f"matmul {kind} 384 768 12" for kind in _QUANTISED),
+_SHORT_ATTENTION = [
+    *("F16 12 3 64 384 24", "F16 6 3 128 256 48", "F16 3 3 96 64 64", "F16 24 3 64 768 4"),
+    *("Q8_0 12 3 64 256 16", "F16 6 3 128 32 32", "F16 6 6 64 160 160"),
+]
+_TOKEN_ATTENTION = [
+    *("F16 24 6 64 1536 1", "F16 12 6 128 768 1", "F16 6 6 64 768 1", "F16 24 3 96 256 1"),
+    *("F16 24 6 64 256 1", "F16 12 6 128 256 2", "Q8_0 24 6 64 768 1", "F16 6 6 128 32 1"),
+    *("Q8_0 12 6 128 1536 1", "F16 6 3 64 96 12"),
+]
+_ONE_TOKEN = [
     *(f"matmul Q4_0 {shape} 1" for shape in ("6144 512", "384 6144", "192 256")),
     *(f"{name} Q4_0 1536 768 1" for name in ("normed", "gated", "residual")),
-    *("matmul F16 768 768 1", "experts Q4_0 384 768 1 12 4", "matmul Q4_0 768 768 48"),
-    *(f"attention F16 {shape}" for shape in ("24 6 64 768 1", "12 6 128 256 1", "6 3 64 96 48")),
-    "attention Q8_0 12 6 128 384 1",
+    *("experts Q4_0 384 768 1 12 4", "matmul Q4_K 192 6144 1", "matmul Q4_K 64 256 1"),
 ]
-SAMPLES: list[tuple[Op, dict[str, str]]] = [
-    *((Op.parse(text), {}) for text in _GEMM + _OTHERS),
-    *((Op.parse(text), {"HEXLOOM_MM_SELECT": "4"}) for text in _GEMM),
-    *((Op.parse(text), {"HEXLOOM_FA_SELECT": "3"}) for text in _INT8_ATTENTION),
-    *((Op.parse(text), {"HEXLOOM_BATCH_INVARIANT": "1"}) for text in _BATCH_INVARIANT),
+_FLOATS = [
+    *(
+        f"matmul {kind} {shape}"
+        for kind in TYPES[-3:]
+        for shape in ("768 1536 1", "384 768 3", "96 256 12")
+    ),
+    *("matmul F32 192 6144 1", "matmul F32 64 256 1", "matmul F32 32 768 160"),
+    "matmul F16 768 128 2",
 ]
+_ROPES = [
+    *("normed-rope F32 96 12 48", "normed-rope F32 64 24 96", "normed-rope F32 160 6 192"),
+    *("rope F32 96 12 48", "rope F32 64 3 192", "rope F32 128 24 24"),
+]
+# By the kernel that is made to take them. The costs of a kernel that has none are assumed.
+SAMPLES = {
+    "matmul-hmx": [
+        *_GEMM,
+        *(f"matmul {kind} 1536 1536 64" for kind in TYPES[4:-1]),
+        *("matmul Q4_0 768 768 24", "matmul Q4_0 3072 256 6", "matmul F16 384 768 20"),
+        *("matmul Q4_0 768 1536 5", "experts Q4_0 384 768 12 12 4"),
+    ],
+    "matmul-hmx-int8": _GEMM,
+    "matmul-gemv": [
+        *_ONE_TOKEN,
+        *(f"matmul {kind} 1536 3072 1" for kind in _QUANTISED[:-1]),
+        *(f"matmul {kind} 768 1536 5" for kind in TYPES[:15]),
+        *("matmul Q4_0 24576 256 1", "matmul Q4_0 768 768 24"),
+    ],
+    "matmul": [
+        *_ONE_TOKEN,
+        *(f"matmul {kind} {shape}" for kind in _QUANTISED for shape in ("768 1536 1", "384 768 4")),
+        *(f"matmul {kind} 192 768 24" for kind in _QUANTISED),
+        *("matmul Q4_0 768 768 48", "experts Q4_0 192 1536 24 6 2", "gated Q4_0 384 768 48"),
+    ],
+    "matmul-float-dots": _FLOATS,
+    "matmul-float-panels": _FLOATS,
+    "matmul-float-strips": _FLOATS,
+    "decode": [f"attention {shape}" for shape in _TOKEN_ATTENTION],
+    "decode-hmx": [f"attention {shape}" for shape in _TOKEN_ATTENTION],
+    "prefill": [f"attention {shape}" for shape in _SHORT_ATTENTION],
+    "prefill-hmx-panels": [f"attention {shape}" for shape in _SHORT_ATTENTION],
+    "prefill-hmx": [f"attention {shape}" for shape in _PROMPT_ATTENTION],
+    "prefill-hmx-int8": _INT8_ATTENTION,
+    "rows": [
+        *(f"{name} F32 1536 1 96" for name in ("copy", "add", "silu", "norm", "softmax")),
+        *(f"{name} F32 96 12 48" for name in ("copy", "add", "norm")),
+        *("copy F16 768 1 96", "copy Q8_0 768 1 96", "copy F32 768 1 1", "rope F32 96 24 1"),
+        *_ROPES[2:4],
+    ],
+    "rows-heads": _ROPES,
+    "reduce": ["sum F32 1536 1 96", "sum F32 96 1 1", "sum F32 96 12 48"],
+    "sort": ["sort F32 96 12 48", "sort F32 96 1 1"],
+}
+_SETTINGS = {
+    "matmul-hmx-int8": {"HEXLOOM_MM_SELECT": "4"},
+    "prefill-hmx-int8": {"HEXLOOM_FA_SELECT": "3"},
+}
+# A rate that is twice what its kernel assumes weighs as much as this error in one sample. That
+# decides only what the samples leave open.
+_PULL = 0.02
 
 
 def executed(counts: Counts) -> list[float]:
@@ -124,28 +159,55 @@ def nonnegative_fit(terms: NDArray[np.float64], totals: NDArray[np.float64]) -> 
     return np.asarray(rates / norms)
 
 
-def _sample(op: Op, settings: dict[str, str]) -> tuple[Counter[str], list[float]]:
+def _settings(kernel: str) -> dict[str, str]:
+    return {"HEXLOOM_KERNELS": kernel, **_SETTINGS.get(kernel, {})}
+
+
+def _count(kernel: str, op: Op) -> list[float]:
+    return executed(op.count(Chip(settings=tuple(_settings(kernel).items()))))
+
+
+def _terms(kernel: str, op: Op) -> tuple[Counter[str], dict[str, float]]:
+    """The amount of each term, and the packets that are assumed for one unit."""
     terms: Counter[str] = Counter()
-    for planned in plan_of(op, Chip().version, **settings)["ops"]:
+    assumed: dict[str, float] = {}
+    ops = plan_of(op, Chip().version, **_settings(kernel))["ops"]
+    if all(planned["kernel"] != kernel for planned in ops):
+        raise ValueError(f"{kernel} does not accept the sample '{op}'")
+    for planned in ops:
+        assumed |= planned["modelled"]["assumed_packets"]
         for name, amount in planned["modelled"]["terms"].items():
             terms[name] += amount * planned["count"]
-    return terms, executed(op.count(Chip(settings=tuple(settings.items()))))
+    return terms, assumed
+
+
+def _line(term: str, rates: NDArray[np.float64]) -> str:
+    kernel, of, unit = term.split("/")
+    row = re.sub(r"(?:^|-)(.)", lambda first: first[1].upper(), kernel) + "Kernel"
+    numbers = [f"{rate:.4g}" if rate >= 1e-4 else "0" for rate in rates]
+    while len(numbers) > 1 and numbers[-1] == "0":
+        numbers.pop()
+    return f'{{code_of<{row}>, "{of}", "{unit}", {{{", ".join(numbers)}}}}},'
 
 
 def refit() -> None:
-    terms, totals = zip(*in_parallel(_sample, SAMPLES), strict=True)
-    names = sorted({name for sample in terms for name in sample})
-    counted = np.array(totals)
+    listed = subprocess.check_output([BUILD / "hexloom", "kernels", "--json"])
+    table = [row["name"] for row in json.loads(listed)]
+    jobs = [(kernel, Op.parse(text)) for kernel in table for text in SAMPLES.get(kernel, [])]
+    terms, assumptions = zip(*in_parallel(_terms, jobs), strict=True)
+    assumed = {name: packets for sample in assumptions for name, packets in sample.items()}
+    names = sorted(assumed, key=lambda name: (table.index(name.split("/")[0]), name))
+    counted = np.array(in_parallel(_count, jobs))
     amounts = np.array([[sample[name] for name in names] for sample in terms], float)
     weights = 1 / counted[:, :1]  # so that errors are relative
     rates = np.array([nonnegative_fit(amounts * weights, each) for each in (counted * weights).T]).T
+    prior = np.array([assumed[name] for name in names])
+    pulls = np.diag(_PULL / np.maximum(np.maximum(prior, rates[:, 0]), 1))
+    rates[:, 0] = nonnegative_fit(
+        np.vstack([amounts * weights, pulls]), np.concatenate([np.ones(len(jobs)), pulls @ prior])
+    )
     lines = ["// Written by `scripts/bench --npu refresh`: what one unit of each term executes."]
-    for name, row in zip(names, rates, strict=True):
-        numbers = [f"{rate:.4g}" if rate >= 1e-4 else "0" for rate in row]
-        while len(numbers) > 1 and numbers[-1] == "0":
-            numbers.pop()
-        lines.append(f'{{"{name}", {{{", ".join(numbers)}}}}},')
-    RATES.write_text("\n".join(lines) + "\n")
+    RATES.write_text("\n".join([*lines, *map(_line, names, rates)]) + "\n")
     errors = amounts @ rates[:, 0] / counted[:, 0] - 1
     for i in np.argsort(-abs(errors))[:8]:
-        print(f"{errors[i]:+7.1%} packets  {SAMPLES[i][0]} {SAMPLES[i][1] or ''}", file=sys.stderr)
+        print(f"{errors[i]:+7.1%} packets  {jobs[i][0]}: {jobs[i][1]}", file=sys.stderr)

@@ -11,7 +11,9 @@ namespace {
 constexpr ggml_type f32 = GGML_TYPE_F32;
 constexpr ggml_type f16 = GGML_TYPE_F16;
 
-Backend checked(const Settings& settings = {}) { return Backend(targets().front(), settings); }
+Backend checked(const Settings& settings = {}) {
+    return Backend(targets().front(), preferring_hmx(settings));
+}
 
 size_t on_matrix_unit(const Plan& plan) {
     return count_kernel(plan, "matmul-hmx") + count_kernel(plan, "prefill-hmx-panels") +
@@ -126,7 +128,8 @@ TEST(MatrixUnit, IsUsedAsFarAsOptionsAndTheScratchpadAllow) {
     for (const auto& [settings, count] : cases) {
         EXPECT_EQ(on_matrix_unit(check(checked(settings), both)), count) << settings.begin()->first;
     }
-    EXPECT_EQ(on_matrix_unit(check(checked(), matmul(GGML_TYPE_Q4_0, 64, 32, 31))), 0U);
+    EXPECT_EQ(on_matrix_unit(check(Backend(targets().front()), matmul(GGML_TYPE_Q4_0, 64, 32, 4))),
+              0U);
 }
 
 TEST(MatrixUnit, AttendsWithAnyWidthAndCache) {

@@ -28,7 +28,7 @@ def test_counts_are_those_that_are_held(text: str) -> None:
 @pytest.mark.parametrize("text", table.HELD_OPS)
 def test_the_planner_is_within_15_percent_on_shapes_that_it_was_not_fitted_to(text: str) -> None:
     op = Op.parse(text)
-    assert op not in [sample for sample, _ in SAMPLES]
+    assert op not in [Op.parse(sample) for samples in SAMPLES.values() for sample in samples]
     estimate = plan_of(op, Chip().version)["modelled"]["seconds"]
     assert counts_of(text).seconds / estimate == pytest.approx(1, abs=0.15), REFRESH
 

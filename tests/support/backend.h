@@ -87,6 +87,14 @@ public:
 /// Shows only warnings and errors.
 void quieten_logs();
 
+/// Tests' ops are so small that the vector kernels would often be cheaper. With these settings, HMX
+/// takes each matmul and each attention of a prompt that it accepts.
+inline Settings preferring_hmx(Settings settings = {}) {
+    settings.emplace("KERNELS", "matmul-hmx,matmul-hmx-exact,matmul-hmx-int8,prefill-hmx,prefill-"
+                                "hmx-int8,prefill-hmx-panels");
+    return settings;
+}
+
 /// Ops of the plan that run a kernel, such as "matmul-gemv".
 size_t count_kernel(const Plan& plan, std::string_view kernel);
 /// Null if the op's kernel has another plan.

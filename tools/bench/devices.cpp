@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <random>
 
 #include "bench/bench.h"
+#include "host/kernels/row_programs.h"
+#include "host/runtime/buffer.h"
+#include "host/runtime/self_test.h"
 #include "host/runtime/submission.h"
 #include "targets/hexagon/host/measure.h"
-#include "targets/hexagon/host/trial.h"
 
 namespace hexloom::tools {
 namespace {
@@ -20,47 +21,36 @@ struct Product {
     [[nodiscard]] uint64_t weight_bytes() const { return row_bytes(Type::Q4_0, columns) * rows; }
 };
 
-/// Adds a Q4_0 matmul of random numbers. Its result is not checked: the self-test does that.
-void add_product(npu::Trial& trial, const Product& product) {
-    std::minstd_rand random(1); // NOLINT(cert-msc51-cpp)
-    const size_t block_bytes = row_bytes(Type::Q4_0, size_t{32});
-    std::vector<uint8_t> weights(product.weight_bytes());
-    size_t made = std::min(weights.size(), 1024 * block_bytes);
-    std::generate_n(weights.begin(), made, [&] { return static_cast<uint8_t>(random() >> 8); });
-    for (size_t at = 0; at < made; at += block_bytes) {
-        write_as(&weights[at], uint16_t{0x2400}); // the scale: 1/64 in F16
-    }
-    for (; made < weights.size(); made *= 2) {
-        std::copy_n(weights.data(), std::min(made, weights.size() - made), &weights[made]);
-    }
-    std::vector<double> activations(product.columns * product.tokens);
-    std::ranges::generate(activations,
-                          [&] { return std::uniform_real_distribution(-1.0, 1.0)(random); });
-
-    const View source =
-        trial.input(Type::F32, {product.columns, product.tokens, 1, 1}, activations);
-    Op& op = trial.add(MatMulOp{});
-    auto& matmul = op.as<MatMulOp>();
-    matmul.parts[0].weight =
-        op.add(trial.tiled(Type::Q4_0, {product.columns, product.rows, 1, 1}, weights), Use::Read);
-    matmul.activations.source.tensor = op.add(source, Use::Read);
-    std::ranges::copy(source.shape, matmul.activations.shape);
+/// A Q4_0 matmul of random numbers. Its result is not checked: the self-test does that.
+Trial trial_of(const Product& product) {
+    Trial trial;
+    auto& matmul = trial.begin<MatMulOp>("a matmul");
+    matmul.activations = rows_of(trial.random({product.columns, product.tokens, 1, 1}));
     matmul.parts[0].output =
-        op.add(trial.result("a matmul", {product.rows, product.tokens, 1, 1}, {}, 0), Use::Write);
+        trial.place(Type::F32, {product.rows, product.tokens, 1, 1}, Use::Write);
+    const Operand weight = matmul.parts[0].weight =
+        trial.place(Type::Q4_0, {product.columns, product.rows, 1, 1}, Use::Read);
+    trial.view(weight).tiled = true;
+    const std::span bytes(trial.data(weight), product.weight_bytes());
+    std::ranges::generate(bytes,
+                          [byte = 0U]() mutable { return static_cast<uint8_t>(byte += 73); });
+    for (size_t at = 0; at < bytes.size(); at += info(Type::Q4_0).bytes) {
+        write_as(&bytes[at], uint16_t{0x2400}); // the scale: 1/64 in F16
+    }
+    trial.graph.buffer_bytes = {trial.bytes.size()};
+    return trial;
 }
 
 /// The median of as many runs as a fifth of a second holds.
 Result<double> seconds_for(Device& device, const Product& product) {
-    const uint64_t floats = (product.columns + product.rows) * product.tokens;
-    Result<std::unique_ptr<Memory>> memory =
-        device.allocate(product.weight_bytes() + floats * sizeof(float) + 3 * region_alignment);
+    const Trial trial = trial_of(product);
+    Result<std::unique_ptr<Memory>> memory = device.allocate(trial.bytes.size());
     if (!memory) {
         return memory.error();
     }
     Buffer buffer(std::move(*memory));
-    npu::Trial trial(buffer);
-    add_product(trial, product);
-    const Result<Plan> plan = trial.plan(device.machine(0));
+    load_trial(trial, buffer);
+    const Result<Plan> plan = make_plan(trial.graph, device.machine(0), {.fusions = 0});
     if (!plan) {
         return plan.error();
     }

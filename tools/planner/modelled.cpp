@@ -13,17 +13,20 @@ constexpr double quick_load_cycles = 10;
 Json ModelledTime::of_op(const PlannedOp& planned, const Machine& machine) const {
     const OpEstimate op = estimate(planned.op, planned.solution, machine, costs_);
     Json terms = Json::object();
+    Json assumed = Json::object();
     for (const Term& term : terms_of(planned.op, planned.solution, machine).list) {
         const std::string name =
             text("{}/{}/{}", planned.solution.kernel->name, term.of, term.unit);
         terms[name] = terms.value(name, 0.0) + term.amount;
+        assumed[name] = term.assumed.packets;
     }
     return {{"seconds", op.seconds},
             {"bound", name_of(op.bound)},
             {"share_of_roof", op.roof_seconds / op.seconds},
             {"packets", op.packets},
             {"fitted", op.fitted},
-            {"terms", terms}};
+            {"terms", terms},
+            {"assumed_packets", assumed}};
 }
 
 void ModelledTime::add(const Plan& plan) {

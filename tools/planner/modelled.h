@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "host/estimate/estimate.h"
+#include "host/plan/plan.h"
 
 namespace hexloom::tools {
 

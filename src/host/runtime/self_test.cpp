@@ -23,18 +23,6 @@ Machine with_only(const Kernel& kernel, Machine machine) {
     return machine;
 }
 
-void load(const Trial& trial, Buffer& buffer) {
-    buffer.fill(0, trial.bytes.size(), 0); // and so forgets the tiles
-    std::memcpy(buffer.memory().data(), trial.bytes.data(), trial.bytes.size());
-    for (const Op& op : trial.graph.ops) {
-        for (const View& view : op.operands) {
-            if (const uint64_t at = trial.graph.values[view.value].offset; view.tiled) {
-                buffer.write_tiled(at, *Matrices::of(view), &trial.bytes[at]);
-            }
-        }
-    }
-}
-
 Result<> compare(const Trial& trial, const uint8_t* buffer) {
     for (const auto& [op, view, right, tolerance] : trial.expected) {
         const uint8_t* at = buffer + trial.graph.values[view.value].offset;
@@ -70,8 +58,20 @@ Result<> try_kernel(const Kernel& kernel, Device& device, Buffer& buffer, const 
 
 } // namespace
 
+void load_trial(const Trial& trial, Buffer& buffer) {
+    buffer.fill(0, trial.bytes.size(), 0); // and so forgets the tiles
+    std::memcpy(buffer.memory().data(), trial.bytes.data(), trial.bytes.size());
+    for (const Op& op : trial.graph.ops) {
+        for (const View& view : op.operands) {
+            if (const uint64_t at = trial.graph.values[view.value].offset; view.tiled) {
+                buffer.write_tiled(at, *Matrices::of(view), &trial.bytes[at]);
+            }
+        }
+    }
+}
+
 Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer& buffer) {
-    load(trial, buffer);
+    load_trial(trial, buffer);
     const Result<std::unique_ptr<Memory>> arena = device.allocate(plan.arena_bytes + 1);
     if (!arena) {
         return arena.error();

@@ -11,7 +11,10 @@ namespace hexloom {
 
 class Buffer;
 
-/// Writes a trial's values to the buffer, runs its plan, and compares the results.
+/// Writes a trial's values to a buffer.
+void load_trial(const Trial& trial, Buffer& buffer);
+
+/// Does that, runs its plan, and compares the results.
 Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer& buffer);
 
 struct SelfTest {

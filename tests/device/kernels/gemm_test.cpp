@@ -12,7 +12,9 @@ namespace {
 
 constexpr ggml_type q4 = GGML_TYPE_Q4_0;
 
-Backend checked(const Settings& settings = {}) { return Backend(targets().front(), settings); }
+Backend checked(const Settings& settings = {}) {
+    return Backend(targets().front(), preferring_hmx(settings));
+}
 
 bool is_gemm(const Plan& plan) {
     return params_of<MatMulOp, GemmPlan>(plan.ops.back().solution) != nullptr;
@@ -253,6 +255,7 @@ TEST(Gemm, TakesOverFromAFewTokensWhereTheCostsSaySo) {
         run(backend, product(q4, {1024, rows}, {1024, tokens}));
         Machine machine = backend.plan().machine;
         machine.costs = costs;
+        machine.preferred.reset();
         return std::string(solve(backend.plan().ops[0].op, machine)->kernel->name);
     };
     EXPECT_EQ(kernel(512, 8, &costs_of(79)), "matmul-hmx");

@@ -48,7 +48,7 @@ void expect_within(const Backend& backend, ggml_type type, const Dims& tokens, c
 }
 
 TEST(Gemm, RoundsEachWeightOfEveryTypeToTheNearestByte) {
-    const Backend backend(targets().front(), {{"MM_SELECT", "4"}});
+    const Backend backend(targets().front(), preferring_hmx({{"MM_SELECT", "4"}}));
     constexpr int64_t columns = 512;
     const Fill unit_matrix = [](int64_t i, Random&) { return i % (columns + 1) == 0 ? 1.0F : 0; };
     for (const ggml_type type : weight_types) {
@@ -60,7 +60,7 @@ TEST(Gemm, RoundsEachWeightOfEveryTypeToTheNearestByte) {
 }
 
 TEST(Gemm, SumsBytesOfEveryTypeWithinTheirRounding) {
-    const Backend backend(targets().front(), {{"MM_SELECT", "4"}});
+    const Backend backend(targets().front(), preferring_hmx({{"MM_SELECT", "4"}}));
     for (const ggml_type type : weight_types) {
         if (!ggml_is_quantized(type)) {
             continue;

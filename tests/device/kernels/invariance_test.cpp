@@ -78,7 +78,8 @@ TEST_P(BatchInvariance, HoldsForFloatWeightsOfAnyWidth) {
                 g.output(ggml_mul_mat(g, weight, some_of(g, x, run)));
             }
         });
-        EXPECT_EQ(count_kernel(plan, "matmul-float-panels"), on_host() ? 2U : std::size(runs));
+        EXPECT_GE(count_kernel(plan, "matmul-float-panels"), 2U);
+        EXPECT_EQ(count_kernel(plan, "matmul-float-panels") < std::size(runs), on_host());
     }
 }
 

@@ -117,7 +117,7 @@ TEST_P(MatMulLoops, EpiloguesTakeSeveralStepsOnBothSidesOfAGate) {
                     g.output(ggml_swiglu_split(g, gate, side()));
                     g.output(ggml_tanh(g, ggml_scale(g, side(), 0.5F)));
                 },
-                {{"NHMX", matrix_units}});
+                preferring_hmx({{"NHMX", matrix_units}}));
         }
     }
 }
@@ -145,7 +145,7 @@ TEST_P(MatMulLoops, ATokenThatIsNotFiniteSpoilsAllOfItsRowsAndNoOthers) {
                     g.output(ggml_mul_mat(g, g.weight(GGML_TYPE_Q8_0, {columns, rows}),
                                           g.input({columns, tokens}, fill)));
                 },
-                {{"NHMX", matrix_units}, {"NHVX", "1"}})[0];
+                preferring_hmx({{"NHMX", matrix_units}, {"NHVX", "1"}}))[0];
             for (int64_t i = 0; i < tokens * rows; ++i) {
                 ASSERT_EQ(std::isfinite(sums[i]), i / rows != 1) << i << " of " << sums.size();
             }

@@ -198,8 +198,9 @@ TEST_P(MatMul, DoesNotSaturateAtTheEndsOfBothRanges) {
                 };
                 g.output(ggml_mul_mat(g, weight, g.state(f32, {512, tokens}, signs)));
             };
-            expect_exact_product(run(build), 512);
-            EXPECT_EQ(count_tiled(backend().plan()), 1U);
+            const Settings no_halves{{"KERNELS", "-matmul-hmx"}};
+            expect_exact_product(run(build, no_halves), 512);
+            EXPECT_EQ(count_tiled(backend(no_halves).plan()), 1U);
         }
     }
 }

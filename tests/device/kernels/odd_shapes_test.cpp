@@ -118,7 +118,7 @@ TEST_P(OddShapes, LargeFiltersAreExpandedABlockAtATime) {
                 g.output(ggml_conv_2d_direct(g, g.weight(f16, {3, 3, 113, 260}),
                                              g.input({7, 5, 113}), 1, 1, 1, 1, 1, 1));
             },
-            {{"NHMX", matrix_units}});
+            preferring_hmx({{"NHMX", matrix_units}}));
         EXPECT_EQ(plan.arena_bytes, 0U);
     }
 }

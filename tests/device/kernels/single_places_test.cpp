@@ -109,7 +109,7 @@ TEST_P(SinglePlaces, OneKeyMayBeMaskedOrAloneAtAnyPlace) {
                     }
                 }
             };
-            expect_within(4, build, {{"NHMX", matrix_units}});
+            expect_within(4, build, preferring_hmx({{"NHMX", matrix_units}}));
         }
     }
 }

@@ -88,7 +88,9 @@ TEST_P(WideAttention, IgnoresWhatMaskedCellsHold) {
     }
 }
 
-Backend checked(const Settings& settings = {}) { return Backend(targets().front(), settings); }
+Backend checked(const Settings& settings = {}) {
+    return Backend(targets().front(), preferring_hmx(settings));
+}
 
 /// Expects the tiled kernel to give the F32 vector kernel's results, within a share of the largest.
 /// A mask of minus zeros means the same, but sends every task to the general kernel.

@@ -71,15 +71,15 @@ bool uses_matrix_unit(const Plan& plan) {
     });
 }
 
-/// So do the NPU's GEMVs, with a quantiser and orders of their own. Counts the weights they take.
-size_t weights_in_gemvs(const Plan& plan) {
-    size_t count = 0;
+/// So do the NPU's vector kernels, each with an order of its own. Counts the weights, and the
+/// attentions, that each takes.
+void count_by_kernel(const Plan& plan, std::map<const Kernel*, size_t>& counts) {
     for (const PlannedOp& planned : plan.ops) {
-        if (planned.op.is<MatMulOp>() && planned.solution.kernel->needs == Unit::Hvx) {
-            count += planned.op.as<MatMulOp>().part_count;
+        if (const auto* matmul = std::get_if<MatMulOp>(&planned.op.meaning);
+            !plan.machine.same_sums && (matmul != nullptr || planned.op.is<AttentionOp>())) {
+            counts[planned.solution.kernel] += matmul != nullptr ? matmul->part_count : 1;
         }
     }
-    return count;
 }
 
 struct Tally {
@@ -118,9 +118,9 @@ private:
         }
         std::vector<Attempt> attempts;
         bool exact = true;
-        size_t in_gemvs = 0;
+        std::map<const Kernel*, size_t> taken[2]; // fused, and not
         const auto note_attempts = [&] {
-            in_gemvs += weights_in_gemvs(fusing_.plan());
+            count_by_kernel(fusing_.plan(), taken[0]);
             exact = exact && !uses_matrix_unit(fusing_.plan());
             std::ranges::copy(fusing_.plan().attempts, std::back_inserter(attempts));
         };
@@ -129,8 +129,8 @@ private:
             unfused.compute() != GGML_STATUS_SUCCESS) {
             return "it failed";
         }
-        exact = exact && !uses_matrix_unit(plain_.plan()) &&
-                in_gemvs == weights_in_gemvs(plain_.plan());
+        count_by_kernel(plain_.plan(), taken[1]);
+        exact = exact && !uses_matrix_unit(plain_.plan()) && taken[0] == taken[1];
         for (const Attempt& attempt : attempts) {
             if (!allows(attempt.rule)) {
                 return text("{} was tried without its bit", attempt.rule);
