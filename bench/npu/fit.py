@@ -122,7 +122,7 @@ _PULL = 0.02
 
 
 def executed(counts: Counts) -> list[float]:
-    """As Executed in src/host/estimate/demand.h."""
+    """As Executed in src/host/kernels/terms.h."""
     direct = counts["bypassing_bytes"] + counts["outward_bytes"]
     cached = counts["dma_bytes"] - direct + counts["prefetched_bytes"]
     matrix = [counts[name] for name in ("half_products", "byte_products", "drains")]

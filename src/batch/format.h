@@ -78,7 +78,7 @@ struct TensorDesc {
     uint32_t shape[4];  ///< innermost first
     uint32_t buffer;
     Type type;
-    uint8_t tiled;     ///< each matrix is laid out as in tiling.h
+    uint8_t tiled;     ///< each matrix is laid out as in weight_tiles.h
     uint16_t codebook; ///< if its type has one, that starts this many bytes before the batch's end
 };
 

@@ -159,7 +159,7 @@ def test_nan_in_the_cache_does_not_spoil_later_requests(
         options = {"n_predict": 3, "temperature": 0, "cache_prompt": False}
         return str(server.post("/completion", prompt=prompt, **options)["content"])
 
-    # One prompt for the wide kernel, and one for the narrow.
+    # One prompt for a prefill kernel, and one for a decode kernel.
     prompts = [PROMPT, "1,"]
     with llama_server(hexloom, real, tmp_path, "-np 1 -c 256 -fa on") as server:
         fresh = [answer(prompt) for prompt in prompts]
