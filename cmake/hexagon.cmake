@@ -97,7 +97,7 @@ endfunction()
 
 # Links the objects of some hexagon_objects into a file in the build folder.
 function(hexagon_link file)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PARTS;FLAGS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PARTS;FLAGS;THEN")
   add_custom_target(link-${file} ALL DEPENDS ${PROJECT_BINARY_DIR}/${file})
   foreach(part ${arg_PARTS})
     list(APPEND objects ${hexagon_${part}})
@@ -105,6 +105,7 @@ function(hexagon_link file)
   endforeach()
   add_custom_command(OUTPUT ${PROJECT_BINARY_DIR}/${file} DEPENDS ${objects} VERBATIM
     COMMAND ${HEXLOOM_HEXAGON_LD} --gc-sections ${arg_FLAGS} ${objects} -o ${PROJECT_BINARY_DIR}/${file}
+    ${arg_THEN}
     COMMENT "Linking ${file}")
 endfunction()
 
@@ -112,9 +113,12 @@ endfunction()
 set(hexagon_library_flags -shared -Bsymbolic -z defs --hash-style=sysv -z max-page-size=4096 -z norelro
   --no-rosegment -z separate-loadable-segments)
 
+find_package(Python 3.9 REQUIRED COMPONENTS Interpreter)
+
 function(hexagon_library name chip kernels)
   set(file libhexloom_${name}_skel.so)
-  hexagon_link(${file} PARTS library builtins ${chip} ${kernels} FLAGS ${hexagon_library_flags} -soname ${file})
+  hexagon_link(${file} PARTS library builtins ${chip} ${kernels} FLAGS ${hexagon_library_flags} -soname ${file}
+    THEN COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/add_swiv.py ${PROJECT_BINARY_DIR}/${file})
   set(HEXLOOM_DEVICE_FILES ${HEXLOOM_DEVICE_FILES} ${PROJECT_BINARY_DIR}/${file} PARENT_SCOPE)
 endfunction()
 

@@ -11,15 +11,22 @@
 namespace hexloom::tools {
 namespace {
 
-// Chips of the middle range are left out: with the same version of Hexagon they have fewer units
-// and less VTCM, so a flagship's plan would mislead.
+// Other chips of the middle range are left out: with the same version of Hexagon they have fewer
+// units and less VTCM, so a flagship's plan would mislead.
 constexpr Chip chips[] = {
-    {"Dragonwing QCS6490", "QCS6490", 68},      {"Snapdragon 888", "SM8350", 68},
-    {"Snapdragon 8 Gen 1", "SM8450", 69},       {"Snapdragon 8+ Gen 1", "SM8475", 69},
-    {"Snapdragon 8 Gen 2", "SM8550", 73},       {"Dragonwing QCS8550", "QCS8550", 73},
-    {"Snapdragon X Elite", "X1E80100", 73},     {"Snapdragon X Plus", "X1P64100", 73},
-    {"Snapdragon 8 Gen 3", "SM8650", 75},       {"Snapdragon 8 Elite", "SM8750", 79},
-    {"Snapdragon 8 Elite Gen 5", "SM8850", 81},
+    {"Dragonwing QCS6490", "QCS6490", "v68"},
+    {"Snapdragon 888", "SM8350", "v68"},
+    {"Snapdragon 8cx Gen 3", "SC8280X", "v68-large"},
+    {"Snapdragon 8 Gen 1", "SM8450", "v69"},
+    {"Snapdragon 8+ Gen 1", "SM8475", "v69"},
+    {"Snapdragon 8 Gen 2", "SM8550", "v73"},
+    {"Dragonwing QCS8550", "QCS8550", "v73"},
+    {"Snapdragon X Elite", "X1E80100", "v73"},
+    {"Snapdragon X Plus", "X1P64100", "v73"},
+    {"Snapdragon 8s Gen 3", "SM8635", "v73-small"},
+    {"Snapdragon 8 Gen 3", "SM8650", "v75"},
+    {"Snapdragon 8 Elite", "SM8750", "v79"},
+    {"Snapdragon 8 Elite Gen 5", "SM8850", "v81"},
 };
 
 /// Letters and digits in lower case, without the brand.

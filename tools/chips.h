@@ -12,8 +12,8 @@ namespace hexloom::tools {
 
 struct Chip {
     const char* name;
-    const char* part; ///< as the system reports it
-    uint32_t version; ///< of its Hexagon
+    const char* part;    ///< as the system reports it
+    const char* machine; ///< its row in the table of costs
 };
 
 /// By its name or its part number, however they are spelt: "8 Gen 3", "snapdragon-8gen3" or

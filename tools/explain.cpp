@@ -68,15 +68,15 @@ Result<Json> ask_planner(const ExplainRequest& request) {
                  complaints.empty() ? " It ran no graph on Hexloom's device." : complaints);
 }
 
-/// "host", or a version such as "v75".
+/// "host", or the name of a row of costs, such as "v75".
 Result<std::string> machine_named(const std::string& name) {
     if (const Chip* chip = find_chip(name)) {
-        return text("v{}", chip->version);
+        return std::string(chip->machine);
     }
     const std::string given = values::trimmed(name);
     std::string known = "host";
     for (const Costs& row : cost_table::rows) {
-        const std::string version = text("v{}", row.version);
+        const std::string version = row.name;
         if (given == version || given == version.substr(1)) {
             return version;
         }
@@ -111,9 +111,10 @@ std::string verdict_on(const Json& plan) {
         has_oversized_tensor(plan) ? text("The model does not fit {}: a tensor is too large for "
                                           "the device. A smaller batch may fit.",
                                           where)
-        : plan["memory"]["fits"]
-            ? text("The model fits {}.", where)
-            : text("The model does not fit the address window of {}. It runs, but slowly.", where);
+        : plan["memory"]["fits"]   ? text("The model fits {}.", where)
+                                 : text("The model does not fit the address window of {}. It runs, "
+                                        "with {} swaps of buffers for each batch of tokens.",
+                                        where, plan["memory"]["swaps"].get<uint64_t>());
     std::map<std::string, uint64_t> counts;
     for (const Json& node : plan["left_to_cpu"]) {
         counts[words(node["op"])] += node["count"].get<uint64_t>();
@@ -152,7 +153,7 @@ void write_summary(std::ostream& out, const Json& plan) {
     if (!plan["failure"].is_null()) {
         out << "\nFAILS    " << words(plan["failure"]);
     } else if (!memory["fits"]) {
-        out << ", so batches take turns to map them";
+        out << ", so they take turns, with " << memory["swaps"] << " swaps";
     }
     out << '\n';
 }

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from bench.npu import fit, table
-from bench.npu.count import VERSIONS, Chip
+from bench.npu.count import MACHINES, Chip
 from bench.npu.report import describe
 from bench.npu.workloads import MATMULS, ROW_OPS, Model, Op
 from bench.random_model import SHAPES
@@ -29,8 +29,7 @@ def _positive(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False)
     add = shared.add_argument
-    versions = [f"v{version}" for version in VERSIONS]
-    add("--machine", type=str.lower, choices=versions, default="v79", help="default: v79")
+    add("--machine", type=str.lower, choices=MACHINES, default="v79", help="default: v79")
     add("--vtcm-cycles", type=_positive, default=0, help="of a scalar load, in place of 40")
     add("--functions", type=_positive, default=16, help="how many to list; default: 16")
     add("--build", type=Path, default=BUILD, metavar="DIR", help="another build to count")
@@ -67,7 +66,7 @@ def run(arguments: list[str]) -> None:
     if options.command == "refresh":
         _refresh(options.only)
         return
-    chip = Chip(int(options.machine[1:]), options.vtcm_cycles, options.build.absolute())
+    chip = Chip(options.machine, options.vtcm_cycles, options.build.absolute())
     if options.command == "types":
         print(table.of_types(chip))
         return

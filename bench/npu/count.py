@@ -15,12 +15,13 @@ from bench.contenders import BenchError
 from bench.stock import BUILD, PLUGIN, ROOT, STAND_IN, environment
 
 _Result = TypeVar("_Result")
-VERSIONS = (68, 69, 73, 75, 79, 81)
+# The rows of src/host/machine/costs.h.
+MACHINES = ("v68", "v68-large", "v69", "v73", "v73-small", "v75", "v79", "v81")
 
 
 @dataclass(frozen=True)
 class Chip:
-    version: int = 79
+    machine: str = "v79"
     vtcm_scalar_cycles: int = 0  # 0 for the table's
     build: Path = BUILD
     settings: tuple[tuple[str, str], ...] = ()  # environment variables
@@ -94,15 +95,15 @@ def count(command: Sequence[str | Path], chip: Chip) -> Counts:
     """What a program of counted_run.h runs on HTP0. It fails unless its result is right."""
     with tempfile.TemporaryDirectory() as folder:
         counts = Path(folder) / "counts"
+        cycles = chip.vtcm_scalar_cycles
         settings = {
             "GGML_BACKEND_PATH": str(chip.build / PLUGIN.name),
             "HEXLOOM_TARGET": "hexagon,cpu",
             "HEXLOOM_FASTRPC_DIR": str(STAND_IN),
-            "HEXLOOM_NHMX": str(int(chip.version >= 73)),
             "HEXLOOM_OPQUEUE": "1",
             "HEXLOOM_TIMEOUT": "3600",
-            "STAND_IN_VERSION": f"v{chip.version}",
-            "STAND_IN_VTCM_CYCLES": str(chip.vtcm_scalar_cycles or ""),
+            "STAND_IN_VERSION": chip.machine,
+            "STAND_IN_COSTS": f"vtcm_scalar_cycles={cycles}" if cycles else "",
             "STAND_IN_COUNTS": str(counts),
         }
         variables = environment(plugin=False, **settings | dict(chip.settings))

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from bench.npu.planner import plan_of
 from bench.npu.workloads import Op
 from bench.stock import BUILD, ROOT
 
-RATES = ROOT / "src" / "host" / "estimate" / "rates.inc"
+_FOLDER = ROOT / "src" / "host" / "estimate"
 TYPES = [
     *("Q4_0", "Q4_K", "Q8_0", "Q6_K", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4", "Q1_0", "Q2_0"),
     *("Q2_K", "Q3_K", "Q5_K", "IQ4_XS", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS"),
@@ -32,13 +33,6 @@ _GEMM = [
     *(f"matmul {kind} 1536 1536 64" for kind in ("Q4_0", "Q4_K", "Q8_0", "Q6_K")),
     *("experts Q4_0 1536 256 320 12 6", "experts Q4_0 256 1536 384 24 6"),
     "experts Q4_0 768 768 448 12 3",
-]
-_INT8_ATTENTION = [
-    f"attention Q8_0 {shape}"
-    for shape in (
-        *("12 3 64 384 384", "6 3 128 256 256", "12 3 64 1024 64", "24 6 64 64 64"),
-        *("6 3 128 768 96", "6 3 128 768 768", "12 3 64 640 640"),
-    )
 ]
 _PROMPT_ATTENTION = [
     *("F16 12 3 64 384 384", "F16 6 3 128 256 256", "F16 12 3 64 1024 64", "F16 3 3 96 256 192"),
@@ -80,7 +74,9 @@ SAMPLES = {
         *("matmul Q4_0 768 768 24", "matmul Q4_0 3072 256 6", "matmul F16 384 768 20"),
         *("matmul Q4_0 768 1536 5", "experts Q4_0 384 768 12 12 4"),
     ],
+    "matmul-hmx-exact": [text.replace("matmul", "exact") for text in _GEMM[:8]],
     "matmul-hmx-int8": _GEMM,
+    "matmul-hmx-int16": [*_GEMM, *(f"matmul {kind} 768 768 64" for kind in TYPES[4:15])],
     "matmul-gemv": [
         *_ONE_TOKEN,
         *(f"matmul {kind} 1536 3072 1" for kind in _QUANTISED[:-1]),
@@ -101,7 +97,7 @@ SAMPLES = {
     "prefill": [f"attention {shape}" for shape in _SHORT_ATTENTION],
     "prefill-hmx-panels": [f"attention {shape}" for shape in _SHORT_ATTENTION],
     "prefill-hmx": [f"attention {shape}" for shape in _PROMPT_ATTENTION],
-    "prefill-hmx-int8": _INT8_ATTENTION,
+    "prefill-hmx-int8": [f"attention {shape}" for shape in _PROMPT_ATTENTION],
     "rows": [
         *(f"{name} F32 1536 1 96" for name in ("copy", "add", "silu", "norm", "softmax")),
         *(f"{name} F32 96 12 48" for name in ("copy", "add", "norm")),
@@ -112,10 +108,14 @@ SAMPLES = {
     "reduce": ["sum F32 1536 1 96", "sum F32 96 1 1", "sum F32 96 12 48"],
     "sort": ["sort F32 96 12 48", "sort F32 96 1 1"],
 }
-_SETTINGS = {
-    "matmul-hmx-int8": {"HEXLOOM_MM_SELECT": "4"},
-    "prefill-hmx-int8": {"HEXLOOM_FA_SELECT": "3"},
+_SETTINGS = {"matmul-hmx-int8": {"HEXLOOM_MM_SELECT": "4"}}
+# Before v73 the kernels convert numbers in software, and so have rates of their own. Each file has
+# the machine on which a kernel is counted, by the unit that the kernel needs.
+_MACHINES = {
+    "rates.inc": {"vectors": "v79", "HVX": "v79", "HMX": "v79", "HMX int8": "v79"},
+    "early_rates.inc": {"vectors": "v69", "HVX": "v69", "HMX": "v69", "HMX int8": "v68"},
 }
+_NEED_STORE_FACTOR = ("decode-hmx", "prefill-hmx")
 # A rate that is twice what its kernel assumes weighs as much as this error in one sample. That
 # decides only what the samples leave open.
 _PULL = 0.02
@@ -163,15 +163,15 @@ def _settings(kernel: str) -> dict[str, str]:
     return {"HEXLOOM_KERNELS": kernel, **_SETTINGS.get(kernel, {})}
 
 
-def _count(kernel: str, op: Op) -> list[float]:
-    return executed(op.count(Chip(settings=tuple(_settings(kernel).items()))))
+def _count(kernel: str, op: Op, machine: str) -> list[float]:
+    return executed(op.count(Chip(machine, settings=tuple(_settings(kernel).items()))))
 
 
-def _terms(kernel: str, op: Op) -> tuple[Counter[str], dict[str, float]]:
+def _terms(kernel: str, op: Op, machine: str) -> tuple[Counter[str], dict[str, float]]:
     """The amount of each term, and the packets that are assumed for one unit."""
     terms: Counter[str] = Counter()
     assumed: dict[str, float] = {}
-    ops = plan_of(op, Chip().version, **_settings(kernel))["ops"]
+    ops = plan_of(op, machine, **_settings(kernel))["ops"]
     if all(planned["kernel"] != kernel for planned in ops):
         raise ValueError(f"{kernel} does not accept the sample '{op}'")
     for planned in ops:
@@ -191,9 +191,18 @@ def _line(term: str, rates: NDArray[np.float64]) -> str:
 
 
 def refit() -> None:
-    listed = subprocess.check_output([BUILD / "hexloom", "kernels", "--json"])
-    table = [row["name"] for row in json.loads(listed)]
-    jobs = [(kernel, Op.parse(text)) for kernel in table for text in SAMPLES.get(kernel, [])]
+    rows = json.loads(subprocess.check_output([BUILD / "hexloom", "kernels", "--json"]))
+    for file, machines in _MACHINES.items():
+        jobs = [
+            (row["name"], Op.parse(text), machines[row["needs"]])
+            for row in rows
+            for text in SAMPLES.get(row["name"], [])
+            if machines[row["needs"]] >= "v73" or row["name"] not in _NEED_STORE_FACTOR
+        ]
+        _fit(jobs, [row["name"] for row in rows], _FOLDER / file)
+
+
+def _fit(jobs: list[tuple[str, Op, str]], table: list[str], file: Path) -> None:
     terms, assumptions = zip(*in_parallel(_terms, jobs), strict=True)
     assumed = {name: packets for sample in assumptions for name, packets in sample.items()}
     names = sorted(assumed, key=lambda name: (table.index(name.split("/")[0]), name))
@@ -207,7 +216,7 @@ def refit() -> None:
         np.vstack([amounts * weights, pulls]), np.concatenate([np.ones(len(jobs)), pulls @ prior])
     )
     lines = ["// Written by `scripts/bench --npu refresh`: what one unit of each term executes."]
-    RATES.write_text("\n".join([*lines, *map(_line, names, rates)]) + "\n")
+    file.write_text("\n".join([*lines, *map(_line, names, rates)]) + "\n")
     errors = amounts @ rates[:, 0] / counted[:, 0] - 1
     for i in np.argsort(-abs(errors))[:8]:
         print(f"{errors[i]:+7.1%} packets  {jobs[i][0]}: {jobs[i][1]}", file=sys.stderr)

@@ -2,6 +2,7 @@
 // workloads.py gives the arguments:
 //
 //   matmul TYPE ROWS COLUMNS TOKENS
+//   exact TYPE ROWS COLUMNS TOKENS      a matmul that asks for an F32 accumulator
 //   gated TYPE ROWS COLUMNS TOKENS      a norm, two matmuls and SwiGLU, which fuse
 //   normed TYPE ROWS COLUMNS TOKENS     a norm and a matmul
 //   residual TYPE ROWS COLUMNS TOKENS   a matmul and a sum
@@ -27,9 +28,14 @@ namespace {
 
 class Graph {
 public:
-    ggml_tensor* matmul(ggml_type type, int64_t rows, int64_t columns, int64_t tokens) {
-        return ggml_mul_mat(others_, blocks(weights_, type, columns, rows, 1),
-                            floats(columns, tokens, 1));
+    ggml_tensor* matmul(ggml_type type, int64_t rows, int64_t columns, int64_t tokens,
+                        bool exact = false) {
+        ggml_tensor* product = ggml_mul_mat(others_, blocks(weights_, type, columns, rows, 1),
+                                            floats(columns, tokens, 1));
+        if (exact) {
+            ggml_prec_set_acc(product, GGML_PREC_F32);
+        }
+        return product;
     }
 
     ggml_tensor* normed(ggml_type type, int64_t rows, int64_t columns, int64_t tokens, bool gated) {
@@ -184,9 +190,10 @@ std::vector<float> run_on(const char* device, int count, char** arguments) {
     Graph graph;
     const std::string_view name = arguments[1];
     const bool gated = name == "gated";
+    const bool exact = name == "exact";
     return graph.run(
         device,
-        name == "matmul"            ? graph.matmul(type, size(0), size(1), size(2))
+        name == "matmul" || exact   ? graph.matmul(type, size(0), size(1), size(2), exact)
         : name == "normed" || gated ? graph.normed(type, size(0), size(1), size(2), gated)
         : name == "residual"        ? graph.residual(type, size(0), size(1), size(2))
         : name == "experts"   ? graph.experts(type, size(0), size(1), size(2), size(3), size(4))

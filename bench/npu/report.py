@@ -9,10 +9,11 @@ def describe(work: Op | Model, chip: Chip, counts: Counts, functions: int = 16) 
     packets, loads = counts.packets, counts.vtcm_scalar_loads
     kinds = ", ".join(f"{n / tiles:.1f} {kind}" for kind, n in counts.group("kind").items())
     lines = [
-        f"{work} on v{chip.version}, {counts.chip['workers']} vector units: {tiles:,.0f} tiles",
+        f"{work} on {chip.machine}, {counts.chip['workers']} vector units: {tiles:,.0f} tiles",
         "",
         "Counted",
         f"  packets         {packets:,.0f}; for a tile {packets / tiles:.1f}: {kinds}",
+        f"  stalls          {counts['stalls']:,.0f}, {counts['stalls'] / packets:.1%} of the packets",
         f"  scalar loads    {loads:,.0f} from VTCM, {loads / packets:.2%} of the packets",
         f"  DMA             {counts['descriptors']:,.0f} descriptors, "
         f"{counts['dma_bytes'] / 1e6:.2f} MB; with source bypass "

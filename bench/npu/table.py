@@ -18,7 +18,7 @@ HELD_OPS = [
     *("attention F16 32 8 64 1024 1", "attention F16 8 2 64 256 256"),
     *("attention Q8_0 32 8 64 1024 1", "experts Q4_0 512 512 256 8 4"),
 ]
-_VERSIONS = (73, 79)
+_MACHINES = ("v73", "v79")
 _ROWS = [
     Model(name, kind, tokens, depth)
     for name in ("llama-1b", "qwen3-0.6b", "moe-1b")
@@ -58,9 +58,9 @@ def _line(cells: list[str]) -> str:
 
 
 def _row(model: Model, chip: Chip) -> str:
-    counts = [model.count(replace(chip, version=version)) for version in _VERSIONS]
+    counts = [model.count(replace(chip, machine=machine)) for machine in _MACHINES]
     key = "seconds_at_10_cycles" if chip.vtcm_scalar_cycles else "seconds"
-    estimates = [plan_of(model, version)["modelled"][key] for version in _VERSIONS]
+    estimates = [plan_of(model, machine)["modelled"][key] for machine in _MACHINES]
     work = f"pp{model.tokens}" if model.tokens > 1 else f"tg at {model.depth:,}"
     roofs = [each.roof_seconds(model.streamed_bytes()) / each.seconds for each in counts]
     last = counts[-1]

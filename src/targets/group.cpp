@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "batch/kernels.h"
 #include "host/runtime/command_queue.h"
 #include "host/runtime/failure.h"
 #include "host/runtime/fences.h"
@@ -32,6 +33,9 @@ public:
         Machine machine = cores_[0]->machine(threads);
         if (!is_npu()) { // the host's cores are the same for all
             machine = cores_[0]->machine(std::max(machine.workers / count_, 1U));
+        }
+        for (const std::unique_ptr<Device>& core : cores_) {
+            machine.switched_off |= core->machine(0).switched_off;
         }
         machine.cores = count_;
         machine.fence_timeout_ms = timeout_ms_;
@@ -125,6 +129,11 @@ private:
 
 Result<std::unique_ptr<Device>> make_group(std::vector<std::unique_ptr<Device>> cores,
                                            uint32_t timeout_ms) {
+    for (const std::unique_ptr<Device>& core : cores) {
+        if (core->machine(0).switched_off[static_cast<size_t>(code_of<FenceKernel>)]) {
+            return error("a group of cores needs the kernel fence, which is switched off");
+        }
+    }
     Result<std::unique_ptr<Memory>> fences = cores[0]->allocate(sizeof(Fences));
     if (!fences) {
         return fences.error();

@@ -177,16 +177,21 @@ TEST(MatrixUnit, IsLeftAloneWhereItsOperandsWouldSpill) {
 
 TEST(MatrixUnit, KnownAnswersExposeAFaultyUnit) {
     const auto answers = [](void (*multiply)(Worker&, const TileProduct&)) {
-        std::vector<uint8_t> scratch(32768);
+        std::vector<uint8_t> scratch(trial_scratch(deepest_step));
         Worker worker{.scratch = scratch.data()};
-        return matrix_unit_answers({.multiply_tiles = multiply}, worker);
+        return try_halves({.multiply_tiles = multiply}, worker, deepest_step);
     };
-    EXPECT_TRUE(answers([](Worker&, const TileProduct& product) { model::multiply(product); }));
-    EXPECT_FALSE(answers([](Worker&, const TileProduct&) {}));
-    EXPECT_FALSE(answers([](Worker&, const TileProduct& product) { // an accumulator of halves
-        model::multiply(product);
-        std::fill_n(product.sums + product.rows, product.rows, Tile{});
-    }));
+    EXPECT_EQ(answers([](Worker&, const TileProduct& product) { model::multiply(product); }),
+              UnitAnswer::Right);
+    EXPECT_EQ(answers([](Worker&, const TileProduct&) {}), UnitAnswer::Wrong);
+    EXPECT_EQ(answers([](Worker&, const TileProduct& product) { *product.sums = {}; }),
+              UnitAnswer::Zeros);
+    const auto ends_early = [](Worker&, const TileProduct& product) {
+        TileProduct shallow = product;
+        shallow.depth = 8;
+        model::multiply(shallow);
+    };
+    EXPECT_EQ(answers(ends_early), UnitAnswer::Wrong);
 }
 
 TEST(Qfloat, IsInexactButGraphsKeepTheirTiesAndInfinities) {

@@ -64,7 +64,7 @@ def test_an_npu_is_measured_and_compared(model: Path, settings: dict[str, str]) 
     target = by_name(report["targets"])[npu]
     assert target["emulated"]
     constants = by_name(target["constants"]["rows"])
-    assert constants["call_microseconds"]["table"] == 44
+    assert constants["call_microseconds"]["table"] == 176
     assert all(row["measured"] > 0 for row in constants.values())
     contenders = by_name(report["model"]["contenders"])
     assert list(contenders) == ["stock", npu, "cpu"]

@@ -29,7 +29,7 @@ def test_counts_are_those_that_are_held(text: str) -> None:
 def test_the_planner_is_within_15_percent_on_shapes_that_it_was_not_fitted_to(text: str) -> None:
     op = Op.parse(text)
     assert op not in [Op.parse(sample) for samples in SAMPLES.values() for sample in samples]
-    estimate = plan_of(op, Chip().version)["modelled"]["seconds"]
+    estimate = plan_of(op, Chip().machine)["modelled"]["seconds"]
     assert counts_of(text).seconds / estimate == pytest.approx(1, abs=0.15), REFRESH
 
 
@@ -53,7 +53,7 @@ def test_the_counts_agree_with_arithmetic() -> None:
 
 def test_a_chip_with_lower_costs_is_faster() -> None:
     op = Op.parse("matmul Q4_0 1024 2048 1")
-    assert op.count(Chip(73)).seconds > counts_of(str(op)).seconds
+    assert op.count(Chip("v73")).seconds > counts_of(str(op)).seconds
 
 
 def test_the_planner_is_within_15_percent_on_a_whole_token() -> None:
@@ -61,5 +61,5 @@ def test_the_planner_is_within_15_percent_on_a_whole_token() -> None:
     model = Model("qwen3-0.6b", "Q4_0", 1, 255)
     counts = model.count(Chip())
     assert counts["dma_bytes"] == pytest.approx(model.streamed_bytes(), rel=0.15)
-    estimate = plan_of(model, Chip().version)["modelled_tokens_per_second"]
+    estimate = plan_of(model, Chip().machine)["modelled_tokens_per_second"]
     assert estimate * counts.seconds == pytest.approx(1, abs=0.15), REFRESH

@@ -151,8 +151,8 @@ def test_two_rpc_servers_run_the_model_with_tiled_weights(
         divergence, _ = real.run(stock.with_settings(**NO_COMM), *options)
     assert divergence <= ALLOWED_RATIO * real.run(hexloom)[0]
     for log in (path.read_text() for path in logs):
-        assert "|tiled-" in log
-        assert "|retiled" not in log
+        products = re.findall(r"\|q\d_\w+ x .*\|matmul\S*( tiled)? vtcm", log)
+        assert set(products) == {" tiled"}
     assert "ggml's CPU backend: FLASH_ATTN_EXT" in logs[1].read_text()
 
 

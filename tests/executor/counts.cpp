@@ -45,6 +45,8 @@ void count_packets(Figures& figures) {
 
 Figures of_totals() {
     return {{"system_calls", totals.system_calls},
+            {"stalls", totals.stalls},
+            {"swaps", totals.swaps},
             {"descriptors", totals.descriptors},
             {"bypassing_descriptors", totals.bypassing_descriptors},
             {"outward_descriptors", totals.outward_descriptors},

@@ -42,6 +42,23 @@ uint32_t print_packet(uint32_t address) {
     return 4 * packet.words;
 }
 
+/// Of a version such as 73, or of a row of costs such as 73-small.
+Timing timing_of(const char* chip) {
+    const auto version = static_cast<uint32_t>(std::strtoul(chip, nullptr, 10));
+    const Costs* named = costs_named(text("v{}", chip));
+    Costs costs = named != nullptr ? *named : costs_of(version);
+    std::istringstream changes(setting("STAND_IN_COSTS"));
+    for (std::string name, value;
+         std::getline(changes, name, '=') && std::getline(changes, value, ',');) {
+        const auto* found = std::ranges::find(named_costs, name, &NamedCost::name);
+        if (found == std::end(named_costs)) {
+            fail(text("STAND_IN_COSTS names '{}', which is no cost", name));
+        }
+        (costs.*found->member).value = std::strtod(value.c_str(), nullptr);
+    }
+    return {version, costs};
+}
+
 int run(std::string_view command, const char* library, const char* argument) {
     reserve_addresses();
     const bool loaded = load_library(library);
@@ -73,9 +90,6 @@ int main(int count, char** arguments) {
         std::cerr << usage;
         return 2;
     }
-    timing = Timing(std::strtoul(arguments[2], nullptr, 10));
-    if (const std::string cycles = setting("STAND_IN_VTCM_CYCLES"); !cycles.empty()) {
-        timing.vtcm_scalar_load = Timing::ticks(std::strtod(cycles.c_str(), nullptr));
-    }
+    timing = timing_of(arguments[2]);
     return run(command, arguments[3], count == 5 ? arguments[4] : "");
 }

@@ -1,3 +1,6 @@
+// Fault: "idle-kernel", with which the kernel whose place in the table is STAND_IN_KERNEL does
+// none of its tasks.
+
 #include "serve.h"
 
 #include <sys/prctl.h>
@@ -5,7 +8,9 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <span>
 
+#include "batch/checksum.h"
 #include "chip/memory.h"
 #include "counts.h"
 #include "report.h"
@@ -37,6 +42,21 @@ bool receive(Message& message, int& descriptor) {
     return whole;
 }
 
+void take_tasks_away(const RunRequest& request) {
+    static const auto code = static_cast<KernelCode>(std::stoi(setting("STAND_IN_KERNEL")));
+    for (const uint32_t address : std::span(request.jobs, request.count)) {
+        const auto job = read_as<Job>(readable(address, sizeof(Job), true));
+        uint8_t* batch = writable(address + job.batch_at, job.batch_bytes, true);
+        const auto header = read_as<BatchHeader>(batch);
+        auto* commands =
+            reinterpret_cast<Command*>(batch + sizeof header + header.tensors * sizeof(TensorDesc));
+        for (Command& command : std::span(commands, header.commands)) {
+            command.tasks = command.code == code ? 0 : command.tasks;
+        }
+        write_as(batch, batch_checksum(batch, header.bytes));
+    }
+}
+
 int invoke(uint32_t entry, DeviceCall& call) {
     static uint64_t handle;
     const Message& message = call.message;
@@ -64,10 +84,12 @@ int invoke(uint32_t entry, DeviceCall& call) {
         self->now += timing.call;
         return result;
     };
-    const uint32_t result =
-        static_cast<Method>(scalars.method()) == Method::Run
-            ? count_call(*reinterpret_cast<const RunRequest*>(message.buffers[0]), run)
-            : run();
+    const bool runs_jobs = static_cast<Method>(scalars.method()) == Method::Run;
+    const auto& request = *reinterpret_cast<const RunRequest*>(message.buffers[0]);
+    if (runs_jobs && has_fault("idle-kernel")) {
+        take_tasks_away(request);
+    }
+    const uint32_t result = runs_jobs ? count_call(request, run) : run();
     handle = call.arguments[buffers];
     return static_cast<int>(result);
 }

@@ -2,10 +2,11 @@
 // are written out again, so that a wrong one in the plug-in shows. A process on its NPU is the
 // executor, which runs the very file that a phone would load.
 //
-// STAND_IN_VERSION is the chip's version: as FastRPC reports it, such as 8c73, or as v73.
-// STAND_IN_FAULT lists what is wrong: "no-device", "signed-only", "no-poll", "vendor-path" (the
-// service cannot be reached if LD_LIBRARY_PATH has our folder), and those of the
-// executor.
+// STAND_IN_VERSION is the chip's version: as FastRPC reports it, such as 8c73, or as v73; or
+// the name of a row of costs, such as v73-small.
+// STAND_IN_FAULT lists what is wrong: "no-device", "signed-only", "no-poll", "no-kill",
+// "vendor-path" (the service cannot be reached if LD_LIBRARY_PATH has our folder), and those of the
+// executor. With "calls" it prints a line for each call and each attachment.
 // STAND_IN_LIBRARIES is a folder whose device libraries run in place of the plug-in's own.
 // STAND_IN_CODE, in hex, is what opening a library fails with.
 
@@ -58,6 +59,12 @@ std::string version() {
     const std::string given = setting("STAND_IN_VERSION", "73");
     const size_t last = given.find_last_of("0123456789");
     return last != std::string::npos && last > 0 ? given.substr(last - 1, 2) : "00";
+}
+
+/// Such as "-small", or nothing.
+std::string variant() {
+    const std::string given = setting("STAND_IN_VERSION");
+    return given.substr(std::min(given.find('-'), given.size()));
 }
 
 /// The chip has two cores. Gives 0 for any other name.
@@ -132,6 +139,9 @@ int remote_session_control(uint32_t number, void* request, uint32_t bytes) {
         state.domains[words[0]].may_be_unsigned = words[1] != 0;
         return has_fault("signed-only") ? RemoteUnsupported : 0;
     case 6:
+        if (has_fault("no-kill")) {
+            return RemoteUnsupported;
+        }
         if (bytes != 4 || !state.domains[words[0]].process) {
             return RemoteBadParameter;
         }
@@ -161,8 +171,8 @@ int remote_handle64_open(const char* uri, uint64_t* handle) {
     }
     if (!domain.process) {
         domain.process = std::make_shared<DeviceProcess>();
-        if (!domain.process->start(
-                {STAND_IN_EXECUTOR, "serve", version(), library, part(uri, "?", "&")})) {
+        if (!domain.process->start({STAND_IN_EXECUTOR, "serve", version() + variant(), library,
+                                    part(uri, "?", "&")})) {
             return RemoteNoDevice;
         }
     }
@@ -197,6 +207,9 @@ int remote_handle64_control(uint64_t handle, uint32_t number, void* request, uin
 }
 
 int remote_handle64_invoke(uint64_t handle, uint32_t scalars, RemoteArgument* arguments) {
+    if (has_fault("calls")) {
+        std::cerr << "stand-in counts: call\n";
+    }
     const std::shared_ptr<DeviceProcess> process = process_of(handle);
     return process ? process->invoke({scalars}, arguments) : RemoteBadHandle;
 }
@@ -241,6 +254,9 @@ int fastrpc_mmap(int domain, int descriptor, void* data, int offset, size_t byte
         return RemoteAlready;
     }
     lock.unlock();
+    if (has_fault("calls")) {
+        std::cerr << "stand-in counts: attach\n";
+    }
     return process_of(domain)->attach(descriptor) == 0 ? 0 : RemoteFailed;
 }
 

@@ -29,7 +29,7 @@ std::unique_ptr<Device> open_without_self_test(const Options& given) {
     return value_of(npu::open_npu(
         npu::fastrpc_transport(fastrpc,
                                {.session = 1, .version = version, .library = library_under_test}),
-        options, npu::wanted_paths(options, version, npu::all_paths)));
+        options, npu::wanted_paths(options, npu::all_paths)));
 }
 
 } // namespace
@@ -39,7 +39,7 @@ Target shipped_library(const std::string& name) {
     const bool scalar = name == "scalar";
     const std::string version = scalar ? "v68" : name;
     library_under_test = build / text("libhexloom_{}_skel.so", name);
-    // An earlier library's int8 kernels need the matrix unit of a later chip.
+    // No chip of an earlier library's own version has both F16 and int8.
     setenv("STAND_IN_VERSION", std::max<std::string>(version, "v73").c_str(), 1);
     return {"npu",
             {{"TARGET", "hexagon"},

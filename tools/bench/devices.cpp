@@ -120,7 +120,7 @@ Result<BenchJson> measure_constants(Device& device) {
     }
     BenchJson rows = BenchJson::array();
     for (const npu::Measurement& row : all->rows) {
-        const Cost& cost = costs_of(all->version).*row.member;
+        const Cost& cost = device.machine(0).costs->*row.member;
         rows.push_back({{"name", row.name},
                         {"meaning", row.meaning},
                         {"unit", row.unit},

@@ -39,7 +39,8 @@ void ModelledTime::add(const Plan& plan) {
     }
 }
 
-Json ModelledTime::summary() const {
+Json ModelledTime::summary(uint64_t swaps) const {
+    const double swapping = real(swaps) * costs_.swap_microseconds / 1e6;
     Json table = Json::object();
     for (const auto& [name, member] : named_costs) {
         const Cost& cost = costs_.*member;
@@ -47,8 +48,8 @@ Json ModelledTime::summary() const {
                        {"assumed", cost.assumed()},
                        {"source", cost_sources[static_cast<size_t>(cost.source)]}};
     }
-    return {{"seconds", seconds_},
-            {"seconds_at_10_cycles", seconds_with_quick_loads_},
+    return {{"seconds", seconds_ + swapping},
+            {"seconds_at_10_cycles", seconds_with_quick_loads_ + swapping},
             {"roof_seconds", roof_seconds_},
             {"costs", table}};
 }

@@ -16,7 +16,7 @@ public:
 
     [[nodiscard]] Json of_op(const PlannedOp& planned, const Machine& machine) const;
     void add(const Plan& plan);
-    [[nodiscard]] Json summary() const;
+    [[nodiscard]] Json summary(uint64_t swaps) const;
 
 private:
     Costs costs_;

@@ -34,6 +34,7 @@ struct Planner {
     uint64_t buffer_bytes;
     ggml_tensor** last_slice;
     std::optional<Recorder> recorder;
+    SwapCounter swaps;
     std::string last_error;
     ggml_backend_t backend;
     std::vector<ggml_cgraph*> slices; ///< ours, of the graph that ggml has split last
@@ -60,9 +61,11 @@ void keep_layout_only(ggml_backend_buffer_t handle, ggml_tensor* tensor, const v
 ggml_status compute(ggml_backend_t backend, ggml_cgraph* slice) {
     if (!planner.recorder || !std::less()(planner.last_slice, slice->nodes)) {
         planner.recorder.emplace(*slice, planner.device->shared);
+        planner.swaps = {};
     }
     planner.last_slice = slice->nodes;
     if (planner.backend_functions.graph_compute(backend, slice) == GGML_STATUS_SUCCESS) {
+        planner.backend_functions.synchronize(backend);
         planner.recorder->add(*ggml::stream_of(backend)->last_plan());
     } else {
         planner.recorder->fail(planner.last_error);
@@ -73,7 +76,9 @@ ggml_status compute(ggml_backend_t backend, ggml_cgraph* slice) {
 void free_backend(ggml_backend_t backend) {
     if (planner.recorder) {
         const Machine machine = planner.device->shared.device->machine(0);
-        finish(answer_mark, planner.recorder->answer(machine, planner.buffer_bytes)
+        finish(answer_mark, planner.recorder
+                                ->answer(machine, planner.buffer_bytes,
+                                         planner.swaps.swaps(machine.address_window))
                                 .dump(-1, ' ', false, Json::error_handler_t::replace));
     }
     planner.backend_functions.free(backend);
@@ -210,7 +215,7 @@ Result<ggml_backend_reg_t> open(const char* model, const char* machine) {
     if (!options) {
         return options.error();
     }
-    Result<std::unique_ptr<Device>> device = open_planning_device(machine, *options);
+    Result<std::unique_ptr<Device>> device = open_planning_device(machine, *options, planner.swaps);
     if (!device) {
         return device.error();
     }

@@ -18,7 +18,7 @@ public:
 
 class PlanningDevice final : public Device {
 public:
-    explicit PlanningDevice(const Machine& machine) : machine_(machine) {}
+    PlanningDevice(const Machine& machine, SwapCounter& swaps) : machine_(machine), swaps_(swaps) {}
 
     [[nodiscard]] bool is_npu() const override { return machine_.costs != nullptr; }
     [[nodiscard]] std::string description() const override { return "Hexloom's planner"; }
@@ -34,32 +34,30 @@ public:
         return {std::make_unique<UntouchedMemory>(std::span(static_cast<uint8_t*>(start), bytes))};
     }
 
-    void submit(const Submission& /*submission*/) override {}
+    void submit(const Submission& submission) override { swaps_.add(submission); }
     Result<Status> wait() override { return Status::Ok; }
 
 private:
     Machine machine_;
+    SwapCounter& swaps_;
 };
 
 } // namespace
 
 Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
-                                                     const Options& options) {
+                                                     const Options& options, SwapCounter& swaps) {
     if (machine == "host") {
         const Result<std::unique_ptr<Device>> cpu = open_cpu(options);
         if (!cpu) {
             return cpu.error();
         }
-        return {std::make_unique<PlanningDevice>((*cpu)->machine(0))};
+        return {std::make_unique<PlanningDevice>((*cpu)->machine(0), swaps)};
     }
-    std::string known = "host";
-    for (const Costs& chip : cost_table::rows) {
-        if (machine == text("v{}", chip.version) || machine == text("{}", chip.version)) {
-            return {std::make_unique<PlanningDevice>(options.applied_to(hexagon_machine(chip)))};
-        }
-        known += text(", v{}", chip.version);
+    if (const Costs* chip = costs_named(machine)) {
+        return {
+            std::make_unique<PlanningDevice>(options.applied_to(hexagon_machine(*chip)), swaps)};
     }
-    return error("there is no machine '{}'; there are {}", machine, known);
+    return error("there is no machine '{}'", machine);
 }
 
 } // namespace hexloom::tools

@@ -2,12 +2,14 @@
 
 #include "host/options/options.h"
 #include "host/runtime/device.h"
+#include "swaps.h"
 
 namespace hexloom::tools {
 
 /// A device that only plans: it has the Machine of a Hexagon version, such as "v73", or
-/// of "host", and memory that costs nothing until it is touched. It runs no batch.
+/// of "host", and memory that costs nothing until it is touched. It runs no batch, but
+/// shows each to `swaps`.
 Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
-                                                     const Options& options);
+                                                     const Options& options, SwapCounter& swaps);
 
 } // namespace hexloom::tools

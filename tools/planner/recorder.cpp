@@ -79,7 +79,7 @@ void Recorder::add(const Plan& plan) {
     arena_bytes_ = std::max(arena_bytes_, plan.arena_bytes);
 }
 
-Json Recorder::answer(const Machine& machine, uint64_t buffer_bytes) const {
+Json Recorder::answer(const Machine& machine, uint64_t buffer_bytes, uint64_t swaps) const {
     const bool unbounded = machine.address_window == UINT64_MAX;
     return {{"machine",
              {{"workers", machine.workers},
@@ -91,10 +91,11 @@ Json Recorder::answer(const Machine& machine, uint64_t buffer_bytes) const {
              {{"buffer_bytes", buffer_bytes},
               {"arena_bytes", arena_bytes_},
               {"address_window", unbounded ? Json() : Json(machine.address_window)},
-              {"fits", buffer_bytes + arena_bytes_ <= machine.address_window}}},
+              {"fits", buffer_bytes + arena_bytes_ <= machine.address_window},
+              {"swaps", swaps}}},
             {"failure", failure_.empty() ? Json() : Json(failure_)},
             {"totals", totals_},
-            {"modelled", modelled_ && failure_.empty() ? modelled_->summary() : Json()},
+            {"modelled", modelled_ && failure_.empty() ? modelled_->summary(swaps) : Json()},
             {"ops", ops_.entries()},
             {"rules_fired", fired_.entries()},
             {"rules_turned_down", turned_down_.entries()},

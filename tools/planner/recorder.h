@@ -30,7 +30,7 @@ public:
     void fail(const std::string& reason) { failure_ = failure_.empty() ? reason : failure_; }
 
     /// `buffer_bytes` is the size of all the device's buffers together.
-    [[nodiscard]] Json answer(const Machine& machine, uint64_t buffer_bytes) const;
+    [[nodiscard]] Json answer(const Machine& machine, uint64_t buffer_bytes, uint64_t swaps) const;
 
 private:
     Tally ops_, fired_, turned_down_, left_to_cpu_;

@@ -19,13 +19,19 @@ inline constexpr uint32_t matrix_tile_bytes = matrix_side * matrix_side * 2;
 inline constexpr uint32_t constant_tiles = 3;
 
 /// What a product takes and gives; device/units/tiles.h describes each.
-enum class TileFormat : uint32_t { Halves, ExactHalves, Bytes };
+enum class TileFormat : uint32_t { Halves, ExactHalves, Bytes, SplitIntegers };
+
+constexpr bool is_integer(TileFormat format) { return format >= TileFormat::Bytes; }
+/// The bytes of one operand's element.
+constexpr uint32_t element_bytes(TileFormat format) { return format == TileFormat::Bytes ? 1 : 2; }
 
 /// The tiles in which one result comes.
-constexpr uint32_t planes_of(TileFormat format) { return static_cast<uint32_t>(format) + 1; }
+constexpr uint32_t planes_of(TileFormat format) {
+    return format == TileFormat::SplitIntegers ? 6 : static_cast<uint32_t>(format) + 1;
+}
 /// The rows of a left tile, and of a result.
 constexpr uint32_t left_rows(TileFormat format) {
-    return format == TileFormat::Bytes ? 2 * matrix_side : matrix_side;
+    return is_integer(format) ? 2 * matrix_side : matrix_side;
 }
 
 /// Both sides are scaled to at most 8, so a sum of this many products is a finite half.

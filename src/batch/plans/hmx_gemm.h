@@ -48,10 +48,14 @@ struct GemmPlan : MatMulTasks {
         return 2 * ceil_div(chunk_columns, 2 * matrix_side);
     }
     [[nodiscard]] constexpr uint32_t strip_tiles() const {
-        return format == TileFormat::Bytes ? chunk_tiles() / 2 : chunk_tiles();
+        return chunk_tiles() / 2 * element_bytes(format);
+    }
+    /// A panel but for its scales.
+    [[nodiscard]] constexpr uint32_t left_tiles() const {
+        return strip_tiles() * panel_tokens() / matrix_side;
     }
     [[nodiscard]] constexpr uint32_t panel_tiles() const {
-        return chunk_tiles() + panel_tokens() * region_alignment / matrix_tile_bytes;
+        return left_tiles() + panel_tokens() * region_alignment / matrix_tile_bytes;
     }
     [[nodiscard]] constexpr uint32_t results_at() const {
         return constant_tiles + strips * strip_tiles();
@@ -65,5 +69,6 @@ using GemmParams = Params<MatMulOp, GemmPlan>;
 struct MatmulHmxKernel : Row<MatMulOp, GemmPlan, Unit::HmxHalves> {};
 struct MatmulHmxExactKernel : Row<MatMulOp, GemmPlan, Unit::HmxHalves> {};
 struct MatmulHmxInt8Kernel : Row<MatMulOp, GemmPlan, Unit::HmxBytes> {};
+struct MatmulHmxInt16Kernel : Row<MatMulOp, GemmPlan, Unit::HmxBytes> {};
 
 } // namespace hexloom

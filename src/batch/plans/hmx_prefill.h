@@ -6,11 +6,14 @@
 //
 //   [constants][queries: rows x (key width + 1)][keys: block x (key width + 1)]
 //   [values: (value width + 1) x block][scores: rows x block]
-//   [results: 2 x rows x (value width + 1)][for int8: a conversion for each plane of each column]
+//   [results: 2 x rows x (value width + 1)]
 //
 // The last tile of a query's run has its highest score, and that of a key's run takes it off. The
-// last run of values is ones, whose product with the weights is their total. Tiles of bytes
-// take the start of these places.
+// last run of values is ones, whose product with the weights is their total.
+//
+// In int8, scores and results take three tiles for each row, and these follow:
+//
+//   [split queries: rows x key width][split keys, then values][a conversion for each plane]
 
 #include "batch/plans/attention.h"
 
@@ -41,13 +44,21 @@ struct PrefillTiles {
     [[nodiscard]] constexpr uint32_t scores_at() const {
         return values_at() + (value_width + 1) * block;
     }
-    [[nodiscard]] constexpr uint32_t results_at() const { return scores_at() + rows * block; }
-    [[nodiscard]] constexpr uint32_t conversions_at() const {
-        return results_at() + 2 * rows * (value_width + 1);
+    [[nodiscard]] constexpr uint32_t results_at() const {
+        return scores_at() + (int8 != 0 ? 3 : 1) * rows * block;
     }
-    /// A tile holds eight conversions.
+    [[nodiscard]] constexpr uint32_t split_queries_at() const {
+        return results_at() + (int8 != 0 ? 3 : 2) * rows * (value_width + 1);
+    }
+    [[nodiscard]] constexpr uint32_t split_cache_at() const {
+        return split_queries_at() + rows * key_width;
+    }
+    [[nodiscard]] constexpr uint32_t conversions_at() const {
+        return split_cache_at() + block * pitch();
+    }
+    /// A tile holds eight conversions, and a column needs six.
     [[nodiscard]] constexpr uint32_t all_tiles() const {
-        return conversions_at() + int8 * ceil_div(larger(2 * block, 3 * (value_width + 1)), 8U);
+        return int8 != 0 ? conversions_at() + larger(block, value_width + 1) : split_queries_at();
     }
 };
 

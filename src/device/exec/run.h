@@ -27,7 +27,8 @@ struct Worker {
     void* engine = nullptr; ///< the platform's state for this worker's copies
     /// Every worker's scratch, and then null. Only where there is a matrix unit.
     uint8_t* const* scratches = nullptr;
-    size_t scratch_bytes = 0; ///< of each of those
+    size_t scratch_bytes = 0;     ///< of each of those
+    bool has_store_factor = true; ///< the matrix unit scales the halves that it stores
 };
 
 struct TileProduct;

@@ -20,6 +20,13 @@ inline constexpr bool has_line_prefetch = !models_npu;
 /// The kernels for a matrix unit are compiled in. Whether an op uses one is the solver's choice.
 inline constexpr bool has_matrix_kernels = models_npu;
 
+/// Every unit that can run this build scales the halves that it stores. Those before v73 do not.
+#if defined(__HVX_ARCH__) && __HVX_ARCH__ < 73
+inline constexpr bool counts_on_store_factor = false;
+#else
+inline constexpr bool counts_on_store_factor = true;
+#endif
+
 #ifdef HEXLOOM_AMX
 inline constexpr bool has_amx_kernels = true;
 #else

@@ -74,15 +74,17 @@ template <int Size> HEXLOOM_INLINE VectorPair unzip(U32 a, U32 b) {
     return pair_of(Q6_W_vdeal_VVR(raw(b), raw(a), -Size));
 }
 
-/// To the nearest half, ties to even.
-HEXLOOM_INLINE U32 halves_of_integers(I16 a) {
+/// a / 2^Shift to the nearest half, ties to even. Up to a shift of 14, none is subnormal.
+template <int Shift = 0> HEXLOOM_INLINE U32 halves_of_integers(I16 a) {
 #if defined(HEXLOOM_SILICON) && __HVX_ARCH__ >= 73
+    static_assert(Shift == 0);
     return words_of(__builtin_HEXAGON_V6_vconv_hf_h_128B(raw(a)));
 #else
     const auto magnitude = bits_as<U16>(Q6_Vh_vabs_Vh(raw(a)));
     const auto zeros = bits_as<U16>(Q6_Vuh_vcl0_Vuh(raw(magnitude | 1)));
     const U16 top = magnitude << zeros;
-    const U16 half = ((29 - zeros) << 10) + (top >> 5) + (((top & 31) + 15 + (top >> 5 & 1)) >> 5);
+    const U16 half = ((uint16_t{29 - Shift} - zeros) << 10) + (top >> 5) +
+                     (((top & 31) + 15 + (top >> 5 & 1)) >> 5);
     return words_of((a == 0 ? U16{} : half) | (bits_as<U16>(a) & 0x8000));
 #endif
 }
@@ -153,10 +155,11 @@ template <int Size> HEXLOOM_INLINE VectorPair unzip(U32 a, U32 b) {
     }
 }
 
-HEXLOOM_INLINE U32 halves_of_integers(I16 a) {
+template <int Shift = 0> HEXLOOM_INLINE U32 halves_of_integers(I16 a) {
     const auto halves = [](I32 whole) {
         const U32 word = bits(to_float(whole));
-        const U32 half = ((word & 0x7FFFFFFFU) - (112U << 23) + 0xFFFU + (word >> 13 & 1U)) >> 13;
+        const U32 half =
+            ((word & 0x7FFFFFFFU) - ((112U + Shift) << 23) + 0xFFFU + (word >> 13 & 1U)) >> 13;
         return whole == 0 ? U32{} : half | (word >> 16 & 0x8000U);
     };
     return halves(even_halfwords(a)) | halves(odd_halfwords(a)) << 16;

@@ -1,14 +1,17 @@
 #pragma once
 
-// The tile operations as HMX instructions. Version 68 has those for halves, and `store_bytes` needs
-// version 73. The open assembler knows none of them, so they are words with fixed registers.
+// The tile operations as HMX instructions. The open assembler knows none of them, so they are
+// words with fixed registers.
 // docs/matrix-unit.md gives the sources of the encodings and operands, and what those leave open.
 
 #include "device/units/tiles.h"
 
 namespace hexloom::hmx {
 
-struct Unit {
+/// `Early` is for the units before v73.
+template <bool Early> struct Unit {
+    static constexpr uint32_t deepest_byte_step = Early ? 8 : deepest_step;
+
     static void convert_by(const Conversion& conversion) {
         register const Conversion* address __asm__("r0") = &conversion;
         // bias = mxmem2(r0)
@@ -56,6 +59,20 @@ struct Unit {
     }
 
     static void store_bytes(Tile& to, bool keep_sums) {
+        Early ? store_bytes_at_once(to, keep_sums) : convert_and_store_bytes(to, keep_sums);
+    }
+
+    static void store_bytes_at_once(Tile& to, bool keep_sums) {
+        register Tile* address __asm__("r0") = &to;
+        register uint32_t zero __asm__("r1") = 0;
+        if (keep_sums) { // mxmem(r0, r1):after:retain.ub = acc
+            __asm__ volatile(".word 0xA6E0C10E" : : "r"(address), "r"(zero) : "memory");
+        } else { // mxmem(r0, r1):after.ub = acc
+            __asm__ volatile(".word 0xA6E0C106" : : "r"(address), "r"(zero) : "memory");
+        }
+    }
+
+    static void convert_and_store_bytes(Tile& to, bool keep_sums) {
         constexpr uint32_t wrap = 0x8002; // rather than saturate
         register Tile* address __asm__("r0") = &to;
         register uint32_t all_rows __asm__("r1") = 0xF00;
@@ -72,8 +89,8 @@ struct Unit {
 };
 
 /// The unit must be powered, and locked by the calling thread.
-inline void multiply(const TileProduct& product) {
-    Unit unit;
+template <bool Early> void multiply(const TileProduct& product) {
+    Unit<Early> unit;
     multiply_on(unit, product);
 }
 

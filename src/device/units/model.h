@@ -43,6 +43,8 @@ struct Scratchpad {
 
 class Unit {
 public:
+    static constexpr uint32_t deepest_byte_step = deepest_step;
+
     explicit Unit(Scratchpad scratchpad = {}) : scratchpad_(scratchpad) {}
 
     [[nodiscard]] bool faulted() const { return faulted_; }
@@ -73,7 +75,8 @@ public:
 
     void store(Tile& to) {
         for (uint32_t column = 0; column < matrix_side; ++column) {
-            const float factor = from_half(static_cast<uint16_t>(conversion_.control[column]));
+            const auto control = static_cast<uint16_t>(conversion_.control[column]);
+            const float factor = control != 0 ? from_half(control) : 1; // for a unit that has none
             for (uint32_t row = 0; row < matrix_side; ++row) {
                 to.at(row, column) = to_half(sums_[row][column] * factor);
             }

@@ -6,9 +6,12 @@
 // The unit sums in a wide accumulator, but hands out nothing better than a half or a byte. So a
 // result may come in several planes:
 //
-//   Halves       the sum times the conversion's factor, rounded to 11 bits
-//   ExactHalves  that, and from a second pass what the rounding lost: 22 bits together
-//   Bytes        two or three bytes of an integer sum, the lowest first
+//   Halves         the sum times the conversion's factor, rounded to 11 bits
+//   ExactHalves    that, and from a second pass what the rounding lost: 22 bits together
+//   Bytes          three bytes of an integer sum, the lowest first
+//   SplitIntegers  operands of 16 bits come as a run of high bytes and a run of low ones. Three
+//                  bytes of the sum of high by high, and then three of the sum of high by low and
+//                  low by high. The products of two low bytes are left out
 
 #include "batch/plans/hmx.h"
 
@@ -59,8 +62,11 @@ struct alignas(256) Conversion {
 
 /// Byte sums drop this many low bits, so that 2,048 products fit three planes.
 inline constexpr uint32_t dropped_sum_bits = 2;
+/// The mixed products of split integers are twice as many.
+inline constexpr uint32_t dropped_mixed_bits = dropped_sum_bits + 1;
+inline constexpr uint32_t byte_planes = planes_of(TileFormat::Bytes);
 /// Selects one plane of a sum.
-constexpr uint32_t byte_control(uint32_t plane, uint32_t dropped_bits = dropped_sum_bits) {
+constexpr uint32_t byte_control(uint32_t plane, uint32_t dropped_bits) {
     return (24 - dropped_bits - 8 * plane) << 10;
 }
 
@@ -69,9 +75,10 @@ struct TileConstants {
     Tile undo;
     Conversion conversions[16];
 
-    /// Makes conversions[0] multiply by 2^-shift.
-    void write(int shift, TileFormat format) {
-        conversions[0].set(half_power(-shift));
+    /// Makes conversions[0] multiply by 2^-shift. A unit that has no factor takes no shift, and
+    /// wants zero in its place.
+    void write(int shift, TileFormat format, bool has_factor) {
+        conversions[0].set(has_factor ? half_power(-shift) : 0);
         if (format == TileFormat::ExactHalves) {
             __builtin_memset(&undo, 0, sizeof undo);
             for (uint32_t i = 0; i < matrix_side; ++i) {
@@ -103,9 +110,11 @@ struct TileProduct {
     uint32_t rows;
     uint32_t columns;
     uint32_t depth;
-    const Conversion* conversions; ///< one; for bytes, [column][plane]
+    const Conversion* conversions; ///< one; for integers, [column][plane]
     const Tile* undo = nullptr;    ///< for ExactHalves
-    uint32_t byte_planes = 3;      ///< or 2
+    // For SplitIntegers: the tiles from a run's high bytes to its low ones.
+    uint32_t left_low = 0;
+    uint32_t right_low = 0;
 
     [[nodiscard]] size_t plane_tiles() const { return size_t{rows} * columns; }
 };
@@ -127,7 +136,7 @@ HEXLOOM_INLINE void accumulate_run(Unit& unit, const Tile* left, const Tile* rig
     const auto* right = reinterpret_cast<const uint8_t*>(right_tiles);
     while (depth > 0) {
         const uint32_t step =
-            smaller(smaller(depth, deepest_step),
+            smaller(smaller(depth, Bytes ? Unit::deepest_byte_step : deepest_step),
                     smaller(room(left) / matrix_tile_bytes, room(right) / right_bytes));
         if constexpr (Bytes) {
             unit.accumulate_bytes(left, right, step);
@@ -157,16 +166,28 @@ HEXLOOM_INLINE void each_result(const TileProduct& product, const Body& body) {
     }
 }
 
-template <uint32_t Planes, class Unit>
-__attribute__((noinline)) void multiply_bytes(Unit& unit, const TileProduct& product) {
+template <TileFormat Format, class Unit>
+__attribute__((noinline)) void multiply_integers(Unit& unit, const TileProduct& product) {
     const size_t plane_tiles = product.plane_tiles();
     const uint32_t depth = product.depth;
+    const uint32_t left_low = product.left_low;
+    const uint32_t right_low = product.right_low;
     each_result(product, [&](const Tile* left, const Tile* right, size_t column, Tile* sum) {
+        const Conversion* conversion = product.conversions + column * planes_of(Format);
+        const auto store_planes = [&] {
+            for (uint32_t plane = 0; plane < byte_planes; ++plane, sum += plane_tiles) {
+                unit.convert_by(*conversion++);
+                unit.store_bytes(*sum, plane + 1 < byte_planes);
+            }
+        };
         unit.clear_integers();
         accumulate_run<true>(unit, left, right, depth);
-        for (uint32_t plane = 0; plane < Planes; ++plane) {
-            unit.convert_by(product.conversions[column * Planes + plane]);
-            unit.store_bytes(sum[plane * plane_tiles], plane + 1 < Planes);
+        store_planes();
+        if constexpr (Format == TileFormat::SplitIntegers) {
+            unit.clear_integers();
+            accumulate_run<true>(unit, left, right + right_low, depth);
+            accumulate_run<true>(unit, left + left_low, right, depth);
+            store_planes();
         }
     });
 }
@@ -176,8 +197,9 @@ template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
     const uint32_t depth = product.depth;
     unit.synchronise();
     if (product.format == TileFormat::Bytes) {
-        product.byte_planes == 2 ? multiply_bytes<2>(unit, product)
-                                 : multiply_bytes<3>(unit, product);
+        multiply_integers<TileFormat::Bytes>(unit, product);
+    } else if (product.format == TileFormat::SplitIntegers) {
+        multiply_integers<TileFormat::SplitIntegers>(unit, product);
     } else {
         unit.convert_by(*product.conversions);
         each_result(product, [&](const Tile* left, const Tile* right, size_t, Tile* sum) {

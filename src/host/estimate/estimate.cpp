@@ -17,7 +17,12 @@ struct Rate {
 constexpr Rate fitted_rates[] = {
 #include "host/estimate/rates.inc"
 };
-static_assert(std::ranges::is_sorted(fitted_rates, {}, &Rate::kernel));
+/// Before v73, kernels convert numbers in software.
+constexpr Rate early_rates[] = {
+#include "host/estimate/early_rates.inc"
+};
+static_assert(std::ranges::is_sorted(fitted_rates, {}, &Rate::kernel) &&
+              std::ranges::is_sorted(early_rates, {}, &Rate::kernel));
 
 // A host core of today, roughly. They need only tell which of two kernels is faster.
 constexpr double host_bytes_a_cycle = 8;
@@ -79,10 +84,11 @@ OpEstimate estimate(const Op& op, const Solution& solution, const Machine& machi
     Executed serial{};
     Executed streamed{};
     const Terms terms = terms_of(op, solution, machine);
-    const auto rates =
-        std::ranges::equal_range(fitted_rates, solution.kernel->code, {}, &Rate::kernel);
+    const auto rates = std::ranges::equal_range(
+        costs.version < 73 ? std::span<const Rate>(early_rates) : fitted_rates,
+        solution.kernel->code, {}, &Rate::kernel);
     for (const Term& term : terms.list) {
-        const auto* rate = std::ranges::find_if(
+        const auto rate = std::ranges::find_if(
             rates, [&](const Rate& each) { return each.of == term.of && each.unit == term.unit; });
         result.fitted &= rate != rates.end();
         (term.serial ? serial : streamed)

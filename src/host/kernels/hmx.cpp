@@ -1,15 +1,15 @@
 #include "host/kernels/hmx.h"
 
 namespace hexloom {
-namespace {
-
-constexpr uint32_t most_npu_workers = 8;
-
-} // namespace
 
 Machine with_most_workers(Machine machine) {
-    machine.workers = most_npu_workers * machine.cores;
+    machine.workers = machine.most_workers * machine.cores;
     return machine;
+}
+
+bool replaces(KernelCode on_integers, KernelCode on_halves, const Machine& machine) {
+    return !machine.hmx_halves || machine.switched_off[static_cast<size_t>(on_halves)] ||
+           machine.preferred[static_cast<size_t>(on_integers)];
 }
 
 MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth,

@@ -8,9 +8,13 @@
 
 namespace hexloom {
 
-/// The machine with as many workers on each core as any NPU has. An op takes the matrix unit only
-/// if it fits there.
+/// The machine with as many workers as each core can have. An op takes the matrix unit only if it
+/// fits there.
 Machine with_most_workers(Machine machine);
+
+/// Whether a kernel on integers is to take the ops of one on halves, which the machine lacks or
+/// the user has passed over.
+bool replaces(KernelCode on_integers, KernelCode on_halves, const Machine& machine);
 
 MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth,
                               uint32_t terms = 1);

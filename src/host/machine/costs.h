@@ -1,10 +1,11 @@
 #pragma once
 
-// What work costs on each Hexagon version: the one table behind the solver's choices, the modelled
+// What work costs on each Hexagon chip: the one table behind the solver's choices, the modelled
 // speed in `hexloom explain`, and the clock of `scripts/bench --npu`. Every figure was measured by
 // others or is assumed; none comes from a run of Hexloom. docs/cost-model.md explains the model.
 
-#include <stdint.h>
+#include <cstdint>
+#include <string_view>
 
 namespace hexloom {
 
@@ -15,9 +16,11 @@ enum class CostSource : uint8_t {
     DmaBypass,
     DmaQueues,
     Comment,
+    EarlyGemm,
     // The rest are assumptions.
     Borrowed,
     Scaled,
+    ScaledIssue,
     Unpublished,
 };
 
@@ -28,8 +31,10 @@ inline constexpr const char* cost_sources[] = {
     "Seunghui98/nntrainer, docs/measurements/158-dma-bypass.md",
     "dlwlzzero/nntrainer, docs/measurements/177-m1-dma-queues.md",
     "onnxsim/onnxsim, a comment in hmx_qconv.h",
+    "onnxsim/onnxsim, scripts/android/hmx_gemm/README.md",
     "assumed: borrowed from another version",
     "assumed: v79's, times the ratio of the two chips' copy rates in strongtz/cdsp_peak",
+    "assumed: v73's or v79's, scaled by the peak of vrmpy in strongtz/cdsp_peak",
     "assumed: nobody has published it",
 };
 
@@ -44,10 +49,13 @@ struct Cost {
 /// Cycles are the core's. Rates are in GB/s, which is bytes a nanosecond, for the whole core. A
 /// product is 32x32x32 multiply-adds.
 struct Costs {
+    const char* name; ///< of the version, or of a smaller chip or a larger one that has it
     uint32_t version;
     uint32_t vector_units;
     uint32_t vtcm_bytes;
-    bool matrix_unit;
+    // What Hexloom multiplies on its matrix unit.
+    bool has_halves;
+    bool has_bytes;
 
     Cost gigahertz;
     Cost call_microseconds;   ///< from the host and back
@@ -65,8 +73,12 @@ struct Costs {
     Cost wide_product_cycles; ///< int8, with weights 64 columns wide
     Cost drain_cycles;        ///< to store one tile of the accumulator
     Cost dma_start_nanoseconds{300, CostSource::Unpublished}; ///< of an idle queue
-    Cost system_call_cycles{200, CostSource::Unpublished};    ///< the matrix unit's lock is one
-    Cost wake_microseconds{2, CostSource::Unpublished};       ///< of a sleeping thread
+    Cost system_call_cycles{200, CostSource::Unpublished};
+    Cost matrix_lock_cycles{400, CostSource::Unpublished}; ///< to take it and release it
+    Cost flush_microseconds{20, CostSource::Unpublished};  ///< of the whole cache
+    Cost swap_microseconds{500, CostSource::Unpublished};  ///< to unmap a buffer and map another
+    Cost host_microseconds{200, CostSource::Unpublished};  ///< the host program's, for each graph
+    Cost wake_microseconds{2, CostSource::Unpublished};    ///< of a sleeping thread
     Cost cache_bytes{1 << 20, CostSource::Unpublished};
 
     [[nodiscard]] constexpr double seconds(double cycles) const { return cycles / gigahertz / 1e9; }
@@ -110,6 +122,10 @@ inline constexpr NamedCost named_costs[] = {
     {"drain_cycles", &Costs::drain_cycles},
     {"dma_start_nanoseconds", &Costs::dma_start_nanoseconds},
     {"system_call_cycles", &Costs::system_call_cycles},
+    {"matrix_lock_cycles", &Costs::matrix_lock_cycles},
+    {"flush_microseconds", &Costs::flush_microseconds},
+    {"swap_microseconds", &Costs::swap_microseconds},
+    {"host_microseconds", &Costs::host_microseconds},
     {"wake_microseconds", &Costs::wake_microseconds},
     {"cache_bytes", &Costs::cache_bytes},
 };
@@ -118,37 +134,47 @@ namespace cost_table {
 
 using enum CostSource;
 
-// The chips: QCS6490; none for v69; QCS8550, with SA8650's matrix unit; 8 Gen 3; 8 Elite; 8 Elite
-// Gen 5. The members are in the order above: core, DMA, cache, matrix unit.
+// The chips: QCS6490; 8cx Gen 3; 8+ Gen 1; QCS8550, with SA8650's matrix unit; 8s Gen 3; 8 Gen 3;
+// 8 Elite; 8 Elite Gen 5. The members are in the order above: core, DMA, cache, matrix unit.
 // clang-format off
 inline constexpr Costs rows[] = {
-    {68, 2, 2 << 20, false,
-     {1.43, Peak}, {42, Peak}, {2, Peak}, {1, Borrowed}, {40, Borrowed},
+    {"v68", 68, 2, 2 << 20, false, true,
+     {1.43, Peak}, {84, Peak}, {2, Peak}, {2.0, ScaledIssue}, {40, Borrowed},
      {18.8, Scaled}, {18.8, Scaled}, {10.6, Scaled},
      {8.4, Peak}, {17.6, Peak}, {12.2, Scaled},
      {32.7, Peak}, {8.2, Peak}, {8.2, Borrowed}, {17, Borrowed}},
-    {69, 4, 8 << 20, false,
-     {1.47, Borrowed}, {44, Borrowed}, {2, Borrowed}, {1, Borrowed}, {40, Comment},
+    {"v68-large", 68, 4, 8 << 20, true, false,
+     {1.39, Peak}, {111, Peak}, {2, Borrowed}, {1.5, ScaledIssue}, {40, Borrowed},
+     {38.9, Scaled}, {38.9, Scaled}, {21.9, Scaled},
+     {10.1, Peak}, {43.5, Peak}, {25.3, Scaled},
+     {16.9, Peak}, {5.48, Peak}, {5.48, Borrowed}, {17, Borrowed}},
+    {"v69", 69, 4, 8 << 20, true, false,
+     {1.40, EarlyGemm}, {176, Borrowed}, {2, Borrowed}, {1, Borrowed}, {40, Comment},
      {44.3, Borrowed}, {44.3, Borrowed}, {24.8, Borrowed},
      {12.7, Borrowed}, {38.4, Borrowed}, {28.7, Borrowed},
-     {15.6, Borrowed}, {2.90, Borrowed}, {1.96, Borrowed}, {17, Borrowed}},
-    {73, 4, 8 << 20, true,
-     {1.47, Peak}, {44, Peak}, {2, Peak}, {1, Borrowed}, {40, Borrowed},
+     {14.9, EarlyGemm}, {2.90, Borrowed}, {1.96, Borrowed}, {17, Borrowed}},
+    {"v73", 73, 4, 8 << 20, true, true,
+     {1.47, Peak}, {176, Peak}, {2, Peak}, {1, Borrowed}, {40, Borrowed},
      {44.3, Scaled}, {44.3, Scaled}, {24.8, Scaled},
      {12.7, Peak}, {38.4, Peak}, {28.7, Scaled},
      {15.6, MatrixRates}, {2.90, MatrixRates}, {1.96, MatrixRates}, {17, MatrixRates}},
-    {75, 4, 8 << 20, true,
-     {1.93, Peak}, {29, Peak}, {2, Peak}, {1, Borrowed}, {40, Borrowed},
+    {"v73-small", 73, 4, 4 << 20, false, true,
+     {1.39, Peak}, {212, Peak}, {2, Borrowed}, {1.45, ScaledIssue}, {40, Borrowed},
+     {45.0, Scaled}, {45.0, Scaled}, {25.3, Scaled},
+     {11.9, Peak}, {53.2, Peak}, {29.2, Scaled},
+     {15.6, Borrowed}, {4.09, Peak}, {4.09, Borrowed}, {17, Borrowed}},
+    {"v75", 75, 4, 8 << 20, true, true,
+     {1.93, Peak}, {116, Peak}, {2, Peak}, {1, Borrowed}, {40, Borrowed},
      {44.7, Scaled}, {44.7, Scaled}, {25.1, Scaled},
      {13.8, Peak}, {42.5, Peak}, {29.0, Scaled},
      {11.5, Peak}, {3.96, Peak}, {2.07, Borrowed}, {13, Borrowed}},
-    {79, 6, 8 << 20, true,
-     {2.10, Peak}, {22, Peak}, {2, Prefill}, {1, Prefill}, {40, Borrowed},
+    {"v79", 79, 6, 8 << 20, true, true,
+     {2.10, Peak}, {130, Peak}, {2, Prefill}, {1, Prefill}, {40, Borrowed},
      {57, Prefill}, {57, DmaBypass}, {32, DmaBypass},
      {19.7, Peak}, {48.7, Peak}, {37, Prefill},
      {7.79, MatrixRates}, {3.34, MatrixRates}, {2.07, MatrixRates}, {13, MatrixRates}},
-    {81, 8, 8 << 20, true,
-     {1.70, Peak}, {21, Peak}, {2, Peak}, {1, Borrowed}, {40, Borrowed},
+    {"v81", 81, 8, 8 << 20, true, true,
+     {1.70, Peak}, {165, Peak}, {2, Peak}, {0.75, ScaledIssue}, {40, Borrowed},
      {56, DmaQueues}, {33, DmaQueues}, {32.4, DmaQueues},
      {23.2, Peak}, {41.2, Peak}, {37, Borrowed},
      {6.3, Peak}, {2.86, Peak}, {2.07, Borrowed}, {13, Borrowed}},
@@ -157,13 +183,25 @@ inline constexpr Costs rows[] = {
 
 } // namespace cost_table
 
-/// The row of the latest version that is not above this one; the first row for any earlier.
-constexpr const Costs& costs_of(uint32_t version) {
+/// A row of the latest version that is not above this one, or of the first for any earlier: the one
+/// with that much VTCM, or else the version's own.
+constexpr const Costs& costs_of(uint32_t version, uint32_t vtcm_bytes = 0) {
     const Costs* found = cost_table::rows;
     for (const Costs& row : cost_table::rows) {
-        found = row.version <= version ? &row : found;
+        const bool is_closer = row.version > found->version || row.vtcm_bytes == vtcm_bytes;
+        found = row.version <= version && is_closer ? &row : found;
     }
     return *found;
+}
+
+/// Null if no row has that name.
+constexpr const Costs* costs_named(std::string_view name) {
+    for (const Costs& row : cost_table::rows) {
+        if (name == row.name) {
+            return &row;
+        }
+    }
+    return nullptr;
 }
 
 } // namespace hexloom

@@ -18,6 +18,7 @@ constexpr uint64_t hexagon_address_window(uint32_t version) {
 /// A whole chip, with all of its units.
 inline Machine hexagon_machine(const Costs& chip) {
     return {.workers = chip.vector_units,
+            .most_workers = chip.vector_units,
             .scratch_bytes = chip.vtcm_bytes,
             .address_window = hexagon_address_window(chip.version),
             .max_buffer_bytes = hexagon_buffer_bytes,
@@ -26,8 +27,9 @@ inline Machine hexagon_machine(const Costs& chip) {
             .coherent_caches = false,
             .same_sums = false,
             .hvx = true,
-            .hmx_halves = chip.matrix_unit,
-            .hmx_bytes = chip.matrix_unit};
+            .hmx_halves = chip.has_halves,
+            .hmx_store_factor = chip.version >= 73,
+            .hmx_bytes = chip.has_bytes};
 }
 
 } // namespace hexloom

@@ -24,6 +24,7 @@ using KernelSet = std::bitset<128>;
 struct Machine {
     uint32_t vector_bytes = 128;
     uint32_t workers = 1;
+    uint32_t most_workers = 8;                  ///< that a core of this NPU can have
     uint64_t scratch_bytes = uint64_t{8} << 20; ///< of all workers together
     uint32_t cores = 1; ///< of a group; `workers` and `scratch_bytes` are those of all together
     uint64_t address_window = UINT64_MAX;   ///< bytes that can be mapped at once
@@ -37,6 +38,7 @@ struct Machine {
     // The units that are there, and switched on.
     bool hvx = false;
     bool hmx_halves = false;
+    bool hmx_store_factor = true; ///< it scales the halves that it stores
     bool hmx_bytes = false;
     bool amx = false;
 

@@ -43,6 +43,8 @@ uint32_t Options::fence_timeout_ms(const std::string& target) const {
 
 Machine Options::applied_to(Machine machine) const {
     machine.workers = workers != 0 ? workers : machine.workers;
+    machine.most_workers =
+        std::max(machine.most_workers, std::min(workers, Machine{}.most_workers));
     machine.scratch_bytes = scratch_bytes != 0 ? scratch_bytes : machine.scratch_bytes;
     machine.address_window = address_window != 0 ? address_window : machine.address_window;
     const bool hmx = matrix_unit.value_or(true) && !batch_invariant;

@@ -58,7 +58,7 @@ struct Options {
     uint32_t timeout_ms = 0; ///< 0: the target's own
 
     // For NPUs.
-    uint32_t queue_depth = 8;
+    uint32_t queue_depth = 64;
     bool poll = false;
     uint64_t max_buffer_bytes = 0;   ///< 0: what suits the address window
     uint64_t total_buffer_bytes = 0; ///< 0: the system's memory

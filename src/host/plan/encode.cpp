@@ -66,6 +66,20 @@ private:
     uint64_t counters_ = 0;
 };
 
+/// If a plan's buffers exceed the address window, marks each op that is the first to use one. A
+/// batch that starts there needs few, so most of the window can stay as it is.
+std::vector<bool> first_uses(const Plan& plan) {
+    std::vector<bool> is_first;
+    BatchBudget all(plan);
+    for (const PlannedOp& planned : plan.ops) {
+        const uint64_t before = all.mapped();
+        all.add(planned);
+        is_first.push_back(all.mapped() > before);
+    }
+    return all.mapped() > plan.machine.address_window ? is_first
+                                                      : std::vector<bool>(is_first.size());
+}
+
 /// Writes one core's batch.
 class BatchWriter {
 public:
@@ -245,9 +259,11 @@ private:
 } // namespace
 
 Result<> encode(Plan& plan, uint32_t batch_ops) {
+    const std::vector<bool> starts_batch = first_uses(plan);
     for (OpId first = 0, end = 0; first < plan.ops.size(); first = end) {
         BatchBudget budget(plan);
-        while (end < plan.ops.size() && end - first < batch_ops && budget.add(plan.ops[end])) {
+        while (end < plan.ops.size() && end - first < batch_ops &&
+               (end == first || !starts_batch[end]) && budget.add(plan.ops[end])) {
             ++end;
         }
         if (end == first) {

@@ -31,9 +31,13 @@ double modelled_seconds(const Plan& plan, const Costs& costs) {
         idle = std::max(0.0, op.idle_bus_seconds - hidden) + (planned.op.is<MatMulOp>() ? 0 : idle);
         roof += op.roof_seconds;
     }
-    // The caller wakes each worker, and the last of them wakes the caller.
-    const double call = (costs.call_microseconds + 2 * costs.wake_microseconds) / 1e6 +
-                        costs.seconds((plan.machine.workers + 4) * costs.system_call_cycles);
+    // For each batch the caller wakes each worker, the last of them wakes the caller, and that
+    // flushes the cache.
+    const double batch = (2 * costs.wake_microseconds + costs.flush_microseconds) / 1e6 +
+                         costs.seconds((plan.machine.workers + 4) * costs.system_call_cycles);
+    const double call =
+        (costs.call_microseconds + costs.host_microseconds + costs.flush_microseconds) / 1e6 +
+        real(plan.batches.size()) * batch;
     return plan.ops.empty() ? 0 : std::max(seconds, roof) + call;
 }
 

@@ -73,10 +73,11 @@ struct TaskRange {
 
 TaskRange tasks_of_core(const Plan& plan, const PlannedOp& planned, size_t phase, uint32_t core);
 
-/// On an NPU: the estimates of all its ops, and one call. The host's own work is left out.
+/// On an NPU: the estimates of all its ops, its batches, one call, and the host's share. Swaps are
+/// left out, since they depend on the plans before it.
 double modelled_seconds(const Plan& plan, const Costs& costs);
 
-/// A batch ends at `batch_ops` ops, or when its buffers would not fit the address window.
+/// A batch ends at `batch_ops` ops, or where buffers must take turns in the address window.
 Result<> encode(Plan& plan, uint32_t batch_ops);
 
 } // namespace hexloom

@@ -50,6 +50,8 @@ struct Submission {
     BatchDetails* details = nullptr; ///< filled with `times`
     /// ggml's CPU backend works between this graph and the next, on the same cores.
     bool alternates_with_cpu = false;
+    /// The device may hold this batch back until the next, or until `wait`.
+    bool more_follow = false;
 };
 
 inline bool succeeded(const Result<Status>& status) { return status && *status == Status::Ok; }

@@ -38,7 +38,9 @@ Result<> compare(const Trial& trial, const uint8_t* buffer) {
     return Done{};
 }
 
-Result<> try_kernel(const Kernel& kernel, Device& device, Buffer& buffer, const SelfTest& test) {
+/// False if the kernel takes no op on this device.
+Result<bool> try_kernel(const Kernel& kernel, Device& device, Buffer& buffer,
+                        const SelfTest& test) {
     Trial trial;
     kernel.known_answer(trial);
     if (trial.bytes.size() > trial_bytes) {
@@ -47,13 +49,16 @@ Result<> try_kernel(const Kernel& kernel, Device& device, Buffer& buffer, const 
     trial.graph.buffer_bytes = {trial_bytes};
     const Result<Plan> plan =
         make_plan(trial.graph, with_only(kernel, device.machine(0)), {.fusions = 0});
-    if (!plan) { // the scratchpad is too small for this kernel
-        return Done{};
+    if (!plan) {
+        return false;
     }
     if (test.observe) {
         test.observe(*plan);
     }
-    return run_trial(trial, *plan, device, buffer);
+    if (const Result<> right = run_trial(trial, *plan, device, buffer); !right) {
+        return right.error();
+    }
+    return true;
 }
 
 } // namespace
@@ -87,7 +92,11 @@ Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer&
     return compare(trial, buffer.memory().data());
 }
 
-Result<> check_known_answers(Device& device, const SelfTest& test) {
+Error KernelFault::described() const {
+    return error("in the kernel {}, {}", kernel->name, symptom);
+}
+
+Result<Findings> try_kernels(Device& device, const SelfTest& test) {
     Result<std::unique_ptr<Memory>> memory = device.allocate(trial_bytes);
     if (!memory) {
         return memory.error();
@@ -95,14 +104,29 @@ Result<> check_known_answers(Device& device, const SelfTest& test) {
     // All trials use the same addresses, so a cache that keeps an earlier one's bytes shows.
     Buffer buffer(std::move(*memory));
     const Machine machine = device.machine(0);
+    Findings found;
     for (const Kernel& kernel : kernels()) {
-        if (!machine.has(kernel.needs) || machine.switched_off[kernel.number()] ||
+        if (!machine.has(kernel.needs) || (machine.switched_off | test.skipped)[kernel.number()] ||
             kernel.needs != test.only.value_or(kernel.needs)) {
             continue;
         }
-        if (const Result<> passed = try_kernel(kernel, device, buffer, test); !passed) {
-            return error("in the kernel {}, {}", kernel.name, passed.error().message);
+        const Result<bool> ran = try_kernel(kernel, device, buffer, test);
+        found.tried[kernel.number()] = !ran || *ran;
+        if (!ran) {
+            found.faults.push_back({&kernel, ran.error().message});
+            found.device_is_lost = !device.wait();
         }
+        if (found.device_is_lost) {
+            break;
+        }
+    }
+    return found;
+}
+
+Result<> check_known_answers(Device& device, const SelfTest& test) {
+    const Result<Findings> found = try_kernels(device, test);
+    if (!found || !found->faults.empty()) {
+        return found ? found->faults.front().described() : found.error();
     }
     return Done{};
 }

@@ -16,6 +16,7 @@ std::vector<Submission> submissions_of(const BoundPlan& bound, Memory* arena,
     for (const Batch& batch : plan.batches) {
         Submission& submission = submissions.emplace_back(common);
         submission.batch = batch.bytes;
+        submission.more_follow = &batch != &plan.batches.back();
         for (const uint32_t buffer : batch.buffers) {
             submission.buffers.push_back(buffer == plan.arena() ? arena
                                                                 : &bound.buffers[buffer]->memory());

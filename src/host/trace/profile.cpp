@@ -35,12 +35,14 @@ std::string name_of(const Value& value) {
 std::string describe(const Plan& plan, const PlannedOp& planned) {
     const Op& op = planned.op;
     return text(
-        "{}|{}|{}|{}|{}|{} vtcm {}", op.name,
+        "{}|{}|{}|{}|{}|{}{} vtcm {}", op.name,
         operands(op, [&](const View& view) { return name_of(plan.graph.values[view.value]); }),
         operands(op, [](const View& view) { return to_string(view.shape); }),
         operands(op, [](const View& view) { return info(view.type).name; }),
         operands(op, [](const View& view) { return to_string(view.stride); }),
-        planned.solution.kernel->name, planned.solution.scratch.bytes());
+        planned.solution.kernel->name,
+        std::ranges::any_of(op.operands, &View::tiled) ? " tiled" : "",
+        planned.solution.scratch.bytes());
 }
 
 /// For each op, such as " pmu [1,2,3,4,5,6,7,8]", or nothing.

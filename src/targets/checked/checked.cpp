@@ -67,6 +67,7 @@ public:
     [[nodiscard]] Machine machine(uint32_t threads) const override {
         Machine machine = hexagon_machine(costs_of(73));
         machine.workers = workers_for(threads);
+        machine.most_workers = Machine{}.most_workers;
         machine.address_window = machine.max_buffer_bytes = UINT64_MAX;
         return options_.applied_to(machine);
     }

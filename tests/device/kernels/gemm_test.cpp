@@ -283,7 +283,7 @@ TEST(MatrixModel, FaultsWhereTheUnitWould) {
 
     // A whole product is cut at the boundary, and at the deepest step.
     auto* constants = reinterpret_cast<TileConstants*>(tiles);
-    constants->write(0, TileFormat::Halves);
+    constants->write(0, TileFormat::Halves, true);
     EXPECT_TRUE(model::multiply({.format = TileFormat::Halves,
                                  .left = {tiles + page_tiles - 1},
                                  .right = {tiles + page_tiles - 3},

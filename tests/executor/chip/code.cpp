@@ -56,6 +56,7 @@ Packet& translate_packet(uint32_t address) {
     const uint32_t word = (address - code_start) / 4;
     packets[word] = std::make_unique<Packet>(Packet{translate(packet, address), 4 * packet.words});
     packets[word]->kind = kind_of(packet, packets[word]->code.uses_vectors);
+    packets[word]->vectors = vector_use(packet);
     if (coverage != nullptr) {
         coverage[word] = 1;
     }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "chip/stalls.h"
 #include "chip/timing.h"
 #include "isa/translate.h"
 
@@ -19,6 +20,7 @@ struct Packet {
         Ticks ticks; ///< that threads spent here, waiting included
     } counts;
     const char* kind; ///< such as "dot product"
+    VectorUse vectors;
 };
 
 inline uint32_t code_start;

@@ -263,6 +263,8 @@ void share_bus(uint32_t bytes) {
     lent += bytes * kibibyte / 4 >> 10;
 }
 
+bool is_running() { return own_queue().is_running(); }
+
 bool is_settled() {
     return std::ranges::all_of(queues, [](const Queue& queue) { return queue.transfers.empty(); });
 }

@@ -21,5 +21,7 @@ bool advance(Ticks limit);
 void share_bus(uint32_t bytes);
 /// Whether no transfer is left that nobody has waited for.
 bool is_settled();
+/// Whether this thread's queue has bytes to move.
+bool is_running();
 
 } // namespace hexloom::executor::dma

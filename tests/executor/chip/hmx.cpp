@@ -2,6 +2,10 @@
 // tile has 64 positions of 32 channels, a byte each, and a half takes two positions. The unit's
 // options for convolutions, and those of a conversion that Hexloom does not set, are errors here.
 //
+// What has been published of single chips: the F16 products of one that has int8 alone give zeros.
+// Before v73 a half is stored with a bias and no factor, and bytes are right only to a depth of
+// eight tiles; v69 reads only the odd ones.
+//
 // Faults: "hmx-gives-zeros", "hmx-sums-in-halves", "hmx-at-boundary", "hmx-is-shallow" and
 // "int8-loses-high-byte".
 
@@ -99,7 +103,8 @@ void multiply_bytes(const uint8_t* activations, const uint8_t* weights) {
         right[k] = lanewise<int32_t>(
             [&](uint32_t i) { return static_cast<int8_t>(weights[offset_of(k, i)]); });
     }
-    for (uint32_t position = 0; position < positions; ++position) {
+    const uint32_t step = timing.version == 69 ? 2 : 1;
+    for (uint32_t position = step - 1; position < positions; position += step) {
         U32 sums = as<U32>(integer_sums[position]);
         for (uint32_t k = 0; k < channels; ++k) {
             sums += as<U32>(activations[offset_of(position, k)] * right[k]);
@@ -114,6 +119,26 @@ uint8_t byte_of(uint32_t sum, uint32_t channel, bool saturate) {
     const int64_t biased = int64_t{as<int32_t>(sum)} + as<int32_t>(conversion[1][channel]);
     const int64_t byte = biased << (conversion[0][channel] >> 10 & 31) >> 24;
     return saturate ? saturated<uint8_t>(byte) : static_cast<uint8_t>(byte);
+}
+
+void convert(bool keep_sums, bool saturate) {
+    constexpr uint32_t shift_field = 31 << 10;
+    check_access();
+    if ((__builtin_reduce_or(as<U32>(conversion[0])) & ~shift_field) != 0) {
+        fail("a conversion to bytes has options that the executor does not know");
+    }
+    if (!keep_sums && has_fault("int8-loses-high-byte")) {
+        clear(Bytes);
+    }
+    for (uint32_t position = 0; position < positions; ++position) {
+        for (uint32_t channel = 0; channel < channels; ++channel) {
+            converted[offset_of(position, channel)] =
+                byte_of(integer_sums[position][channel], channel, saturate);
+        }
+    }
+    if (!keep_sums) {
+        clear(Bytes);
+    }
 }
 
 uint8_t* result_tile(uint32_t address) {
@@ -155,7 +180,8 @@ void accumulate(Format format, Run activations, Run weights) {
     const uint8_t* left = operand(activations.address, activations.range + 1, tile_bytes);
     const uint8_t* right = operand(weights.address, weights.range + 1, vector_bytes);
     const bool lost = activations.address % boundary == 0 && has_fault("hmx-at-boundary");
-    const uint32_t taken = lost ? 0 : depth > 8 && has_fault("hmx-is-shallow") ? 8 : depth;
+    const bool shallow = (format == Bytes && timing.version < 73) || has_fault("hmx-is-shallow");
+    const uint32_t taken = lost ? 0 : shallow ? std::min(depth, 8U) : depth;
     for (uint32_t i = 0; i < taken; ++i) {
         (format == Halves ? multiply_halves : multiply_bytes)(left + i * tile_bytes,
                                                               right + i * weight_bytes);
@@ -177,7 +203,11 @@ void store_halves(uint32_t address) {
         if (conversion[1][channel] != 0) {
             fail("a conversion to halves has options that the executor does not know");
         }
-        factors[channel] = has_fault("hmx-gives-zeros") ? 0 : Half::value(conversion[0][channel]);
+        if (timing.version < 73 && (conversion[0][channel] & 0xFFFF) != 0) {
+            fail("a conversion to halves has a factor before v73");
+        }
+        const double factor = timing.version < 73 ? 1 : Half::value(conversion[0][channel]);
+        factors[channel] = timing.costs.has_halves && !has_fault("hmx-gives-zeros") ? factor : 0;
         offsets[channel] = Half::value(conversion[0][channel] >> 16);
     }
     for (uint32_t row = 0; row < positions / 2; ++row) {
@@ -190,38 +220,30 @@ void store_halves(uint32_t address) {
     clear(Halves);
 }
 
+void store_bytes(uint32_t address, bool keep_sums) {
+    convert(keep_sums, false);
+    store_converted(address);
+}
+
 void convert_to_bytes(uint32_t control) {
     constexpr uint32_t keep_sums = 1;
     constexpr uint32_t wrap = 2;
     constexpr uint32_t unread = 0x8000;
-    constexpr uint32_t shift_field = 31 << 10;
-    check_access();
-    if (timing.version < 73) {
-        fail("a conversion apart from its store needs v73");
+    if (timing.version < 73 || (control & ~(keep_sums | wrap | unread)) != 0) {
+        fail("a conversion apart from its store needs v73, and options that the executor knows");
     }
-    if ((control & ~(keep_sums | wrap | unread)) != 0 ||
-        (__builtin_reduce_or(as<U32>(conversion[0])) & ~shift_field) != 0) {
-        fail("a conversion to bytes has options that the executor does not know");
-    }
-    if ((control & keep_sums) == 0 && has_fault("int8-loses-high-byte")) {
-        clear(Bytes);
-    }
-    for (uint32_t position = 0; position < positions; ++position) {
-        for (uint32_t channel = 0; channel < channels; ++channel) {
-            converted[offset_of(position, channel)] =
-                byte_of(integer_sums[position][channel], channel, (control & wrap) == 0);
-        }
-    }
-    if ((control & keep_sums) == 0) {
-        clear(Bytes);
-    }
+    convert((control & keep_sums) != 0, (control & wrap) == 0);
 }
 
 void store_converted(uint32_t address) {
     std::memcpy(result_tile(address), converted, sizeof converted);
 }
 
-void await() { wait_until(free_at); }
+void await() {
+    if (owner == self) {
+        wait_until(free_at);
+    }
+}
 
 void await_tile(uint32_t address) {
     if (address / tile_bytes == stored_tile) {

@@ -73,7 +73,10 @@ void run_packet(Packet& packet) {
         packet.counts.vtcm_scalar_loads += thread.vtcm_scalar_loads - loads;
         thread.now += timing.vtcm_scalar_load;
     }
-    thread.now += timing.thread_packet;
+    const bool stalls = (std::exchange(thread.fresh_vectors, packet.vectors.written) &
+                         packet.vectors.read_early) != 0;
+    totals.stalls += stalls ? 1 : 0;
+    thread.now += Ticks{timing.thread_packet} * (stalls ? 2 : 1);
     ++thread.packets;
     ++thread.all_packets;
     ++packet.counts.visits;

@@ -28,6 +28,7 @@ struct Thread {
     uint64_t all_packets;
     uint64_t vtcm_scalar_loads;
     std::pair<uint32_t, uint32_t> reservation; ///< an address, and the word that was there
+    uint32_t fresh_vectors;                    ///< a bit for each that the last packet wrote
     Packet* last_packet;
     Ticks left_at; ///< when its last turn ended
     ScalarRegisters saved_scalars;

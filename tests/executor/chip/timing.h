@@ -15,8 +15,8 @@ inline constexpr uint32_t line_bytes = 128;
 
 struct Timing {
     Timing() = default;
-    /// For such as 73.
-    explicit Timing(uint32_t chip_version) : version(chip_version), costs(costs_of(chip_version)) {}
+    Timing(uint32_t chip_version, const Costs& its_costs)
+        : version(chip_version), costs(its_costs) {}
 
     static uint32_t ticks(double cycles) {
         return static_cast<uint32_t>(__builtin_lround(cycles * ticks_per_cycle));
@@ -33,7 +33,8 @@ struct Timing {
     uint32_t version = 73;
     Costs costs = costs_of(version);
     uint32_t microsecond = ticks(costs.gigahertz * 1000);
-    uint32_t call = ticks(costs.call_microseconds * costs.gigahertz * 1000);
+    uint32_t call =
+        ticks((costs.call_microseconds + costs.host_microseconds) * costs.gigahertz * 1000);
     uint32_t thread_packet = ticks(costs.thread_cycles);
     uint32_t core_packet = ticks(costs.core_cycles);
     uint32_t vtcm_scalar_load = ticks(costs.vtcm_scalar_cycles);
@@ -46,12 +47,17 @@ struct Timing {
     uint32_t drain = ticks(costs.drain_cycles);
     uint32_t dma_start = ticks(costs.dma_start_nanoseconds * costs.gigahertz);
     uint32_t system_call = ticks(costs.system_call_cycles);
+    uint32_t matrix_lock = ticks(costs.matrix_lock_cycles);
+    uint32_t flush = ticks(costs.flush_microseconds * costs.gigahertz * 1000);
+    uint32_t swap = ticks(costs.swap_microseconds * costs.gigahertz * 1000);
     uint32_t wake = ticks(costs.wake_microseconds * costs.gigahertz * 1000);
 };
 
 /// Since they were last written out.
 struct Totals {
     uint64_t system_calls;
+    uint64_t stalls;
+    uint64_t swaps;
     uint64_t descriptors;
     uint64_t bypassing_descriptors;
     uint64_t outward_descriptors;

@@ -124,6 +124,8 @@ Forms access_forms() {
              hmx::accumulate(hmx::Bytes, {a, a_range}, {b, b_range});
          }},
         {"mxstore.hf(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_halves(address); }},
+        {"mxstore.ub(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_bytes(address, false); }},
+        {"mxretain.ub(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_bytes(address, true); }},
         {"mxconvert.ub(R)", [](u32 control) { hmx::convert_to_bytes(control); }},
         {"mxstore(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_converted(address); }},
     };

@@ -78,6 +78,26 @@ void read_functions(const std::string& file, const Elf32_Ehdr& header) {
     }
 }
 
+/// Whether the last section has the CRC-32 of the loadable segments, as they lie in memory.
+bool has_right_checksum(const std::string& file, const Elf32_Ehdr& header) {
+    uint32_t sum = ~0U;
+    for (const Elf32_Phdr& segment : part<Elf32_Phdr>(file, header.e_phoff, header.e_phnum)) {
+        for (uint32_t at = 0; segment.p_type == PT_LOAD && at < segment.p_memsz; ++at) {
+            sum ^= device_view[library_start + segment.p_vaddr + at];
+            for (int bit = 0; bit < 8; ++bit) {
+                sum = sum >> 1 ^ (sum & 1) * 0xEDB88320U;
+            }
+        }
+    }
+    const auto sections = part<Elf32_Shdr>(file, header.e_shoff, header.e_shnum);
+    if (sections.empty() || sections.back().sh_type != 0xD3574956) {
+        return false;
+    }
+    const auto content = part<char>(file, sections.back().sh_offset, 8);
+    const uint32_t right[] = {0x56495753, ~sum}; // "SWIV"
+    return !content.empty() && std::memcmp(content.data(), right, sizeof right) == 0;
+}
+
 /// The flags have a library's version in hexadecimal digits.
 bool suits_chip(const Elf32_Ehdr& header) {
     return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_type == ET_DYN &&
@@ -106,6 +126,9 @@ bool load_library(const std::filesystem::path& path) {
         for (const Elf32_Dyn& entry : part<Elf32_Dyn>(file, segment.p_offset, count)) {
             tags[entry.d_tag] = entry.d_un.d_val;
         }
+    }
+    if (timing.version >= 81 && !has_right_checksum(file, header[0])) {
+        return false;
     }
     read_functions(file, header[0]);
     return tags.contains(DT_HASH) && !tags.contains(DT_NEEDED) && !tags.contains(DT_TEXTREL) &&

@@ -37,15 +37,18 @@ uint32_t map(uint32_t /*at*/, uint32_t bytes, uint32_t /*protection*/, uint32_t 
 
 template <bool Later> uint32_t unmap(uint32_t address, uint32_t bytes) {
     check_version<Later>();
+    ++totals.swaps;
+    pause_for(timing.swap); // for the mapping that follows too
     return unmap_shared(address, bytes) ? 0 : refused;
 }
 
-/// Only the flush of the whole data cache is known, and only the misses that follow it are timed.
+/// Only the flush of the whole data cache is known.
 uint32_t clean(uint32_t /*address*/, uint32_t /*bytes*/, uint32_t operation, uint32_t cache) {
     spend_system_call();
     if (operation != 4 || cache != 1) {
         return refused;
     }
+    pause_for(timing.flush);
     clean_cache();
     return 0;
 }

@@ -32,6 +32,9 @@ bool vote_for_corners(const uint8_t* vote) {
         complain("a vote for corners is malformed");
     }
     has_corners = both_are(255);
+    if ((vote[1] != 0) == has_corners) {
+        complain("the clock's scaling is not off for just as long as the highest corners stand");
+    }
     record(has_corners ? "highest core and bus clocks" : "clocks withdrawn");
     return true;
 }

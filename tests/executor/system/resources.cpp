@@ -1,6 +1,7 @@
 // VTCM and the matrix unit. Another program always wants VTCM, and wipes it whenever it gets it. It
 // is at a new address each time that it is acquired anew, and cannot be touched in between. A
-// cached context is given whether or not what it names is free.
+// cached context is given whether or not what it names is free. On v68 it comes in pages of at most
+// 4 MiB.
 //
 // Faults: "no-vtcm", "vtcm-held" (all but 384 KiB, for good), "hmx-held", "hang", and "old-system",
 // which has no cached contexts.
@@ -19,6 +20,7 @@ namespace {
 /// What has been asked for. The library has one set of attributes at a time.
 struct Request {
     uint32_t bytes;
+    uint32_t least_page;
     bool matrix_unit;
     bool cached;
     uint32_t callback;
@@ -73,7 +75,9 @@ uint32_t release() {
 uint32_t acquire() {
     static uint32_t turns;
     vtcm = vtcm_start + (turns++ % 8 << 24);
-    if (request.bytes > timing.costs.vtcm_bytes || (!request.cached && grant() != 0)) {
+    const uint32_t largest_page = timing.version == 68 ? 4 << 20 : timing.costs.vtcm_bytes;
+    if (request.bytes > timing.costs.vtcm_bytes || request.least_page > largest_page ||
+        (!request.cached && grant() != 0)) {
         return 0;
     }
     ++contexts;
@@ -87,7 +91,8 @@ uint32_t lock_matrix_unit() {
     if (!request.matrix_unit || !is_granted) {
         return refused;
     }
-    spend_system_call();
+    ++totals.system_calls;
+    pause_for(timing.matrix_lock / 2);
     if (hmx::owner != nullptr) {
         retry_after(matrix_unit_futex);
     } else {
@@ -103,7 +108,8 @@ uint32_t unlock_matrix_unit() {
         return refused;
     }
     hmx::await();
-    spend_system_call();
+    ++totals.system_calls;
+    pause_for(timing.matrix_lock / 2);
     hmx::owner = nullptr;
     wake(matrix_unit_futex, 1);
     return 0;
@@ -111,6 +117,12 @@ uint32_t unlock_matrix_unit() {
 
 template <auto Member> uint32_t set_attribute(uint32_t /*attributes*/, uint32_t value) {
     request.*Member = value;
+    return 0;
+}
+
+uint32_t set_vtcm(uint32_t /*attributes*/, uint32_t bytes, uint32_t least_page) {
+    request.bytes = bytes;
+    request.least_page = least_page;
     return 0;
 }
 
@@ -139,7 +151,7 @@ Services resource_services() {
         {"compute_resource_query_VTCM", query},
         {"compute_resource_attr_init", +[] { return (request = {}).bytes; }},
         {"compute_resource_attr_set_hmx_param", set_attribute<&Request::matrix_unit>},
-        {"compute_resource_attr_set_vtcm_param_v2", set_attribute<&Request::bytes>},
+        {"compute_resource_attr_set_vtcm_param_v2", set_vtcm},
         {"compute_resource_attr_set_release_callback", set_callback},
         {"compute_resource_attr_get_vtcm_ptr_v2", tell_vtcm},
         {"compute_resource_acquire", acquire},

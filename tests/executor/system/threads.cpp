@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "chip/dma.h"
 #include "chip/memory.h"
 #include "report.h"
 #include "system/services.h"
@@ -52,9 +53,16 @@ uint32_t exit_thread(uint32_t status) {
     return status;
 }
 
+void check_may_sleep() {
+    if (dma::is_running()) {
+        complain("a thread sleeps with DMA queued, which pauses until it wakes");
+    }
+}
+
 uint32_t wait_on_futex(uint32_t word, uint32_t value) {
     spend_system_call();
     if (load<uint32_t>(word) == value) {
+        check_may_sleep();
         self->futex = word;
         end_turn(State::OnFutex);
     }
@@ -67,6 +75,7 @@ uint32_t wake_futex(uint32_t word, uint32_t most) {
 }
 
 uint32_t sleep_for(uint32_t low, uint32_t high) {
+    check_may_sleep();
     spend_system_call();
     pause_for((uint64_t{high} << 32 | low) * timing.microsecond);
     sched_yield(); // it may be waiting for another process

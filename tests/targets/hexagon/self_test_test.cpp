@@ -109,7 +109,8 @@ TEST(SelfTest, SwitchesOffJustThePathThatGivesWrongAnswers) {
     for (const auto& [broken, name, left] : cases) {
         const LogCapture log;
         Paths opened;
-        const auto open = [&, bad = broken](Paths paths) -> Result<std::unique_ptr<Device>> {
+        const auto open = [&, bad = broken](Paths paths,
+                                            const KernelSet&) -> Result<std::unique_ptr<Device>> {
             opened = paths;
             return {std::make_unique<Unsound>(Fault{}, paths.*bad ? flip_a_bit : Fault{})};
         };
@@ -121,7 +122,7 @@ TEST(SelfTest, SwitchesOffJustThePathThatGivesWrongAnswers) {
 }
 
 TEST(SelfTest, OffersNoDeviceThatIsAlwaysWrong) {
-    const auto open = [](Paths) -> Result<std::unique_ptr<Device>> {
+    const auto open = [](Paths, const KernelSet&) -> Result<std::unique_ptr<Device>> {
         return {std::make_unique<Unsound>(Fault{}, flip_a_bit)};
     };
     EXPECT_FALSE(npu::open_with_working_paths(open, npu::all_paths));

@@ -65,8 +65,9 @@ Result<Solved<HmxDecodePlan>> solve_hmx_decode(const Op& op, const AttentionOp& 
         return packs_into_tiles(cache) && cache.shape[0] % matrix_side == 0 &&
                cache.shape[0] * 2 <= widest_row_bytes;
     };
-    if (machine.attention < Ceiling::Matrix || !fits(in.key) || !fits(in.value) ||
-        in.group > matrix_side || (in.mask != nullptr && in.mask->shape[2] != 1)) {
+    if (machine.attention < Ceiling::Matrix || !machine.hmx_store_factor || !fits(in.key) ||
+        !fits(in.value) || in.group > matrix_side ||
+        (in.mask != nullptr && in.mask->shape[2] != 1)) {
         return declined();
     }
     const uint64_t head_bytes = std::max(in.key.shape[0], in.value.shape[0]) * 2;

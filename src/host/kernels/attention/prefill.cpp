@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "batch/plans/hmx_prefill.h"
+#include "batch/kernels.h"
 #include "host/kernels/attention/attention.h"
 
 namespace hexloom {
@@ -123,16 +123,21 @@ template <bool Int8>
 Result<Solved<HmxPrefillPlan>> solve_tiles(const Op& op, const AttentionOp& params,
                                            const Machine& machine) {
     const AttentionShape in(op, params);
-    const bool wanted = !Int8 || (machine.attention >= Ceiling::SomeIntegers &&
-                                  in.key.type == Type::Q8_0 && in.value.type == Type::Q8_0);
+    const bool asked = machine.attention >= Ceiling::SomeIntegers && in.key.type == Type::Q8_0 &&
+                       in.value.type == Type::Q8_0;
+    const bool wanted =
+        Int8 ? asked || replaces(code_of<PrefillHmxInt8Kernel>, code_of<PrefillHmxKernel>, machine)
+             : machine.hmx_store_factor;
     const uint32_t matrix_keys =
         wanted && suits_tiles(params, in) ? matrix_keys_for(in, machine) : 0;
     if (matrix_keys == 0) {
         return declined();
     }
     const Machine tightest = with_most_workers(machine);
-    const Solved<PrefillPlan> panels =
-        in_panels(in, tightest, machine.hmx_halves ? matrix_keys : 0);
+    const bool panels_on_hmx =
+        machine.hmx_halves &&
+        !machine.switched_off[static_cast<size_t>(code_of<PrefillHmxPanelsKernel>)];
+    const Solved<PrefillPlan> panels = in_panels(in, tightest, panels_on_hmx ? matrix_keys : 0);
     const uint64_t queries = std::min<uint64_t>(
         panels.plan.query_block, align_up(in.query.shape[1] * in.group, query_granule));
     for (uint64_t most = max_tiled_key_block; most >= key_granule; most /= 2) {
@@ -176,7 +181,8 @@ void try_prefill_in_halves(Trial& trial) {
 }
 
 void try_prefill_in_bytes(Trial& trial) {
-    try_attention(trial, 24, 600, Type::Q8_0, false, int8_tolerance);
+    try_attention(trial, 24, 600, Type::Q8_0, false, hmx_tolerance);
+    try_attention(trial, 16, 64, Type::F16, false, hmx_tolerance);
 }
 
 } // namespace
@@ -197,8 +203,8 @@ template <> Definition<PrefillHmxKernel> define() {
 }
 
 template <> Definition<PrefillHmxInt8Kernel> define() {
-    return {"prefill-hmx-int8", "The same in int8, for a Q8_0 cache.", solve_tiles<true>,
-            price_tiles, try_prefill_in_bytes};
+    return {"prefill-hmx-int8", "The same in pairs of bytes, for an HMX that has no F16.",
+            solve_tiles<true>, price_tiles, try_prefill_in_bytes};
 }
 
 } // namespace hexloom

@@ -1,6 +1,7 @@
 // The solver of a matmul on the matrix unit; batch/plans/hmx_gemm.h describes what it lays out.
 
 #include "batch/plans/hmx_gemm.h"
+#include "batch/kernels.h"
 #include "host/kernels/matmul/matmul.h"
 
 namespace hexloom {
@@ -26,12 +27,18 @@ bool accepts(TileFormat format, const MatMulShape& in, const Machine& machine) {
         in.pairs < 2 * in.matrices || !in.every_weight(has_halves)) {
         return false;
     }
+    const bool has_integers = !in.expands() && in.every_weight([](const View& view) {
+        return info(view.type).quantised();
+    });
+    switch (format) {
     // One scale for a whole chunk of a token loses too much wherever activations have outliers, and
     // nothing in a graph says where they have none.
-    return format == TileFormat::Bytes
-               ? machine.matmul == Ceiling::Integers && !in.expands() &&
-                     info(in.weight.type).quantised()
-               : in.params.exact_sums == (format == TileFormat::ExactHalves);
+    case TileFormat::Bytes: return has_integers && machine.matmul == Ceiling::Integers;
+    case TileFormat::SplitIntegers:
+        return has_integers && !in.params.exact_sums &&
+               replaces(code_of<MatmulHmxInt16Kernel>, code_of<MatmulHmxKernel>, machine);
+    default: return in.params.exact_sums == (format == TileFormat::ExactHalves);
+    }
 }
 
 /// Whether experts' results are first multiplied by one float each.
@@ -266,6 +273,11 @@ template <> Definition<MatmulHmxExactKernel> define() {
 template <> Definition<MatmulHmxInt8Kernel> define() {
     return {"matmul-hmx-int8", "Many tokens on HMX, in int8.", solve_gemm<TileFormat::Bytes>,
             price_gemm, try_gemm<TileFormat::Bytes>};
+}
+
+template <> Definition<MatmulHmxInt16Kernel> define() {
+    return {"matmul-hmx-int16", "Many tokens in pairs of bytes, for an HMX that has no F16.",
+            solve_gemm<TileFormat::SplitIntegers>, price_gemm, try_gemm<TileFormat::SplitIntegers>};
 }
 
 } // namespace hexloom

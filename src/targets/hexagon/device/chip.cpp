@@ -1,6 +1,7 @@
 #include "targets/hexagon/device/chip.h"
 
 #include "device/units/hmx.h"
+#include "targets/hexagon/device/setup.h"
 
 namespace hexloom::npu {
 
@@ -23,7 +24,9 @@ void clean_lines(uint32_t address, uint32_t bytes) {
     }
 }
 
-void multiply_tiles(const TileProduct& product) { hmx::multiply(product); }
+void multiply_tiles(const TileProduct& product) {
+    setup.has_early_unit() ? hmx::multiply<true>(product) : hmx::multiply<false>(product);
+}
 
 void read_counters(HardwareCounts& counts) {
     // LLVM does not know upmucnt0 to 7, which are the control registers 20 to 27.

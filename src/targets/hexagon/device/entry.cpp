@@ -1,6 +1,8 @@
 // The device library's entry point. Each session is a process of its own, so its state is global.
 
 #include "targets/hexagon/device/chip.h"
+#include "targets/hexagon/device/mappings.h"
+#include "targets/hexagon/device/matrix_queue.h"
 #include "targets/hexagon/device/power.h"
 #include "targets/hexagon/device/probes.h"
 #include "targets/hexagon/device/recorder.h"
@@ -24,10 +26,6 @@ bool opened;
 Control* control; ///< null until the session has started
 uint32_t scratch_bytes;
 Resources resources;
-bool missed_matrix_unit; ///< in the work that has just run
-
-/// Writes back what we wrote, and forgets what we read, so that we and the host see the same.
-void meet_host() { qurt_mem_cache_clean(0, 0, flush_and_invalidate_all, data_cache); }
 
 void sync_cache(const void* at, size_t bytes) {
     if (at == nullptr) {
@@ -40,22 +38,9 @@ void sync_cache(const void* at, size_t bytes) {
     __asm__ volatile("syncht" : : : "memory");
 }
 
-template <bool Traced> void multiply_in_turn(Worker& worker, const TileProduct& product) {
-    const auto step = [&]([[maybe_unused]] EventKind kind, const auto& action) {
-        const uint64_t start = Traced ? nanoseconds() : 0;
-        action();
-        if constexpr (Traced) {
-            note_event(worker, kind, start);
-        }
-    };
-    bool locked = false;
-    step(EventKind::MatrixWait, [&] { locked = resources.lock_matrix_unit(); });
-    if (locked) {
-        step(EventKind::MatrixProducts, [&] { multiply_tiles(product); });
-        resources.unlock_matrix_unit();
-    } else {
-        __atomic_store_n(&missed_matrix_unit, true, __ATOMIC_RELAXED);
-    }
+void multiply_in_turn(Worker& worker, const TileProduct& product) {
+    post_product(worker, product);
+    await_product(worker);
 }
 
 /// For a fence's time-out. The device runs on while the host program is suspended, and this clock
@@ -70,7 +55,7 @@ constexpr Platform platform{.relax = relax,
                             .start_copy = start_copy,
                             .finish_copy = finish_copy,
                             .sync_cache = sync_cache,
-                            .multiply_tiles = multiply_in_turn<false>};
+                            .multiply_tiles = multiply_in_turn};
 
 constexpr Platform timed_platform = [] {
     Platform timed = platform;
@@ -86,7 +71,15 @@ constexpr Platform traced_platform = [] {
         finish_copy(worker, ticket);
         note_event(worker, EventKind::DmaWait, start);
     };
-    traced.multiply_tiles = multiply_in_turn<true>;
+    traced.multiply_tiles = [](Worker& worker, const TileProduct& product) {
+        const uint64_t posted = nanoseconds();
+        post_product(worker, product);
+        await_product_start(worker);
+        note_event(worker, EventKind::MatrixWait, posted);
+        const uint64_t started = nanoseconds();
+        await_product(worker);
+        note_event(worker, EventKind::MatrixProducts, started);
+    };
     return traced;
 }();
 
@@ -98,16 +91,12 @@ bool report_and_ask_to_abort(void* /*context*/) {
     return __atomic_load_n(&control->abort, __ATOMIC_RELAXED) != 0;
 }
 
-/// From v75, the ordinary mapping calls are those whose size is unsigned.
-bool uses_later_calls() { return setup.version >= 75 && present(HAP_mmap2, HAP_munmap2); }
-
 Reply answer(const DescribeRequest& request) {
     if (request.protocol != protocol_version) {
         return {Problem::OtherVersion};
     }
     setup.version = request.chip_version;
-    const bool can_map = uses_later_calls() || present(HAP_mmap, HAP_munmap);
-    if (!threads_available() || !Resources::available() || !can_map ||
+    if (!threads_available() || !Resources::available() || !can_map() ||
         !present(qurt_mem_cache_clean)) {
         return {Problem::MissingService};
     }
@@ -115,28 +104,14 @@ Reply answer(const DescribeRequest& request) {
             .vtcm_bytes = Resources::total_vtcm()};
 }
 
-/// The host has attached the descriptor.
 Reply answer(const MapRequest& request) {
-    const auto [descriptor, bytes] = request;
-    // ggml's own backend has seen a first attempt fail and a second succeed.
-    for (int attempt = 0; attempt < 2; ++attempt) {
-        const uint32_t address = address_of(
-            uses_later_calls()
-                ? HAP_mmap2(nullptr, bytes, read_and_write, 0, descriptor, 0)
-                : HAP_mmap(nullptr, static_cast<int>(bytes), read_and_write, 0, descriptor, 0));
-        if (address != 0 && address != UINT32_MAX) {
-            return {.address = address};
-        }
-    }
-    return {Problem::CannotMap};
+    const uint32_t address = map_block(request.descriptor, request.bytes);
+    return {.problem = address != 0 ? Problem::None : Problem::CannotMap, .address = address};
 }
 
 Reply answer(const UnmapRequest& request) {
-    if (uses_later_calls()) {
-        HAP_munmap2(at_address(request.address), request.bytes);
-    } else {
-        HAP_munmap(at_address(request.address), static_cast<int>(request.bytes));
-    }
+    request.address != 0 ? unmap_block(request.address, request.bytes)
+                         : unmap_buffer(request.descriptor);
     return {};
 }
 
@@ -148,14 +123,11 @@ Problem run_in_vtcm(WorkFunction* work, Run& run, uint32_t workers) {
     if (!resources.hold()) {
         return Problem::NoVtcm;
     }
-    missed_matrix_unit = false;
-    const bool ran = run_on_workers(work, run, workers,
-                                    {resources.vtcm(), scratch_bytes, scratch_for_each(workers)});
+    wake_workers(work, run, workers, {resources.vtcm(), scratch_bytes, scratch_for_each(workers)},
+                 close_matrix_queue);
+    const bool served = serve_matrix_queue(resources);
     resources.yield();
-    if (!ran) {
-        return Problem::NoVectorUnit;
-    }
-    return missed_matrix_unit ? Problem::NoMatrixUnit : Problem::None;
+    return !workers_ran() ? Problem::NoVectorUnit : served ? Problem::None : Problem::NoMatrixUnit;
 }
 
 Problem check_units(uint32_t workers) {
@@ -178,19 +150,30 @@ Problem check_units(uint32_t workers) {
     return problem;
 }
 
-Reply answer(const ProbeRequest& request) {
+Reply answer(ProbeRequest request) {
     if (request.workers == 0) {
         return {};
     }
-    WorkFunction* probe = probe_for(request);
-    if (probe == nullptr || !resources.hold()) {
-        return {probe == nullptr ? Problem::OtherVersion : Problem::NoVtcm};
+    if (!map_buffers(&request.memory, 1)) {
+        return {Problem::CannotMap};
+    }
+    if (!resources.hold()) {
+        return {Problem::NoVtcm};
     }
     Run run{.platform = &platform};
     Reply reply{.nanoseconds = nanoseconds(), .cycles = cycles()};
-    reply.problem = run_in_vtcm(probe, run, smaller(request.workers, max_threads));
+    if (request.kind == Probe::Wakes) {
+        for (uint32_t i = 0; i < request.repeats && reply.problem == Problem::None; ++i) {
+            reply.problem = run_in_vtcm([](Run&, Worker&) {}, run, 1);
+        }
+    } else if (WorkFunction* probe = probe_for(request)) {
+        reply.problem = run_in_vtcm(probe, run, smaller(request.workers, max_threads));
+    } else {
+        reply.problem = probe_system(request, resources);
+    }
     reply.cycles = cycles() - reply.cycles;
     reply.nanoseconds = nanoseconds() - reply.nanoseconds;
+    meet_host();
     resources.let_go();
     return reply;
 }
@@ -219,20 +202,27 @@ Reply answer(const StartRequest& request) {
     reply.vtcm_bytes = resources.vtcm_bytes();
     scratch_bytes = reply.vtcm_bytes - request.spare_bytes;
     setup.paths = request.paths;
-    if (resources.has_matrix_unit()) {
-        reply.matrix_unit = 1;
-    } else {
+    open_window(request.address_window, request.spare_bytes);
+    if (!resources.has_matrix_unit()) {
         setup.paths.matrix_unit = setup.paths.matrix_int8 = false;
         switch_off_matrix_unit();
     }
     reply.counts_events = request.count_events && choose_hardware_events(request.hardware_events);
     reply.problem = check_units(reply.vector_units);
+    // v69 lays bytes out in a way of its own, so an early unit keeps to F16 if it has that.
+    if (setup.has_early_unit() && setup.paths.matrix_unit) {
+        setup.paths.matrix_int8 = false;
+    }
+    reply.paths = setup.paths;
     return reply;
 }
 
 Reply run_job(uint8_t* start) {
     constexpr Reply refused{.status = static_cast<uint32_t>(Status::BadBatch)};
     Job& job = *reinterpret_cast<Job*>(start);
+    if (!map_buffers(reinterpret_cast<JobBuffer*>(&job + 1), job.buffers)) {
+        return {Problem::CannotMap};
+    }
     const uint8_t* batch = start + job.batch_at;
     const uint32_t workers =
         job.batch_bytes < sizeof(BatchHeader) ? 1 : larger(read_as<BatchHeader>(batch).workers, 1U);
@@ -260,12 +250,9 @@ Reply answer(const RunRequest& request) {
     for (uint32_t i = 0; i < smaller(request.count, max_jobs_in_call) &&
                          reply.problem == Problem::None && reply.status == 0;
          ++i) {
-        if (i > 0 && setup.paths.bypass) { // a batch must start with no dirty line
-            meet_host();
-        }
         reply = run_job(at_address(request.jobs[i]));
+        meet_host(); // also since the next may bypass the cache, or unmap a buffer
     }
-    meet_host();
     resources.let_go();
     return reply;
 }

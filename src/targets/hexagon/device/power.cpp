@@ -22,7 +22,7 @@ template <class Vote> bool cast(const Vote& vote) {
 bool vote_for_corner(uint8_t corner) {
     const CornerVote::Corners corners{corner, corner, corner};
     return cast(CornerVote{.set_scaling = true,
-                           .scaling = true,
+                           .scaling = corner == CornerVote::no_corner,
                            .policy = CornerVote::performance_policy,
                            .set_core = true,
                            .core = corners,

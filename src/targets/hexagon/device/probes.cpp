@@ -1,6 +1,7 @@
 #include "targets/hexagon/device/probes.h"
 
 #include "device/units/tiles.h"
+#include "targets/hexagon/device/mappings.h"
 #include "targets/hexagon/device/system.h"
 
 namespace hexloom::npu {
@@ -8,8 +9,8 @@ namespace {
 
 const ProbeRequest* current_probe;
 
-const uint8_t* share_of(const Worker& worker) {
-    return at_address(current_probe->address + worker.index * current_probe->worker_bytes);
+uint8_t* share_of(const Worker& worker) {
+    return at_address(current_probe->memory.address + worker.index * current_probe->worker_bytes);
 }
 
 void issue_packets(Run& /*run*/, Worker& /*worker*/) {
@@ -56,6 +57,47 @@ __attribute__((target("hvxv68,hvx-length128b"))) void load_vectors(Run& /*run*/,
     }
 }
 
+__attribute__((target("hvxv68,hvx-length128b"))) void store_vectors(Run& /*run*/, Worker& worker) {
+    for (uint32_t i = 0; i < current_probe->repeats; ++i) {
+        uint8_t* at = share_of(worker);
+        __asm__ volatile("v0 = vsplat(%1)\n"
+                         "loop0(1f, %1)\n"
+                         "1: { vmem(%0++#1) = v0; nop }:endloop0"
+                         : "+r"(at)
+                         : "r"(current_probe->worker_bytes / 128)
+                         : "lc0", "sa0", "v0", "memory");
+    }
+}
+
+/// Each piece is prefetched while the one before it is loaded.
+__attribute__((target("hvxv68,hvx-length128b"))) void load_prefetched(Run& /*run*/,
+                                                                      Worker& worker) {
+    constexpr uint32_t piece = ProbeRequest::piece_bytes;
+    constexpr uint64_t box = uint64_t{128} << 32 | 128 << 16 | piece / 128; // stride, width, rows
+    for (uint32_t i = 0; i < current_probe->repeats; ++i) {
+        const uint8_t* at = share_of(worker);
+        for (uint32_t left = current_probe->worker_bytes; left > 0; left -= piece) {
+            if (left > piece) {
+                __asm__ volatile("l2fetch(%0, %1)" : : "r"(at + piece), "r"(box));
+            }
+            __asm__ volatile("loop0(1f, %1)\n"
+                             "1: { v0 = vmem(%0++#1); nop }:endloop0"
+                             : "+r"(at)
+                             : "r"(piece / 128)
+                             : "lc0", "sa0", "v0", "memory");
+        }
+    }
+}
+
+/// One line at a time, so that the queue is idle before each.
+void start_transfers(Run& run, Worker& worker) {
+    const Piece line{share_of(worker), 1, cache_line_bytes, cache_line_bytes};
+    for (uint32_t i = 0; i < current_probe->repeats; ++i) {
+        run.platform->finish_copy(
+            worker, run.platform->start_copy(worker, line, worker.scratch, cache_line_bytes));
+    }
+}
+
 template <bool Bypass> void stream_by_dma(Run& run, Worker& worker) {
     constexpr uint32_t slots = 4;
     const uint32_t piece = smaller<uint32_t>(
@@ -78,10 +120,10 @@ template <bool Bypass> void stream_by_dma(Run& run, Worker& worker) {
     }
 }
 
-/// Deep products of zeros, with few drains.
-template <TileFormat Format> void multiply_zeros(Run& run, Worker& worker) {
-    constexpr uint32_t depth = ProbeRequest::product_depth;
-    constexpr uint32_t rows = ProbeRequest::products / depth;
+/// Deep products of zeros with few drains, or a drain for each product.
+template <TileFormat Format, bool Deep = true> void multiply_zeros(Run& run, Worker& worker) {
+    constexpr uint32_t depth = Deep ? ProbeRequest::product_depth : 1;
+    constexpr uint32_t rows = Deep ? ProbeRequest::products / depth : ProbeRequest::drains;
     Tile* tiles = first_tile_from(worker.scratch);
     auto* constants = reinterpret_cast<TileConstants*>(tiles);
     Tile* operand = tiles + sizeof(TileConstants) / sizeof(Tile);
@@ -110,8 +152,35 @@ WorkFunction* probe_for(const ProbeRequest& request) {
     case Probe::BypassDma: return stream_by_dma<true>;
     case Probe::HalfProducts: return multiply_zeros<TileFormat::Halves>;
     case Probe::ByteProducts: return multiply_zeros<TileFormat::Bytes>;
+    case Probe::Drains: return multiply_zeros<TileFormat::Halves, false>;
+    case Probe::VectorStores: return store_vectors;
+    case Probe::PrefetchedLoads: return load_prefetched;
+    case Probe::DmaStarts: return start_transfers;
+    default: return nullptr;
     }
-    return nullptr;
+}
+
+Problem probe_system(ProbeRequest& request, const Resources& resources) {
+    for (uint32_t i = 0; i < request.repeats; ++i) {
+        switch (request.kind) {
+        case Probe::SystemCalls: qurt_futex_wake(&request, 1); break;
+        case Probe::Flushes: meet_host(); break;
+        case Probe::Swaps:
+            unmap_buffer(request.memory.descriptor);
+            if (!map_buffers(&request.memory, 1)) {
+                return Problem::CannotMap;
+            }
+            break;
+        case Probe::MatrixLocks:
+            if (!resources.lock_matrix_unit()) {
+                return Problem::NoMatrixUnit;
+            }
+            resources.unlock_matrix_unit();
+            break;
+        default: return Problem::OtherVersion;
+        }
+    }
+    return Problem::None;
 }
 
 } // namespace hexloom::npu

@@ -1,13 +1,16 @@
 #pragma once
 
-// Loops that each keep one unit of the chip busy, so that the host can time it.
+// The loops that `hexloom bench` times.
 
 #include "device/exec/run.h"
-#include "targets/hexagon/protocol/protocol.h"
+#include "targets/hexagon/device/resources.h"
 
 namespace hexloom::npu {
 
-/// Gives what each worker is to run. The request must outlive that.
+/// What the workers run, or null. The request must outlive it.
 WorkFunction* probe_for(const ProbeRequest& request);
+
+/// Runs a probe that calls the system, on this thread.
+Problem probe_system(ProbeRequest& request, const Resources& resources);
 
 } // namespace hexloom::npu

@@ -1,5 +1,7 @@
 #include "targets/hexagon/device/resources.h"
 
+#include "targets/hexagon/device/setup.h"
+
 namespace hexloom::npu {
 namespace {
 
@@ -29,8 +31,10 @@ uint32_t Resources::total_vtcm() {
 bool Resources::acquire(uint32_t microseconds) {
     ResourceAttributes attributes{};
     compute_resource_attr_init(&attributes);
-    // One page, as the matrix unit needs.
-    compute_resource_attr_set_vtcm_param_v2(&attributes, bytes_, bytes_, bytes_);
+    // One page, as open code asks for. On v68 none is above 4 MiB, and no operand of the matrix
+    // unit crosses from one to the next.
+    const uint32_t page = setup.version == 68 ? smaller(bytes_, 4U << 20) : bytes_;
+    compute_resource_attr_set_vtcm_param_v2(&attributes, bytes_, page, bytes_);
     if (matrix_unit_) {
         compute_resource_attr_set_hmx_param(&attributes, 1);
     }
@@ -114,24 +118,6 @@ void Resources::yield() {
     if (__atomic_load_n(&wanted_, __ATOMIC_RELAXED) != 0) {
         let_go();
     }
-}
-
-bool Resources::lock_matrix_unit() {
-    while (__atomic_exchange_n(&matrix_lock_, 1, __ATOMIC_ACQUIRE) != 0) {
-        qurt_futex_wait(&matrix_lock_, 1);
-    }
-    if (matrix_unit_ && compute_resource_hmx_lock(context_) == 0) {
-        return true;
-    }
-    __atomic_store_n(&matrix_lock_, 0, __ATOMIC_RELEASE);
-    qurt_futex_wake(&matrix_lock_, 1);
-    return false;
-}
-
-void Resources::unlock_matrix_unit() {
-    compute_resource_hmx_unlock(context_);
-    __atomic_store_n(&matrix_lock_, 0, __ATOMIC_RELEASE);
-    qurt_futex_wake(&matrix_lock_, 1);
 }
 
 } // namespace hexloom::npu

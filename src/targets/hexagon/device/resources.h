@@ -27,9 +27,11 @@ public:
     [[nodiscard]] uint32_t vtcm_bytes() const { return bytes_; }
     [[nodiscard]] bool has_matrix_unit() const { return matrix_unit_; }
 
-    /// For the calling thread. Waits while another has it.
-    bool lock_matrix_unit();
-    void unlock_matrix_unit();
+    /// For the calling thread.
+    [[nodiscard]] bool lock_matrix_unit() const {
+        return matrix_unit_ && compute_resource_hmx_lock(context_) == 0;
+    }
+    void unlock_matrix_unit() const { compute_resource_hmx_unlock(context_); }
 
 private:
     bool acquire(uint32_t microseconds);
@@ -42,7 +44,6 @@ private:
     bool held_;
     bool matrix_unit_;
     uint32_t wanted_;
-    uint32_t matrix_lock_;
 };
 
 } // namespace hexloom::npu

@@ -1,6 +1,7 @@
 #include "targets/hexagon/device/unit_checks.h"
 
 #include "device/units/known_answers.h"
+#include "targets/hexagon/device/setup.h"
 #include "targets/hexagon/device/system.h"
 #include "targets/hexagon/protocol/protocol.h"
 
@@ -79,9 +80,14 @@ void check_queue_at_boundary(Run& run, Worker& worker) {
 }
 
 void check_matrix_unit_at_boundary(Run& run, Worker& worker) {
-    // The boundary cuts the first run of left tiles in two.
-    Worker moved = before_boundary(worker, (MatrixPlan::left_at + 1) * matrix_tile_bytes, 32 << 10);
-    if (!matrix_unit_answers(*run.platform, moved)) {
+    const uint32_t depth = worker.scratch_bytes >= trial_scratch(deepest_step) ? deepest_step : 2;
+    // One run is as deep as an instruction may be, and the boundary cuts the other in two.
+    Worker moved =
+        before_boundary(worker, (MatrixPlan::left_at + 1) * matrix_tile_bytes, trial_scratch(2));
+    const UnitAnswer whole = try_halves(*run.platform, worker, depth);
+    if (whole == UnitAnswer::Zeros) {
+        setup.paths.matrix_unit = false;
+    } else if (whole == UnitAnswer::Wrong || try_halves(*run.platform, moved, 2) != whole) {
         fail(run, Problem::WrongTileProduct);
     }
 }

@@ -12,6 +12,7 @@ void check_own_queue(Run& run, Worker& worker);
 
 /// These are for one worker that has all of VTCM, and work across a 256 KiB boundary of it.
 void check_queue_at_boundary(Run& run, Worker& worker);
+/// This one also finds out whether the unit has F16, and if not takes that out of the setup.
 void check_matrix_unit_at_boundary(Run& run, Worker& worker);
 
 } // namespace hexloom::npu

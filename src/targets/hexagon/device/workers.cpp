@@ -1,6 +1,7 @@
 #include "targets/hexagon/device/workers.h"
 
 #include "targets/hexagon/device/copy_engine.h"
+#include "targets/hexagon/device/setup.h"
 #include "targets/hexagon/device/system.h"
 #include "targets/hexagon/protocol/protocol.h"
 
@@ -20,6 +21,7 @@ uint32_t thread_count;
 uint8_t* scratches[max_workers + 1]; ///< of the plan's workers, who may outnumber the threads
 Run* current;                        ///< null tells a woken thread to end
 WorkFunction* current_work;
+void (*when_done)();
 uint32_t busy;
 bool first_had_a_unit;
 
@@ -41,7 +43,7 @@ void serve(void* state) {
             first_had_a_unit = has_unit;
         }
         if (__atomic_sub_fetch(&busy, 1, __ATOMIC_ACQ_REL) == 0) {
-            qurt_futex_wake(&busy, 1);
+            when_done();
         }
     }
     qurt_thread_exit(0);
@@ -64,7 +66,9 @@ uint32_t start_workers(uint32_t count) {
     const int priority = qurt_thread_get_priority(qurt_thread_get_id());
     for (; thread_count < smaller(count, max_threads); ++thread_count) {
         Thread& thread = threads[thread_count];
-        thread.worker = {.index = thread_count, .engine = &thread.engine};
+        thread.worker = {.index = thread_count,
+                         .engine = &thread.engine,
+                         .has_store_factor = !setup.has_early_unit()};
         thread.calls = 0;
         ThreadAttributes attributes{.name = "hexloom",
                                     .affinity = 0xFF,
@@ -90,10 +94,12 @@ void stop_workers() {
     }
 }
 
-bool run_on_workers(WorkFunction* work, Run& run, uint32_t workers, Scratchpad scratchpad) {
+void wake_workers(WorkFunction* work, Run& run, uint32_t workers, Scratchpad scratchpad,
+                  void (*done)()) {
     const uint32_t count = smaller(thread_count, workers);
     current_work = work;
     current = &run;
+    when_done = done;
     busy = count;
     for (uint32_t i = 0; i <= workers; ++i) {
         scratches[i] = i < workers ? scratchpad.start + i * scratchpad.worker_bytes : nullptr;
@@ -106,15 +112,15 @@ bool run_on_workers(WorkFunction* work, Run& run, uint32_t workers, Scratchpad s
         thread.engine.configure(scratchpad.start, scratchpad.bytes);
         wake(thread);
     }
-    while (const uint32_t left = __atomic_load_n(&busy, __ATOMIC_ACQUIRE)) {
-        qurt_futex_wait(&busy, static_cast<int>(left));
-    }
-    return first_had_a_unit;
 }
 
+bool workers_ran() { return first_had_a_unit; }
+
 void relax(uint32_t spins) {
-    if (spins > 2000 &&
-        present(qurt_timer_sleep)) { // whoever we wait for may need this thread's place
+    // Whoever we wait for may need this thread's place. But a thread's DMA pauses while it sleeps,
+    // so it first spins for milliseconds, in which its queue runs empty.
+    constexpr uint32_t most_spins = 20'000;
+    if (spins > most_spins && present(qurt_timer_sleep)) {
         qurt_timer_sleep(100);
     } else {
         __asm__ volatile("pause(#255)");

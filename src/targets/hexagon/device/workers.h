@@ -1,6 +1,6 @@
 #pragma once
 
-// The threads that run kernels. The thread of a FastRPC call only waits: its stack is too small.
+// The threads that run kernels. The thread of a FastRPC call runs none: its stack is too small.
 
 #include "device/exec/run.h"
 
@@ -19,8 +19,11 @@ struct Scratchpad {
     uint32_t worker_bytes;
 };
 
-/// Returns when the work is done. False if it did not run, for want of a vector unit.
-bool run_on_workers(WorkFunction* work, Run& run, uint32_t workers, Scratchpad scratchpad);
+/// The last worker to finish calls `done`.
+void wake_workers(WorkFunction* work, Run& run, uint32_t workers, Scratchpad scratchpad,
+                  void (*done)());
+/// After that. False if the work did not run, for want of a vector unit.
+bool workers_ran();
 
 /// Tells the host that work is being done.
 void show_life();

@@ -97,7 +97,7 @@ Result<std::unique_ptr<Device>> open_emulator(const Options& options, uint32_t /
     adjusted.matrix_unit = options.matrix_unit.value_or(false);
     adjusted.qfloat.reset();
     const uint32_t version = options.version != 0 ? options.version : 73;
-    npu::Paths paths = npu::wanted_paths(adjusted, version, npu::all_paths);
+    npu::Paths paths = npu::wanted_paths(adjusted, npu::all_paths);
     paths.qfloat = false;
     return npu::open_npu(std::make_unique<npu::Emulator>(version), options, paths);
 }

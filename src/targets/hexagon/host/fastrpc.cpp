@@ -32,6 +32,8 @@ namespace {
 
 constexpr const char* fastrpc_file = "libcdsprpc.so";
 const char* const domain_names[max_cores] = {"cdsp", "cdsp1"};
+/// Mainline Linux cannot kill a process on the NPU. Another would only wait for its resources.
+std::atomic<bool> is_stuck[max_cores];
 
 /// The loader reads DSP_LIBRARY_PATH if that is set, and searches the system's folders afterwards.
 void add_to_search_path(const std::string& folder) {
@@ -145,6 +147,10 @@ public:
     }
 
     Result<> open() override {
+        if (is_stuck[destination_.core]) {
+            return error("the NPU has fallen silent, and this system cannot end its process; start "
+                         "the program again");
+        }
         const std::string_view name = domain_names[destination_.core];
         const std::string file = destination_.library.filename();
         std::string uri =
@@ -190,8 +196,8 @@ public:
 
     void kill() override {
         KillRequest request{domain_};
-        if (request.domain >= 0) {
-            ask(request);
+        if (request.domain >= 0 && ask(request) == RemoteUnsupported) {
+            is_stuck[destination_.core] = true;
         }
     }
 

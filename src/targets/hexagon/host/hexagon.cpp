@@ -74,16 +74,18 @@ Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t co
             "HEXLOOM_DMA64 cannot apply: no open source describes the NPU's call for such a "
             "mapping. Weights that do not fit the address window take turns in it");
     }
-    const auto open = [&](npu::Paths paths) {
+    const auto open = [&](npu::Paths paths, const KernelSet& faulty) {
+        Options own = options;
+        own.kernels_off |= faulty;
         const npu::Destination destination{
             core,         session,
             *version,     paths.qfloat ? fast : scalar,
             options.poll, follows_another_session(options, core, session)};
-        return npu::open_npu(npu::fastrpc_transport(**fastrpc, destination), options, paths);
+        return npu::open_npu(npu::fastrpc_transport(**fastrpc, destination), own, paths);
     };
     npu::Paths available = npu::all_paths;
     available.qfloat = !fast.empty();
-    return npu::open_with_working_paths(open, npu::wanted_paths(options, *version, available));
+    return npu::open_with_working_paths(open, npu::wanted_paths(options, available));
 }
 
 } // namespace hexloom

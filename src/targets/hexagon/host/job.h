@@ -18,7 +18,7 @@ struct Recording {
 /// Lays out a Job, or gives nothing if the batch's header asks for more than any batch may.
 std::optional<Job> job_for(const Submission& submission, Recording recording);
 
-/// Writes all but the buffers' addresses.
+/// Writes all but the buffers' descriptors.
 void write_job(const Job& job, const Submission& submission, uint8_t* to);
 
 /// Hands over what the device has recorded in a job that has run.

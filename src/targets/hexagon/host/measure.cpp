@@ -12,11 +12,11 @@ namespace {
 /// Several times the NPU's cache, and the system's.
 constexpr uint32_t probed_bytes = 32 << 20;
 /// Against this, waking the workers is lost in the noise.
-constexpr uint64_t least_nanoseconds = 20'000'000;
+constexpr uint64_t least_nanoseconds = 10'000'000;
 
 /// How a run's time and its amount of work make a figure.
-enum class Figure { Latency, Clock, Cycles, Rate };
-constexpr const char* figure_units[] = {"us", "GHz", "cycles", "GB/s"};
+enum class Figure { Latency, Clock, Cycles, Rate, Microseconds, Nanoseconds, Capacity };
+constexpr const char* figure_units[] = {"us", "GHz", "cycles", "GB/s", "us", "ns", "bytes"};
 
 struct ProbeRow {
     const char* name;
@@ -26,8 +26,9 @@ struct ProbeRow {
     Probe probe;
     bool all_workers;
     bool Paths::* needs;
-    /// For cycles: the packets, loads or products of 32x32x32 in one repeat of one worker.
-    uint32_t work;
+    /// For a time: the packets, loads, products of 32x32x32 or the like in one repeat of one
+    /// worker.
+    uint32_t work = 1;
 };
 
 constexpr ProbeRow probe_rows[] = {
@@ -52,30 +53,80 @@ constexpr ProbeRow probe_rows[] = {
     // A tile of bytes has 64 rows.
     {"byte_product_cycles", "an HMX product in int8", &Costs::byte_product_cycles, Figure::Cycles,
      Probe::ByteProducts, false, &Paths::matrix_int8, 2 * ProbeRequest::products},
+    {"drain_cycles", "an HMX result, with one product", &Costs::drain_cycles, Figure::Cycles,
+     Probe::Drains, false, &Paths::matrix_unit, ProbeRequest::drains},
+    {"store_rate", "vector stores through the cache", &Costs::store_rate, Figure::Rate,
+     Probe::VectorStores, true},
+    {"prefetch_rate", "vector loads behind a prefetch", &Costs::prefetch_rate, Figure::Rate,
+     Probe::PrefetchedLoads, true},
+    {"cache_bytes", "what the cache holds", &Costs::cache_bytes, Figure::Capacity,
+     Probe::VectorLoads},
+    {"dma_start_nanoseconds", "starting an idle DMA queue", &Costs::dma_start_nanoseconds,
+     Figure::Nanoseconds, Probe::DmaStarts, false, &Paths::dma},
+    {"system_call_cycles", "a system call", &Costs::system_call_cycles, Figure::Cycles,
+     Probe::SystemCalls},
+    // The worker wakes, and then the caller.
+    {"wake_microseconds", "waking a thread, with its system calls", &Costs::wake_microseconds,
+     Figure::Microseconds, Probe::Wakes, false, nullptr, 2},
+    {"flush_microseconds", "flushing a clean cache", &Costs::flush_microseconds,
+     Figure::Microseconds, Probe::Flushes},
+    {"swap_microseconds", "unmapping and mapping 32 MiB", &Costs::swap_microseconds,
+     Figure::Microseconds, Probe::Swaps},
+    {"matrix_lock_cycles", "taking and releasing HMX's lock", &Costs::matrix_lock_cycles,
+     Figure::Cycles, Probe::MatrixLocks},
 };
 
-Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row) {
+Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row,
+                         uint32_t bytes = probed_bytes, uint64_t least = least_nanoseconds) {
     const uint32_t workers = row.all_workers ? device.machine(0).workers : 1;
     constexpr uint32_t piece = ProbeRequest::piece_bytes;
     ProbeRequest request{.kind = row.probe,
                          .workers = workers,
-                         .worker_bytes = probed_bytes / workers / piece * piece,
+                         .worker_bytes = bytes / workers / piece * piece,
                          .repeats = 1};
     for (;; request.repeats *= 2) {
         const Result<Reply> reply = device.probe(request, memory);
         if (!reply) {
             return reply.error();
         }
-        if (reply->nanoseconds < least_nanoseconds && request.repeats < 1U << 30) {
+        if (reply->nanoseconds < least && request.repeats < 1U << 30) {
             continue;
         }
         const double repeats = static_cast<double>(request.repeats) * workers;
         const auto cycles = static_cast<double>(reply->cycles);
         const auto nanoseconds = static_cast<double>(std::max<uint64_t>(reply->nanoseconds, 1));
-        return row.figure == Figure::Clock  ? cycles / nanoseconds
-               : row.figure == Figure::Rate ? request.worker_bytes * repeats / nanoseconds
-                                            : cycles / (row.work * repeats);
+        switch (row.figure) {
+        case Figure::Clock: return cycles / nanoseconds;
+        case Figure::Cycles: return cycles / (row.work * repeats);
+        case Figure::Microseconds: return nanoseconds / 1e3 / (row.work * repeats);
+        case Figure::Nanoseconds: return nanoseconds / (row.work * repeats);
+        default: return request.worker_bytes * repeats / nanoseconds;
+        }
     }
+}
+
+/// The largest power of two that is read at over half the rate of the smallest.
+Result<double> find_capacity(Npu& device, Memory& memory, const ProbeRow& row) {
+    double first = 0;
+    for (uint32_t bytes = 4 * ProbeRequest::piece_bytes; bytes <= probed_bytes; bytes *= 2) {
+        const Result<double> rate = run_probe(device, memory, row, bytes, least_nanoseconds / 10);
+        if (!rate) {
+            return rate.error();
+        }
+        first = first == 0 ? *rate : first;
+        if (*rate < first / 2) {
+            return bytes / 2.0;
+        }
+    }
+    return double{probed_bytes};
+}
+
+bool can_run(const ProbeRow& row, const Npu& device) {
+    const Machine machine = device.machine(0);
+    const bool multiplies = row.needs == &Paths::matrix_unit || row.needs == &Paths::matrix_int8;
+    return (row.needs == nullptr || device.paths().*row.needs) &&
+           (!multiplies || machine.scratch_bytes >= ProbeRequest::product_scratch) &&
+           (row.probe != Probe::MatrixLocks || machine.has_matrix_unit());
 }
 
 /// The median of calls that do nothing, as the program's own thread sees them.
@@ -109,16 +160,16 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
 
     Measurements all{npu->version()};
     for (const ProbeRow& row : probe_rows) {
-        const bool has_room = row.probe < Probe::HalfProducts ||
-                              device.machine(0).scratch_bytes >= ProbeRequest::product_scratch;
-        if (!has_room || (row.needs != nullptr && !(npu->paths().*row.needs))) {
+        if (!can_run(row, *npu)) {
             continue;
         }
         if (progress) {
             progress(row.meaning);
         }
         const Result<double> value = row.figure == Figure::Latency ? time_calls(*npu, **memory)
-                                                                   : run_probe(*npu, **memory, row);
+                                     : row.figure == Figure::Capacity
+                                         ? find_capacity(*npu, **memory, row)
+                                         : run_probe(*npu, **memory, row);
         if (!value) {
             return error("cannot measure {}: {}", row.meaning, value.error().message);
         }

@@ -211,9 +211,9 @@ public:
         slot.times = submission.times;
         slot.details = submission.details;
         session().queue(std::move(pending));
-        if (!attempt([&] { slot.ticket = thread_->post(&Session::run_queued); })) {
-            fail_in_turn(out_of_memory());
-            session().give_up(out_of_memory()); // or the job would run with the next graph
+        slot.is_held = true;
+        if (!submission.more_follow) {
+            send_held();
         }
     }
 
@@ -234,6 +234,7 @@ private:
     /// The place of one batch in flight.
     struct Slot {
         SharedBlock block;
+        bool is_held = false; ///< back, so that one call takes all the batches of a graph
         TransportThread::Ticket ticket = 0;
         Job job{};
         std::span<uint64_t> times;
@@ -257,7 +258,24 @@ private:
         return false;
     }
 
+    void send_held() {
+        TransportThread::Ticket ticket = 0;
+        const bool sent = attempt([&] { ticket = thread_->post(&Session::run_queued); });
+        for (Slot& slot : slots_) {
+            slot.ticket = std::exchange(slot.is_held, false) && sent ? ticket : slot.ticket;
+        }
+        if (!sent) {
+            for (const Slot& earlier : slots_) { // they still use the caller's memory
+                await(earlier.ticket);
+            }
+            session().give_up(out_of_memory()); // or the jobs would run with the next graph
+        }
+    }
+
     void retire(Slot& slot) {
+        if (slot.is_held) {
+            send_held();
+        }
         if (!session().is_down() && await(slot.ticket) && !slot.times.empty()) {
             read_profile(slot.job, slot.block->data, slot.times, slot.details);
         }

@@ -7,26 +7,21 @@
 // The device reads its session's paths from `setup` (device/setup.h); the planner learns of them in
 // Session::start.
 
-#include <functional>
-
 #include "host/options/options.h"
-#include "host/runtime/device.h"
-#include "targets/hexagon/protocol/paths.h"
+#include "targets/hexagon/host/working_kernels.h"
 
 namespace hexloom::npu {
 
-/// Those that a chip of this version has and that no option switches off, within `available`.
-Paths wanted_paths(const Options& options, uint32_t version, Paths available);
+/// Those that no option switches off, within `available`.
+Paths wanted_paths(const Options& options, Paths available);
 
 /// Such as ", qfloat, DMA".
 std::string list_of(Paths paths);
 
 inline constexpr Paths all_paths{true, true, true, true, true};
 
-using Opener = std::function<Result<std::unique_ptr<Device>>(Paths)>;
-
-/// Opens a device with those of the wanted paths that pass the self-test. Each that does not gets a
-/// log line.
+/// Opens a device with those of the wanted paths, and those kernels, that pass the self-test. Each
+/// that does not gets a log line.
 Result<std::unique_ptr<Device>> open_with_working_paths(const Opener& open, Paths wanted);
 
 } // namespace hexloom::npu

@@ -38,9 +38,11 @@ void report_shortfall(const StartRequest& asked, const Reply& got) {
             "another program holds part of VTCM, so Hexloom plans for {} KiB in place of {}",
             got.vtcm_bytes >> 10, asked.vtcm_bytes >> 10);
     }
-    if (asked.paths.matrix_unit && got.matrix_unit == 0) {
+    if (asked.paths.matrix_unit && !got.paths.matrix_unit && !got.paths.matrix_int8) {
         log(LogLevel::Warning, "HMX {}, so prompts use the vector kernels",
-            refused.matrix_power ? "has no power" : "is held by another program, or is absent");
+            refused.matrix_power      ? "has no power"
+            : asked.paths.matrix_int8 ? "is held by another program, or is absent"
+                                      : "is held by another program, or has no F16");
     }
 }
 
@@ -50,7 +52,7 @@ Session::Session(std::unique_ptr<Transport> transport, const Options& options)
     : transport_(std::move(transport)),
       address_window_(
           granted("VMEM", options.address_window, transport_->traits.address_window, UINT32_MAX)),
-      window_(*transport_, address_window_) {}
+      attachments_(*transport_) {}
 
 Result<Reply> Session::ask(auto request) {
     Result<Reply> reply = transport_->call(request);
@@ -82,16 +84,18 @@ Result<Session::Granted> Session::start(const Options& options, Paths paths) {
     }
     control_ = std::move(*block);
     control() = {};
-    if (const Result<> pinned = window_.pin(control_); !pinned) {
+    const Result<uint32_t> pinned = attachments_.pin(control_);
+    if (!pinned) {
         return pinned.error();
     }
     StartRequest request{
-        .control = window_.address(control_),
+        .control = *pinned,
         .threads = static_cast<uint32_t>(granted("NHVX", options.workers, traits.default_workers,
                                                  std::min(has->vector_units, max_threads))),
         .vtcm_bytes = static_cast<uint32_t>(
             granted("VTCM_SIZE", options.scratch_bytes, has->vtcm_bytes, has->vtcm_bytes)),
         .spare_bytes = traits.spare_bytes,
+        .address_window = static_cast<uint32_t>(address_window_),
         .mips = options.clock_vote,
         .highest_clocks = options.highest_clocks,
         .paths = paths,
@@ -102,7 +106,7 @@ Result<Session::Granted> Session::start(const Options& options, Paths paths) {
     if (paths.matrix_unit && traits.shares_core && request.vtcm_bytes <= has->vtcm_bytes / 2) {
         log(LogLevel::Info,
             "the core's first session has HMX, so this one uses the vector kernels");
-        request.paths.matrix_unit = false;
+        request.paths.matrix_unit = request.paths.matrix_int8 = false;
     }
     const Result<Reply> started = ask(request);
     if (!started) {
@@ -113,10 +117,10 @@ Result<Session::Granted> Session::start(const Options& options, Paths paths) {
         log(LogLevel::Warning, "only {} of {} workers start{}", started->vector_units,
             request.threads, transport_->limits());
     }
-    paths.matrix_unit = started->matrix_unit != 0;
-    paths.matrix_int8 = paths.matrix_int8 && paths.matrix_unit;
+    paths = started->paths;
 
-    Machine machine = hexagon_machine(costs_of(traits.version));
+    Machine machine = hexagon_machine(costs_of(traits.version, has->vtcm_bytes));
+    machine.most_workers = std::min(has->vector_units, max_threads);
     machine.hmx_halves = paths.matrix_unit;
     machine.hmx_bytes = paths.matrix_int8;
     machine = options.applied_to(machine);
@@ -130,15 +134,16 @@ void Session::stop() {
     if (std::exchange(opened_, false) && !is_down()) {
         static_cast<void>(transport_->call(StopRequest{})); // closing ends the process in any case
     }
-    window_.clear();
+    attachments_.clear();
     transport_->close();
 }
 
 Result<Reply> Session::probe(ProbeRequest request, const SharedBlock& block) {
-    if (const Result<> mapped = window_.map_buffers({&block, 1}); !mapped) {
-        return mapped.error();
+    if (const Result<> attached = attachments_.attach(block); !attached) {
+        return attached.error();
     }
-    request.address = window_.address(block);
+    request.memory = {.descriptor = block->descriptor,
+                      .bytes = block->bytes - transport_->traits.spare_bytes};
     return ask(request);
 }
 
@@ -155,28 +160,33 @@ void Session::run_queued() {
     const std::vector<PendingJob> jobs = std::exchange(queued_, {});
     lock.unlock();
     RunRequest request{};
-    for (const auto& [job, buffers] : jobs) {
-        // Mapping may unmap what the jobs before this one use.
-        if (request.count == max_jobs_in_call || !window_.has(buffers)) {
+    for (const PendingJob& job : jobs) {
+        if (request.count == max_jobs_in_call) {
             run(request);
         }
         if (!is_well()) {
             return;
         }
-        Result<> mapped = window_.pin(job);
-        mapped = mapped ? window_.map_buffers(buffers) : mapped;
-        if (!mapped) {
+        const Result<uint32_t> address = prepare(job);
+        if (!address) {
             run(request);
-            record(mapped.error());
+            record(address.error());
             return;
         }
-        auto* table = reinterpret_cast<JobBuffer*>(job->data + sizeof(Job));
-        for (size_t i = 0; i < buffers.size(); ++i) {
-            table[i].address = window_.address(buffers[i]);
-        }
-        request.jobs[request.count++] = window_.address(job);
+        request.jobs[request.count++] = *address;
     }
     run(request);
+}
+
+Result<uint32_t> Session::prepare(const PendingJob& pending) {
+    auto* entry = reinterpret_cast<JobBuffer*>(pending.job->data + sizeof(Job));
+    for (const SharedBlock& buffer : pending.buffers) {
+        if (const Result<> attached = attachments_.attach(buffer); !attached) {
+            return attached.error();
+        }
+        entry++->descriptor = buffer->descriptor;
+    }
+    return attachments_.pin(pending.job);
 }
 
 void Session::queue(PendingJob job) {

@@ -6,11 +6,11 @@
 #include <optional>
 
 #include "host/options/options.h"
-#include "targets/hexagon/host/window.h"
+#include "targets/hexagon/host/attachments.h"
 
 namespace hexloom::npu {
 
-/// A Job, written but for its buffers' addresses.
+/// A Job, written but for its buffers' descriptors.
 struct PendingJob {
     SharedBlock job;
     std::vector<SharedBlock> buffers;
@@ -29,11 +29,11 @@ public:
 
     Result<Granted> start(const Options& options, Paths paths);
     void stop();
-    /// Runs all that has been queued, with as few calls as the window allows.
+    /// Runs all that has been queued, in one call if the protocol allows.
     void run_queued();
-    /// Maps the block first, as the memory that the probe reads.
+    /// The block is the memory that the probe uses.
     Result<Reply> probe(ProbeRequest request, const SharedBlock& block);
-    void forget(const SharedBlock& block) { window_.forget(block); }
+    void forget(const SharedBlock& block) { attachments_.forget(block); }
 
     // From any thread.
     [[nodiscard]] Transport& transport() const { return *transport_; }
@@ -51,10 +51,12 @@ public:
 private:
     Result<Reply> ask(auto request);
     void run(RunRequest& request);
+    /// Gives the job's address.
+    Result<uint32_t> prepare(const PendingJob& pending);
 
     std::unique_ptr<Transport> transport_;
     uint64_t address_window_;
-    Window window_;
+    Attachments attachments_;
     SharedBlock control_;
     bool opened_ = false;
 

@@ -6,8 +6,8 @@ namespace hexloom::npu {
 struct Paths {
     bool qfloat = false;
     bool dma = false;
-    bool bypass = false; ///< DMA reads weights around the cache
-    bool matrix_unit = false;
+    bool bypass = false;      ///< DMA reads weights around the cache
+    bool matrix_unit = false; ///< in F16. A session that is asked for both may grant only int8
     bool matrix_int8 = false;
 
     bool operator==(const Paths&) const = default;

@@ -11,7 +11,7 @@
 
 namespace hexloom::npu {
 
-inline constexpr uint32_t protocol_version = 2;
+inline constexpr uint32_t protocol_version = 3;
 inline constexpr uint32_t max_threads = 8;
 inline constexpr uint32_t max_jobs_in_call = 64;
 inline constexpr uint32_t cache_line_bytes = 128;
@@ -46,7 +46,7 @@ struct Reply {
     uint32_t vector_units; ///< Describe: that the chip has. Start: the workers that run.
     uint32_t vtcm_bytes;   ///< Describe: that the chip has. Start: that is ours.
     uint32_t address;      ///< Map
-    uint32_t matrix_unit;  ///< Start: whether it is ours and has power
+    Paths paths;           ///< Start: those of the wanted ones that it has
     uint32_t status;       ///< Run: the Status of the last job that ran
     bool counts_events;    ///< Start
     RefusedVotes refused;  ///< Start
@@ -60,15 +60,18 @@ struct DescribeRequest {
     uint32_t chip_version;
 };
 
+/// For the host's own small blocks, which stay where they are and take no room in the window.
 struct MapRequest {
     static constexpr Method method = Method::Map;
     int32_t descriptor;
     uint32_t bytes;
 };
 
+/// Before the host detaches a block.
 struct UnmapRequest {
     static constexpr Method method = Method::Unmap;
-    uint32_t address;
+    int32_t descriptor;
+    uint32_t address; ///< 0 for a buffer, which the device may or may not have mapped
     uint32_t bytes;
 };
 
@@ -77,8 +80,9 @@ struct StartRequest {
     uint32_t control; ///< the address of a Control
     uint32_t threads;
     uint32_t vtcm_bytes;  ///< at most; less will do if another program holds some
-    uint32_t spare_bytes; ///< of that, kept behind the scratch
-    uint32_t mips;        ///< for each thread, unless the highest clocks are asked for and granted
+    uint32_t spare_bytes; ///< of that, kept behind the scratch; each buffer has as many
+    uint32_t address_window;
+    uint32_t mips; ///< for each thread, unless the highest clocks are asked for and granted
     bool highest_clocks;
     Paths paths;
     bool count_events;
@@ -92,6 +96,13 @@ struct StopRequest {
     uint32_t unused;
 };
 
+/// A buffer that the host has attached. Once the device has set its address, it is a MappedBuffer.
+struct JobBuffer {
+    uint32_t address;
+    int32_t descriptor;
+    uint64_t bytes;
+};
+
 enum class Probe : uint32_t {
     Packets,
     VtcmLoads,
@@ -100,6 +111,16 @@ enum class Probe : uint32_t {
     BypassDma,
     HalfProducts,
     ByteProducts,
+    Drains,
+    VectorStores,
+    PrefetchedLoads,
+    DmaStarts,
+    // One repeat of these is one call of the system, or two that belong together.
+    SystemCalls,
+    Wakes,
+    Flushes,
+    Swaps,
+    MatrixLocks,
 };
 
 /// Times a loop that some workers run together. With no workers, it is a call that does nothing.
@@ -109,12 +130,13 @@ struct ProbeRequest {
     static constexpr uint32_t steps = 4096; ///< packets or loads
     static constexpr uint32_t products = 512;
     static constexpr uint32_t product_depth = 64; ///< between two drains
+    static constexpr uint32_t drains = 64;
     static constexpr uint32_t product_scratch = 192 << 10;
     static constexpr uint32_t piece_bytes = 32 << 10; ///< of a transfer, at most
 
     Probe kind;
     uint32_t workers;
-    uint32_t address;      ///< of memory to read
+    JobBuffer memory;
     uint32_t worker_bytes; ///< of that, in whole pieces
     uint32_t repeats;
 };
@@ -163,12 +185,6 @@ struct Job {
         return align_up(static_cast<uint32_t>(sizeof(EventList) + events * sizeof(DeviceEvent)),
                         cache_line_bytes);
     }
-};
-
-/// On the device, this is a MappedBuffer.
-struct JobBuffer {
-    uint32_t address;
-    uint64_t bytes;
 };
 
 static_assert(sizeof(Job) == 48 && sizeof(JobBuffer) == 16);

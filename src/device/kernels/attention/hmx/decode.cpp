@@ -141,7 +141,7 @@ private:
     }
 
     __attribute__((noinline)) void pack_queries() {
-        reinterpret_cast<TileConstants*>(tiles_)->write(sum_bits, TileFormat::ExactHalves);
+        reinterpret_cast<TileConstants*>(tiles_)->write(sum_bits, TileFormat::ExactHalves, true);
         const uint8_t* rows[lanes];
         Lanes slopes(log2_e);
         alignas(vector_bytes) uint32_t kv_head_of[lanes] = {};

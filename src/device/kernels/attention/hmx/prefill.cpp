@@ -209,7 +209,7 @@ bool attend_in_halves(const Attention& attention, uint32_t task) {
     // Each time, since the other kernel may have used the same bytes.
     auto* constants = reinterpret_cast<TileConstants*>(first_tile_from(
         attention.call.scratch<uint8_t>(attention.call.params<HmxPrefillParams>().tiled.tiles)));
-    constants->write(value_sum_shift, TileFormat::ExactHalves);
+    constants->write(value_sum_shift, TileFormat::ExactHalves, true);
     constants->conversions[1].set(half_power(0));
     constants->conversions[2].set(half_power(10));
     return HalfTask(attention, task).run();

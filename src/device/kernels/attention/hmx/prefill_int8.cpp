@@ -1,23 +1,29 @@
-// Prefill attention with both products in int8, for a Q8_0 cache. Within a block of keys, each
-// query, each key and each column of the values is rounded to 8 bits with a scale of its own, and a
-// query's weights to 255ths of its highest. Blocks are joined in F32.
+// Prefill attention on a unit that multiplies only bytes. Each query, each key, and within a block
+// each column of the values is rounded to 16 bits with a scale of its own, and a query's weights
+// to 14 bits of its highest in that block. Scores are F32, and so are the sums that join blocks.
 //
 // A vector of a byte tile has four queries, in the order 0, 2, 1, 3. So its even bytes and its odd
 // ones each widen to a pair of neighbours. The statistics of a row of 64 queries have a lane for
 // each pair.
 //
-// It gives a task up for the reasons that prefill.cpp does, but takes any score whose step in 16
-// bits is below 32.
+// It gives a task up for the reasons that prefill.cpp does.
 
 #include "device/kernels/attention/hmx/prefill_task.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-constexpr uint32_t row_queries = left_rows(TileFormat::Bytes);
-constexpr uint32_t score_planes = 2;
-constexpr int16_t masked_sum = INT16_MIN;
+constexpr TileFormat split = TileFormat::SplitIntegers;
+constexpr uint32_t row_queries = left_rows(split);
 constexpr uint32_t max_columns = max_tiled_key_block / matrix_side;
+/// Up to here, a score keeps ten bits after the point in its sum with `top_distance`.
+constexpr float score_limit = 1024;
+/// From 2^13 on, a float has ten bits after the point. The highest score is moved to just below 16
+/// above that, which leaves room for its rounding.
+constexpr float least_distance = 0x1p13F;
+constexpr float top_distance = least_distance + 15.875F;
+/// 2^13.875
+constexpr float top_weight = 15024.1943F;
 
 HEXLOOM_INLINE I32 is_lane(uint32_t lane) {
     U32 numbers{};
@@ -25,41 +31,54 @@ HEXLOOM_INLINE I32 is_lane(uint32_t lane) {
     return numbers == lane;
 }
 
-/// Halves times factors that leave them below 2^15.
+/// Halves times factors that leave them below 2^15, rounded. The sum has six bits to spare, since
+/// qfloat's last is off by one.
 HEXLOOM_INLINE I16 fixed_point(U32 halves, FloatPair factors) {
-    return integers_of_halves(bits_as<U16>(scaled_halves(floats_of_halves(halves), factors)));
+    constexpr int guard = 6;
+    constexpr float magic = (0x1.8p23F + (1 << guard >> 1)) / (1 << guard);
+    const FloatPair values = floats_of_halves(halves);
+    const U32 even = bits(fma(values.even, factors.even, magic)) >> guard;
+    const U32 odd = bits(fma(values.odd, factors.odd, magic)) >> guard;
+    return bits_as<I16>(swap_runs<2>(even, odd).first);
 }
 
-/// What a run of right tiles has become.
-struct RoundedRun {
-    U32 steps; ///< as floats: of each column's bytes
-    I32 sums;  ///< of each column's bytes
-};
+/// 2^(x - 2), rounded, of x from 0 to 16 with ten bits after the point; zero for x below 1.
+HEXLOOM_INLINE U32 whole_weights(U32 pair) {
+    const auto fixed = bits_as<U16>(pair);
+    const auto fraction = bits_as<I16>(fixed << 5 & 0x7FFF);
+    const I16 digits = ((fraction - exp2_correction(fraction)) >> 1) + 0x4000;
+    return words_of(multiply_q15(digits, bits_as<I16>((U16{} + 1) << (fixed >> 10) >> 1)));
+}
 
-/// Rounds a run of right tiles of halves to bytes, in its place.
-__attribute__((noinline)) void round_run(Tile* run, uint32_t depth, RoundedRun& result) {
-    U32* vectors = vectors_of(run);
+/// Splits a run of right tiles of halves, of an even depth. `offset` is that of the left bytes.
+/// Gives what each column's high byte counts, as bits.
+__attribute__((noinline)) U32 split_run(const Tile* halves, uint32_t depth, int32_t offset,
+                                        Tile* run, Conversion* conversions) {
+    const U32* __restrict from = vectors_of(halves);
+    U32* __restrict to = vectors_of(run);
     const uint32_t count = depth * vectors_per_tile;
     U32 largest{};
     for (uint32_t at = 0; at < count; at += 8) {
-        unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { see_halves(largest, vectors[at + i]); });
+        unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { see_halves(largest, from[at + i]); });
     }
     const FloatPair both = floats_of_halves(largest);
     const ByteScale scale(larger_magnitude(both.even, both.odd), 127 * 256);
     const FloatPair factors{scale.down, scale.down};
-    I32 sums{};
+    IntegerRun<split> bytes;
 #pragma GCC unroll 1
-    for (size_t at = 0; at < count; at += 8) {
-        U32 bytes[4];
-        unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
-            const VectorPair alternate = swap_runs<2>(vectors[at + 2 * i], vectors[at + 2 * i + 1]);
-            bytes[i] = rounded_bytes(fixed_point(alternate.first, factors),
-                                     fixed_point(alternate.second, factors));
-            sums = add_bytes(sums, bytes[i]);
+    for (size_t at = 0; at < count; at += 4) {
+        I16 fixed[4];
+        unrolled<2>([&](size_t i) HEXLOOM_LAMBDA {
+            const VectorPair alternate = swap_runs<2>(from[at + 2 * i], from[at + 2 * i + 1]);
+            fixed[2 * i] = fixed_point(alternate.first, factors);
+            fixed[2 * i + 1] = fixed_point(alternate.second, factors);
         });
-        unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { vectors[at / 2 + i] = bytes[i]; });
+        unrolled<2>([&](size_t i) HEXLOOM_LAMBDA {
+            bytes.put(to + at / 2 + i, count / 2, fixed[2 * i], fixed[2 * i + 1]);
+        });
     }
-    result = {bits(scale.up), sums};
+    bytes.convert(conversions, offset);
+    return bits(scale.up);
 }
 
 /// A float for each query of a row: the even ones, and the odd.
@@ -112,11 +131,13 @@ private:
         return reinterpret_cast<Conversion*>(tiles_ + plan_.conversions_at());
     }
     [[nodiscard]] Tile* scores() const { return tiles_ + plan_.scores_at(); }
-    [[nodiscard]] size_t score_plane() const {
-        return size_t{byte_rows()} * columns_ * vectors_per_tile;
+    [[nodiscard]] uint32_t plane_tiles() const { return byte_rows() * columns_; }
+    [[nodiscard]] Tile* split_queries(size_t row) const {
+        return tiles_ + plan_.split_queries_at() + 2 * row * plan_.key_width;
     }
+    [[nodiscard]] Tile* split_cache() const { return tiles_ + plan_.split_cache_at(); }
 
-    /// Two rows of tiles of halves become one of bytes, in the place of the first.
+    /// Two rows of tiles of halves become one of split integers, whose bytes are offset by 128.
     __attribute__((noinline)) void round_queries(uint32_t row) {
         const auto halves_of = [&](size_t pair) HEXLOOM_LAMBDA {
             return vectors_of(query_run(2 * size_t{row} + pair / vectors_per_tile)) +
@@ -139,7 +160,7 @@ private:
         unrolled<2>([&](int odd) HEXLOOM_LAMBDA {
             const ByteScale scale(abs(odd != 0 ? both.odd : both.even), 127 * 256);
             factors.set(odd, scale.down);
-            query_steps_[row].set(odd, scale.up);
+            query_steps_[row].set(odd, scale.up * joined_unit);
             highest_[row].set(odd, lowest_score);
         });
         for (size_t four = 0; four < vectors_per_tile; ++four) {
@@ -147,9 +168,14 @@ private:
             const FloatPair first{factors.of(4 * four), factors.of(4 * four + 1)};
             const FloatPair second{factors.of(4 * four + 2), factors.of(4 * four + 3)};
             for (size_t at = 0; at < end; at += vectors_per_tile) {
-                halves_of(0)[at + four] =
-                    rounded_bytes(fixed_point(from[at], first), fixed_point(from[at + 1], second)) ^
-                    0x80808080U;
+                const auto offset = [](I16 fixed) HEXLOOM_LAMBDA {
+                    return words_of(bits_as<U16>(fixed) + 0x8080);
+                };
+                const VectorPair bytes = swap_runs<1>(offset(fixed_point(from[at], first)),
+                                                      offset(fixed_point(from[at + 1], second)));
+                U32* to = vectors_of(split_queries(row)) + at + four;
+                to[0] = bytes.second;
+                to[end] = bytes.first;
             }
         }
     }
@@ -176,135 +202,104 @@ private:
         }
     }
 
-    /// Rounds the keys and multiplies. Returns what a score's 16 bits count, over its query's step.
-    F32 multiply_scores() {
-        // Of a sum of products of 127 by 127, what does not fit.
-        const uint32_t shift = 31 - __builtin_clz(key.shape(0) - 1);
-        const size_t run = plan_.key_width + 1;
-        Tile* keys = tiles_ + plan_.keys_at();
-        RoundedRun rounded[max_columns];
-        F32 largest = 0.0F;
+    void multiply_scores() {
+        const uint32_t depth = plan_.key_width;
         for (size_t column = 0; column < columns_; ++column) {
-            round_run(keys + column * run, plan_.key_width, rounded[column]);
-            largest = larger_magnitude(largest, from_bits(rounded[column].steps));
-            // Queries are offset by 128.
-            set_conversions(conversions() + column * score_planes, score_planes, shift,
-                            rounded[column].sums * -128);
+            key_steps_[column] = split_run(tiles_ + plan_.keys_at() + column * (depth + 1), depth,
+                                           128, split_cache() + column * depth,
+                                           conversions() + column * planes_of(split));
         }
-        largest = across_lanes(largest, larger_magnitude);
-        const F32 relative = F32(32767.0F) / largest;
-        for (size_t column = 0; column < columns_; ++column) {
-            const U32 share = words_of(round(from_bits(rounded[column].steps) * relative));
-            key_shares_[column] = bits_as<I16>(share | share << 16);
-        }
-        call.platform().multiply_tiles(call.worker(), {.format = TileFormat::Bytes,
-                                                       .left = {query_run(0), 2 * run},
-                                                       .right = {keys, run},
-                                                       .sums = scores(),
-                                                       .rows = byte_rows(),
-                                                       .columns = columns_,
-                                                       .depth = plan_.key_width,
-                                                       .conversions = conversions(),
-                                                       .byte_planes = score_planes});
-        return largest * (static_cast<float>(1U << shift) * (32768.0F / 32767));
+        call.platform().multiply_tiles(call.worker(),
+                                       {.format = split,
+                                        .left = {split_queries(0), size_t{2} * depth},
+                                        .right = {split_cache(), depth},
+                                        .sums = scores(),
+                                        .rows = byte_rows(),
+                                        .columns = columns_,
+                                        .depth = depth,
+                                        .conversions = conversions(),
+                                        .left_low = depth,
+                                        .right_low = depth / 2});
     }
 
-    /// Turns the two planes of a row's scores into a vector for each pair, all in one unit, and
-    /// masks them. Returns each pair's highest, in its lane.
-    [[nodiscard]] __attribute__((noinline)) I16 scale_scores(uint32_t row) const {
-        constexpr int some = 4; // pairs
-        const size_t plane = score_plane();
-        I16 all{};
-        for (uint32_t pair = 0; pair < lanes; pair += some) {
-            U32* at = vectors_of(scores() + size_t{row} * columns_) + pair / 2;
-            const U32* const* masks = mask_rows_ + size_t{row} * row_queries + size_t{2} * pair;
-            I16 tops[some];
-            unrolled<some>([&](int i) HEXLOOM_LAMBDA { tops[i] = I16{} + masked_sum; });
+    /// Leaves the masked scores of four queries as floats, each in a plane, and their highest in
+    /// `tops`.
+    __attribute__((noinline)) void scale_scores(uint32_t row, uint32_t four, U32* tops) const {
+        const size_t plane = plane_tiles();
+        Tile* tile = scores() + size_t{row} * columns_;
+        const U32* const* masks = mask_rows_ + size_t{row} * row_queries + size_t{4} * four;
+        F32 slopes[4];
+        F32 highest[4];
+        unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
+            slopes[i] = query_steps_[row].of(size_t{4} * four + i);
+            highest[i] = lowest_score;
+        });
 #pragma GCC unroll 1
-            for (uint32_t column = 0; column < columns_;
-                 column += 2, at += size_t{2} * vectors_per_tile) {
-                I16 sums[2][some];
-                unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
-                    const U32* from = at + i % 2 * vectors_per_tile + i / 2;
-                    const VectorPair both = swap_runs<1>(*from, from[plane]);
-                    sums[i % 2][i / 2 * 2] =
-                        multiply_q15(bits_as<I16>(both.first), key_shares_[column + i % 2]);
-                    sums[i % 2][i / 2 * 2 + 1] =
-                        multiply_q15(bits_as<I16>(both.second), key_shares_[column + i % 2]);
-                });
-                if (const uint32_t granule = first_granule_ + column / 2;
-                    (masked_ >> granule & 1) != 0) {
-                    unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
-                        const VectorPair both =
-                            interleave_halves(masks[2 * i][granule], masks[2 * i + 1][granule]);
-                        sums[0][i] =
-                            bits_as<I16>(both.first) != 0 ? I16{} + masked_sum : sums[0][i];
-                        sums[1][i] =
-                            bits_as<I16>(both.second) != 0 ? I16{} + masked_sum : sums[1][i];
-                    });
-                }
-                unrolled<2 * some>([&](size_t i) HEXLOOM_LAMBDA {
-                    const I16 sum = sums[i / some][i % some];
-                    tops[i % some] = lane_larger(tops[i % some], sum);
-                    at[i / some * vectors_per_tile + i % some / 2 + i % 2 * plane] = words_of(sum);
+        for (uint32_t column = 0; column < columns_; ++column, ++tile) {
+            const FourSums whole = join_integers<split>(tile, plane, four);
+            F32 own[4];
+            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
+                own[i] = to_float(whole.rows[i % 2 * 2 + i / 2]) *
+                         (from_bits(key_steps_[column]) * slopes[i]);
+            });
+            if (const uint32_t granule = first_granule_ + column / 2;
+                (masked_ >> granule & 1) != 0) {
+                unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
+                    const VectorPair both = interleave_halves(masks[i][granule], U32{});
+                    const U32 dead = column % 2 == 0 ? both.first : both.second;
+                    own[i] = select(dead != 0, masked_score, own[i]);
                 });
             }
-            unrolled<some>([&](uint32_t i) HEXLOOM_LAMBDA {
-                const U32 top = across_words(words_of(tops[i]), larger_as<I16>);
-                all = bits_as<I16>(is_lane(pair + i) != 0 ? top : words_of(all));
+            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
+                highest[i] = max(own[i], highest[i]);
+                vectors_of(tile + i * plane)[four] = bits(own[i]);
             });
         }
-        return all;
+        unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { tops[i] = bits(lane_max(highest[i])); });
     }
 
-    /// Leaves a row's weights in its first plane. `slopes` are halves, 1,024 times a score's step.
-    __attribute__((noinline)) void weigh(uint32_t row, I16 tops, U32 slopes) const {
-        constexpr int some = 4; // pairs
-        constexpr int16_t to_byte = 255 << (15 - top_weight_exponent);
-        const size_t plane = score_plane();
-        alignas(vector_bytes) uint32_t of_pair[2][lanes];
-        write_as(of_pair[0], -lane_larger(tops, I16{} - INT16_MAX));
-        write_as(of_pair[1], slopes);
-        for (uint32_t pair = 0; pair < lanes; pair += some) {
-            U32* at = vectors_of(scores() + size_t{row} * columns_) + pair / 2;
+    /// Leaves their weights' high bytes in the first plane, and the low ones in the second.
+    __attribute__((noinline)) void weigh(uint32_t row, uint32_t four, const U32* tops) const {
+        const size_t plane = size_t{plane_tiles()} * vectors_per_tile;
+        U32* at = vectors_of(scores() + size_t{row} * columns_) + four;
+        F32 shifts[4];
+        unrolled<4>([&](size_t i)
+                        HEXLOOM_LAMBDA { shifts[i] = F32(top_distance) - from_bits(tops[i]); });
 #pragma GCC unroll 1
-            for (uint32_t column = 0; column < columns_; ++column, at += vectors_per_tile) {
-                U32 weights[some];
-                unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
-                    const auto sum = bits_as<I16>(at[i / 2 + i % 2 * plane]);
-                    const I16 distance =
-                        add_saturated(sum, bits_as<I16>(U32{} + of_pair[0][pair + i]));
-                    const U32 halves = weights_of(multiply_halves(halves_of_integers(distance),
-                                                                  U32{} + of_pair[1][pair + i]));
-                    const I16 weight =
-                        multiply_q15(integers_of_halves(bits_as<U16>(halves)), I16{} + to_byte);
-                    weights[i] = words_of(sum == masked_sum ? I16{} : weight);
-                });
-                unrolled<some / 2>([&](size_t i) HEXLOOM_LAMBDA {
-                    at[i] = swap_runs<1>(weights[2 * i], weights[2 * i + 1]).first;
-                });
-            }
+        for (uint32_t column = 0; column < columns_; ++column, at += vectors_per_tile) {
+            U32 fixed[4];
+            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
+                fixed[i] = bits(max(least_distance, from_bits(at[i * plane]) + shifts[i]));
+            });
+            const VectorPair bytes =
+                swap_runs<1>(whole_weights(swap_runs<2>(fixed[0], fixed[1]).first),
+                             whole_weights(swap_runs<2>(fixed[2], fixed[3]).first));
+            at[0] = bytes.second;
+            at[plane] = bytes.first;
         }
     }
 
     /// Makes a row's weights, and notes how its sums join those so far.
-    bool softmax(uint32_t row, F32 unit) {
-        const I16 tops = scale_scores(row);
-        F32 slopes[2];
-        U32 steep{};
+    bool softmax(uint32_t row) {
+        F32 own[2] = {lowest_score, lowest_score};
+        for (uint32_t four = 0; four < vectors_per_tile; ++four) {
+            U32 tops[4];
+            scale_scores(row, four, tops);
+            weigh(row, four, tops);
+            unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
+                own[i % 2] = select(is_lane(2 * four + i / 2), from_bits(tops[i]), own[i % 2]);
+            });
+        }
+        I32 beyond{};
         unrolled<2>([&](int odd) HEXLOOM_LAMBDA {
-            const I32 top = bits_as<I32>(words_of(tops) << (odd != 0 ? 0 : 16)) >> 16;
-            slopes[odd] = query_steps_[row].side(odd) * unit;
-            steep |= words_of(bits(slopes[odd]) >= bits(F32(32.0F)));
-            const F32 own = select(top == masked_sum, lowest_score, to_float(top) * slopes[odd]);
+            beyond |= (F32(score_limit) < abs(own[odd])) & (F32(lowest_score / 2) < own[odd]);
             const F32 before = highest_[row].side(odd);
-            const F32 highest = max(own, before);
+            const F32 highest = max(own[odd], before);
             highest_[row].set(odd, highest);
             kept_[row].set(odd, exp2(min(0.0F, before - highest)));
-            gains_[row].set(odd, exp2(min(0.0F, own - highest)));
+            gains_[row].set(odd, exp2(min(0.0F, own[odd] - highest)));
         });
-        weigh(row, tops, scaled_halves({slopes[0], slopes[1]}, {1024.0F, 1024.0F}));
-        return largest_halfword(steep) == 0;
+        return !any_lane(beyond);
     }
 
     /// One tile of results: 32 columns of a row's weighted sums, or its total weights.
@@ -316,7 +311,7 @@ private:
         F32* to = floats_ + size_t{row} * row_queries * pitch + column;
 #pragma GCC unroll 1
         for (size_t four = 0; four < vectors_per_tile; ++four, to += 4 * pitch) {
-            const FourSums whole = join_planes(tile, byte_rows() * columns, four);
+            const FourSums whole = join_integers<split>(tile, byte_rows() * columns, four);
             F32 sums[4];
             unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
                 const F32 sum = to_float(whole.rows[i % 2 * 2 + i / 2]) *
@@ -328,32 +323,32 @@ private:
     }
 
     bool attend() {
-        const F32 unit = multiply_scores();
+        multiply_scores();
         for (uint32_t row = 0; row < byte_rows(); ++row) {
-            if (!softmax(row, unit)) {
+            if (!softmax(row)) {
                 return false;
             }
         }
-        constexpr uint32_t planes = planes_of(TileFormat::Bytes);
         const uint32_t columns = plan_.value_width + 1;
         Tile* values = tiles_ + plan_.values_at();
         U32* steps = call.scratch<U32>(plan_.kept);
         for (size_t column = 0; column < columns; ++column) {
-            RoundedRun rounded;
-            round_run(values + column * columns_, columns_, rounded);
+            const U32 step = split_run(values + column * columns_, columns_, 0,
+                                       split_cache() + column * columns_,
+                                       conversions() + column * planes_of(split));
             const float factor = column + 1 < columns ? value_factor_ : 1;
-            steps[column] = bits(from_bits(rounded.steps) *
-                                 (factor * (1.0F / 255 / (256 >> dropped_sum_bits))));
-            set_conversions(conversions() + column * planes, planes, dropped_sum_bits, I32{});
+            steps[column] = bits(from_bits(step) * (factor * (joined_unit * 256 / top_weight)));
         }
-        call.platform().multiply_tiles(call.worker(), {.format = TileFormat::Bytes,
+        call.platform().multiply_tiles(call.worker(), {.format = split,
                                                        .left = {scores(), columns_},
-                                                       .right = {values, columns_},
+                                                       .right = {split_cache(), columns_},
                                                        .sums = tiles_ + plan_.results_at(),
                                                        .rows = byte_rows(),
                                                        .columns = columns,
                                                        .depth = columns_,
-                                                       .conversions = conversions()});
+                                                       .conversions = conversions(),
+                                                       .left_low = plane_tiles(),
+                                                       .right_low = columns_ / 2});
         for (uint32_t row = 0; row < byte_rows(); ++row) {
             for (uint32_t column = 0; column < columns; ++column) {
                 has_sums_ ? add_sums<false>(row, column, steps[column])
@@ -372,7 +367,7 @@ private:
     // The block at hand.
     ByQuery kept_[max_rows];
     ByQuery gains_[max_rows];
-    I16 key_shares_[max_columns]; ///< of the largest step, in both halves of a key's word
+    U32 key_steps_[max_columns]; ///< as floats
 };
 
 } // namespace

@@ -121,7 +121,7 @@ protected:
         return largest_halfword(largest) < query_limit;
     }
 
-    /// Packs the live part of each block, and calls attend(). Rows of a quantised cache first go
+    /// Packs the live part of each block, and calls attend(). Rows of the cache first go
     /// through edit(rows). False if the task must be given up, by this or by `attend`.
     template <class Edit, class Attend> bool each_block(const Edit& edit, const Attend& attend) {
         for (uint32_t first_key = 0; first_key < key.shape(1); first_key += block_keys()) {
@@ -239,17 +239,17 @@ private:
                                    const Edit& edit) const {
         call.finish_copy(arriving.ticket);
         const HalfRows& rows = arriving.rows;
+        const CacheRows stored{
+            cache.type(), {rows.data, rows.count, 0, rows.stride}, cache.shape(0)};
+        edit(stored);
         if (cache.type() == Type::F16) {
             return rows;
         }
         auto* halves = call.scratch<U32>(plan_.halves);
         const size_t pitch = streamed_pitch(cache.shape(0) * 2);
-        const CacheRows quantised{
-            cache.type(), {rows.data, rows.count, 0, rows.stride}, cache.shape(0)};
-        quantised.pad();
-        edit(quantised);
+        stored.pad();
         return {reinterpret_cast<const uint8_t*>(halves), pitch,
-                quantised.to_halves(halves, pitch / vector_bytes) ? rows.count : 0};
+                stored.to_halves(halves, pitch / vector_bytes) ? rows.count : 0};
     }
 
     [[nodiscard]] HEXLOOM_INLINE bool pack_keys(const HalfRows rows) const {

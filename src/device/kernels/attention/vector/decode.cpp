@@ -3,6 +3,7 @@
 // workspace holds such a row for each query and segment.
 
 #include "device/kernels/attention/vector/key_walk.h"
+#include "device/simd/nonfinite.h"
 #include "device/simd/subnormals.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -154,6 +155,9 @@ private:
             });
             fill(output_row(q), params.pitch, 0);
             highest(output_row(q)) = lowest_score;
+            if (Isa::qfloat && has_nonfinite(from, query.shape(0))) {
+                total(output_row(q)) = not_a_number;
+            }
         }
     }
 
@@ -184,8 +188,17 @@ private:
     }
 
     template <Type T> void visit(bool values, const KeyBlock& block, const Rows& rows) const {
+        if (values || Isa::qfloat) {
+            each_live(block, rows, [&](const Rows& live, uint32_t begin, uint32_t end) {
+                if constexpr (Isa::qfloat) {
+                    mark_nonfinite<T>(live, (values ? value : key).shape(0), begin, end);
+                }
+                if (values) {
+                    accumulate<T>(live, begin, end);
+                }
+            });
+        }
         if (values) {
-            add_values<T>(block, rows);
             return;
         }
         const uint32_t columns = align_up(key.shape(0), lanes);
@@ -236,13 +249,15 @@ private:
         for (uint32_t at = 0; at < keys; at += lanes) {
             store(scores + at, exp2(load(scores + at) - top));
         }
-        total(row) = first_lane(fma(total(row), kept, ordered_sum(scores, keys)));
+        total(row) = first_lane(
+            keep_nonfinite(total(row), fma(total(row), kept, ordered_sum(scores, keys))));
     }
 
-    template <Type T> void add_values(const KeyBlock& block, Rows rows) const {
+    /// Calls use(rows, begin, end) for the queries of a group that have one mask, and see a key.
+    template <class Use> void each_live(const KeyBlock& block, Rows rows, const Use& use) const {
         if (!mask || mask.shape(2) == 1) {
             if (is_clear(block) || rows.skip_masked(mask_of(block, 0))) {
-                accumulate<T>(rows, 0, group);
+                use(rows, 0, group);
             }
             return;
         }
@@ -251,8 +266,37 @@ private:
              ++rows.first_head, rows.data += rows.head_stride) {
             for (uint32_t q = 0; q < group; ++q) {
                 if (rows.skip_masked(mask_of(block, head_of(rows.first_head * group + q)))) {
-                    accumulate<T>(rows, q, q + 1);
+                    use(rows, q, q + 1);
                 }
+            }
+        }
+    }
+
+    /// Qfloat takes infinity and NaN for large numbers, so a query that meets one gets a total of
+    /// NaN here.
+    template <Type T>
+    void mark_nonfinite(const Rows& rows, uint32_t width, uint32_t begin, uint32_t end) const {
+        constexpr uint32_t exponents = T == Type::F16 ? 0x7C007C00U : 0x7F800000U;
+        constexpr uint32_t ones = exponents & ~(exponents << 1);
+        const uint32_t words = T == Type::F16 ? width / 2 : width;
+        U32 carries{}; // into the sign, from an exponent that is all ones
+        const auto scan = [&](uint32_t, uint32_t, const uint8_t* const(&four)[4]) HEXLOOM_LAMBDA {
+            for_vectors(words, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+                unrolled<4>([&](int i) HEXLOOM_LAMBDA {
+                    const F32 some = load(reinterpret_cast<const float*>(four[i]) + at, count);
+                    carries |= (bits(first_lanes_or(some, count, 0.0F)) & exponents) + ones;
+                });
+            });
+        };
+        for (uint32_t i = 0; i < rows.heads; ++i) {
+            Rows one = rows;
+            one.data += i * rows.head_stride;
+            one.heads = 1;
+            carries = U32{};
+            one.each_four(scan);
+            const bool found = any_lane((carries & (exponents + ones)) != 0);
+            for (uint32_t q = begin; found && q < end; ++q) {
+                total(output_row((rows.first_head + i) * group + q)) = not_a_number;
             }
         }
     }
@@ -304,7 +348,8 @@ private:
             for (uint32_t at = 0; at < value.shape(0); at += lanes) {
                 store(row + at, merged.sum(load(row + at), load(part + at)));
             }
-            total(row) = first_lane(merged.sum(total(row), total(part)));
+            const F32 sum = keep_nonfinite(total(part), merged.sum(total(row), total(part)));
+            total(row) = first_lane(keep_nonfinite(total(row), sum));
             highest(row) = first_lane(merged.highest);
         }
     }
@@ -316,8 +361,10 @@ private:
                 merge(q, row);
             }
             const F32 factor = normaliser(head_of(q), highest(row), total(row));
+            const F32 weight = total(row);
             transform(row, reinterpret_cast<float*>(output.row(head_of(q), token_, sequence_)),
-                      value.shape(0), [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
+                      value.shape(0),
+                      [&](F32 x) HEXLOOM_LAMBDA { return keep_nonfinite(weight, x * factor); });
         }
     }
 

@@ -13,6 +13,20 @@ struct Drain {
     const U32* token_factors;
     U32 column_factors;
 
+    template <bool Adds>
+    HEXLOOM_INLINE void result(TileFormat format, const Tile* tile, size_t plane_tiles) const {
+        if (format == TileFormat::Bytes) {
+            integers<TileFormat::Bytes, Adds>(tile, plane_tiles);
+        } else if (format == TileFormat::SplitIntegers) {
+            integers<TileFormat::SplitIntegers, Adds>(tile, plane_tiles);
+        } else {
+            halves<Adds>(tile);
+        }
+        if (format == TileFormat::ExactHalves) {
+            halves<true>(tile + plane_tiles);
+        }
+    }
+
     template <bool Adds> __attribute__((noinline)) void halves(const Tile* tile) const {
         constexpr int group = 4;
         const size_t pitch = width;
@@ -39,11 +53,12 @@ struct Drain {
         }
     }
 
-    template <bool Adds> void bytes(const Tile* tile, size_t plane_tiles) const {
+    template <TileFormat Format, bool Adds>
+    __attribute__((noinline)) void integers(const Tile* tile, size_t plane_tiles) const {
         const Drain at = *this;
 #pragma GCC unroll 1
         for (size_t i = 0; i < vectors_per_tile; ++i) {
-            const FourSums whole = join_planes(tile, plane_tiles, i);
+            const FourSums whole = join_integers<Format>(tile, plane_tiles, i);
             F32* to = at.sums + 4 * i * at.width;
             F32 rows[4];
             unrolled<4>([&](size_t r) HEXLOOM_LAMBDA {

@@ -15,7 +15,7 @@ public:
 
     /// Runs this task and all others that the worker gets.
     void run(Call& call, uint32_t task) {
-        constants().write(gemm_sum_shift, params_.format);
+        constants().write(gemm_sum_shift, params_.format, call_.worker().has_store_factor);
         find_nonfinite_tokens();
         do {
             multiply(task);
@@ -26,6 +26,14 @@ public:
 private:
     [[nodiscard]] TileConstants& constants() const {
         return *reinterpret_cast<TileConstants*>(tiles_);
+    }
+
+    /// Those of integers take the place of all the constants.
+    [[nodiscard]] Conversion* conversions() const {
+        static_assert(max_gemm_strips * planes_of(TileFormat::SplitIntegers) * sizeof(Conversion) <=
+                      sizeof(TileConstants));
+        return is_integer(params_.format) ? reinterpret_cast<Conversion*>(tiles_)
+                                          : constants().conversions;
     }
 
     void multiply(uint32_t task) {
@@ -168,7 +176,7 @@ private:
                 call_, params_,
                 {type, is_tiled(strip), piece, columns_of(chunk), call_.codebook(weight)},
                 tiles_ + constant_tiles + size_t{strip} * params_.strip_tiles(),
-                constants().conversions + size_t{strip} * planes_of(TileFormat::Bytes)));
+                conversions() + size_t{strip} * planes_of(params_.format)));
             largest_factors_[strip] =
                 larger_magnitude(largest_factors_[strip], from_bits(factors[strip]));
             if (next.strip == 0) {
@@ -188,8 +196,10 @@ private:
                                   .rows = rows_of(block.tokens),
                                   .columns = strips,
                                   .depth = ceil_div(columns_of(chunk), matrix_side),
-                                  .conversions = constants().conversions,
-                                  .undo = &constants().undo};
+                                  .conversions = conversions(),
+                                  .undo = &constants().undo,
+                                  .left_low = split_tiles(columns_of(chunk)),
+                                  .right_low = split_tiles(columns_of(chunk)) / 2};
         call_.platform().multiply_tiles(call_.worker(), product);
         finish_writing();
 
@@ -199,15 +209,8 @@ private:
             for (size_t strip = 0; strip < strips; ++strip, ++tile) {
                 const Drain drain{sums + (row << panel_shift_) * strips + strip, strips,
                                   factors_of(panels[row]), factors[strip]};
-                if (params_.format == TileFormat::Bytes) {
-                    chunk > 0 ? drain.bytes<true>(tile, plane_tiles)
-                              : drain.bytes<false>(tile, plane_tiles);
-                    continue;
-                }
-                chunk > 0 ? drain.halves<true>(tile) : drain.halves<false>(tile);
-                if (params_.format == TileFormat::ExactHalves) {
-                    drain.halves<true>(tile + plane_tiles);
-                }
+                chunk > 0 ? drain.result<true>(params_.format, tile, plane_tiles)
+                          : drain.result<false>(params_.format, tile, plane_tiles);
             }
         }
     }
@@ -240,5 +243,6 @@ void run_gemm(Call& call) {
 template <> void kernel<MatmulHmxKernel>(Call& call) { run_gemm(call); }
 template <> void kernel<MatmulHmxExactKernel>(Call& call) { run_gemm(call); }
 template <> void kernel<MatmulHmxInt8Kernel>(Call& call) { run_gemm(call); }
+template <> void kernel<MatmulHmxInt16Kernel>(Call& call) { run_gemm(call); }
 
 } // namespace hexloom::HEXLOOM_ISA

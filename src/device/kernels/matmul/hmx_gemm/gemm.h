@@ -4,12 +4,13 @@
 // matrix kernels have them.
 //
 // A half has little range. So within a chunk, each token and each row of the weights is scaled by a
-// power of two, and the sums are scaled back in F32 as they are drained. Bytes are scaled likewise,
-// to their whole range.
+// power of two, and the sums are scaled back in F32 as they are drained. Integers are scaled
+// likewise, to their whole range.
 
 #include "batch/plans/hmx_gemm.h"
 #include "batch/weight_tiles.h"
 #include "device/exec/stream.h"
+#include "device/exec/target.h"
 #include "device/kernels/products/hmx/pack.h"
 #include "device/kernels/rows/program.h"
 
@@ -18,8 +19,10 @@ namespace hexloom::HEXLOOM_ISA {
 // Tokens are below 2^3 and weights below 2^15, so a chunk's sum is below 2^29.
 inline constexpr uint32_t token_exponent = 2;
 inline constexpr uint32_t weight_exponent = 14;
-/// The unit shifts sums down by this much, which leaves a finite half.
-inline constexpr int gemm_sum_shift = weight_exponent;
+/// Sums are shifted down by as much, which leaves a finite half. The unit does that if it can, and
+/// else the weights are shifted.
+inline constexpr int gemm_sum_shift = counts_on_store_factor ? weight_exponent : 0;
+inline constexpr int gemm_weight_shift = weight_exponent - gemm_sum_shift;
 static_assert(max_gemm_chunk <= 1U << 11);
 
 /// How the columns of activations lie in their tiles, to suit those of the weights.
@@ -28,7 +31,11 @@ enum class Packing : uint8_t {
     SwappedHalves, ///< of each four, the middle two are swapped: as a plane's even and odd bytes
                    ///< are
     Bytes,
+    SplitIntegers,
 };
+
+/// From a chunk's high bytes to its low ones, in left tiles.
+constexpr uint32_t split_tiles(uint32_t columns) { return 2 * ceil_div(columns, 2 * matrix_side); }
 
 /// Packs one chunk of one token, which is aligned to a vector, into a panel, and returns the factor
 /// that restores its sums. Tokens that share a vector must come in order. The factor comes as
@@ -49,7 +56,7 @@ struct WeightChunk {
     const CodebookEntry* codebook;
 };
 
-/// Makes a run of right tiles, and returns the factors that restore their sums. Bytes also need
+/// Makes a run of right tiles, and returns the factors that restore their sums. Integers also need
 /// `conversions`, one for each plane.
 F32 unpack_weights(const Call& call, const GemmParams& params, const WeightChunk& chunk, Tile* to,
                    Conversion* conversions);

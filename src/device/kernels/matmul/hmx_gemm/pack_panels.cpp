@@ -156,7 +156,8 @@ private:
                                 });
     }
 
-    Packing packing_ = params_.format == TileFormat::Bytes ? Packing::Bytes
+    Packing packing_ = params_.format == TileFormat::Bytes           ? Packing::Bytes
+                       : params_.format == TileFormat::SplitIntegers ? Packing::SplitIntegers
                        : is_float(call_.tensor(params_.parts[0].weight).type())
                            ? Packing::Halves
                            : Packing::SwappedHalves;

@@ -94,6 +94,33 @@ void pack_bytes(const float* values, uint32_t columns, F32 factor, uint32_t plac
     });
 }
 
+/// Both bytes are offset by 128, so the low one is as often below zero as above. The sum has six
+/// more bits than they, since qfloat's last is off by one.
+void pack_split(const float* values, uint32_t columns, F32 factor, uint32_t place,
+                U32* __restrict to) {
+    constexpr int guard = 6;
+    const F32 raised = factor * float{1 << guard};
+    const auto own = bits_as<U8>(U32{} + (0xFFU << 8 * place));
+    const auto merged = [&](U32 others, U32 byte) HEXLOOM_LAMBDA {
+        return words_of(own != 0 ? bits_as<U8>(byte << 8 * place) : bits_as<U8>(others));
+    };
+    const size_t low = size_t{split_tiles(columns)} * vectors_per_tile;
+    in_groups(values, columns, [&]<int N>(Constant<N>, size_t at, const F32* some) HEXLOOM_LAMBDA {
+        U32 fixed[N];
+        unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+            fixed[i] = bits(fma(some[i], raised, 0x1.8p23F + (0x8080 + 0.5F) * (1 << guard)));
+        });
+        unrolled<2>([&](int high) HEXLOOM_LAMBDA {
+            U32* first = to + at * vectors_per_tile + (high != 0 ? 0 : low);
+            U32 bytes[N];
+            unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+                bytes[i] = merged(first[i * vectors_per_tile], fixed[i] >> (guard + 8 * high));
+            });
+            unrolled<N>([&](size_t i) HEXLOOM_LAMBDA { first[i * vectors_per_tile] = bytes[i]; });
+        });
+    });
+}
+
 /// Also gives the values' sums of squares, by lane. The products are about to be rounded to halves,
 /// so they need none of the general step's care for ties and infinities.
 HEXLOOM_INLINE F32 multiply_rows(const F32* values, const F32* weights, uint32_t vectors, F32* to) {
@@ -144,9 +171,10 @@ U32 weigh_token(const Step* rms_norm, const F32* weights, const float* values, u
 U32 pack_token(Packing packing, const float* values, uint32_t columns, uint32_t token,
                Tile* panel) {
     const F32 largest = largest_of(values, columns);
-    if (packing == Packing::Bytes) {
+    if (packing >= Packing::Bytes) {
         const ByteScale scale(largest, 127 * 256);
-        pack_bytes(values, columns, scale.down, token % 4, vectors_of(panel) + token / 4);
+        (packing == Packing::Bytes ? pack_bytes : pack_split)(
+            values, columns, scale.down, token % 4, vectors_of(panel) + token / 4);
         return bits(scale.up);
     }
     const PowerScale<token_exponent> scale(largest);

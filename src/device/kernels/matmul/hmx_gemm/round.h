@@ -37,7 +37,7 @@ protected:
         return smaller(params_.chunk_columns, weight_shape_[0] - chunk * params_.chunk_columns);
     }
     [[nodiscard]] U32* factors_of(Tile* panel) const {
-        return vectors_of(panel + params_.chunk_tiles());
+        return vectors_of(panel + params_.left_tiles());
     }
 
     /// Calls use(block) for some rows of this round, cut where the matrix changes.

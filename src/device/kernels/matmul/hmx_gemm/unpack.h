@@ -3,7 +3,7 @@
 // Quantised weights go through fixed point, 64 to a vector, and never through F32. A first pass
 // over a chunk's scales finds each row's largest possible weight, which becomes at most 2^15. Then
 // a weight is one rounded product of its quant with its step, plus its minimum, and is within 2^-15
-// of that largest before it is rounded to a half or a byte.
+// of that largest before it is rounded to a half or a byte, or split into two bytes.
 
 #include "device/kernels/matmul/hmx_gemm/gemm.h"
 #include "device/kernels/matmul/micro_kernel.h"
@@ -142,30 +142,26 @@ __attribute__((noinline)) static F32 unpack_halves(Tiles<Q> tiles, uint32_t bloc
     each_plane(
         tiles, blocks, steps, scale.down,
         [&](int plane, I16 even, I16 odd) HEXLOOM_LAMBDA {
-            to[2 * plane] = halves_of_integers(even);
-            to[2 * plane + 1] = halves_of_integers(odd);
+            to[2 * plane] = halves_of_integers<gemm_weight_shift>(even);
+            to[2 * plane + 1] = halves_of_integers<gemm_weight_shift>(odd);
         },
         [&]() HEXLOOM_LAMBDA { to += Q::block / 2; });
     return scale.up;
 }
 
-template <class Q>
-__attribute__((noinline)) static F32 unpack_bytes(Tiles<Q> tiles, uint32_t blocks, F32* steps,
-                                                  U32* __restrict to, Conversion* conversions) {
+template <TileFormat Format, class Q>
+__attribute__((noinline)) static F32 unpack_integers(Tiles<Q> tiles, uint32_t blocks, F32* steps,
+                                                     U32* __restrict to, Conversion* conversions) {
     const ByteScale scale(larger_magnitude(least_bound, find_steps(tiles, blocks, steps)),
                           127 << (8 + guard_bits));
-    I32 sums[2] = {};
+    const size_t low = size_t{split_tiles(blocks * Q::block)} / 2 * vectors_per_tile;
+    IntegerRun<Format> run;
     each_plane(
         tiles, blocks, steps, scale.down,
-        [&](int plane, I16 even, I16 odd) HEXLOOM_LAMBDA {
-            const U32 bytes = to[plane] = rounded_bytes(even, odd);
-            sums[plane % 2] = add_bytes(sums[plane % 2], bytes);
-        },
+        [&](int plane, I16 even, I16 odd) HEXLOOM_LAMBDA { run.put(to + plane, low, even, odd); },
         [&]() HEXLOOM_LAMBDA { to += Q::block / 4; });
-    // The bias takes off the tokens' offset.
-    set_conversions(conversions, planes_of(TileFormat::Bytes), dropped_sum_bits,
-                    (sums[0] + sums[1]) * -128);
-    return scale.up * (1.0F / (256 >> dropped_sum_bits)); // the planes fill a word's top bytes
+    run.convert(conversions, 128);
+    return scale.up * joined_unit;
 }
 
 /// As `unpack_weights`, for the types of formats.h that have minimums, or for those that have none.
@@ -177,9 +173,15 @@ U32 unpack_quantised(const WeightChunk& chunk, const uint8_t* tiles, TileFormat 
     quant::All::with(chunk.type, [&]<class Q>(Q) {
         if constexpr (Q::has_minimum == Minimums) {
             const uint32_t blocks = chunk.columns / Q::block;
-            up = bits(format == TileFormat::Bytes
-                          ? unpack_bytes(Tiles<Q>{tiles}, blocks, steps, to, conversions)
-                          : unpack_halves(Tiles<Q>{tiles}, blocks, steps, to));
+            const Tiles<Q> from{tiles};
+            if (format == TileFormat::Bytes) {
+                up = bits(unpack_integers<TileFormat::Bytes>(from, blocks, steps, to, conversions));
+            } else if (format == TileFormat::SplitIntegers) {
+                up = bits(unpack_integers<TileFormat::SplitIntegers>(from, blocks, steps, to,
+                                                                     conversions));
+            } else {
+                up = bits(unpack_halves(from, blocks, steps, to));
+            }
         }
     });
     return up;

@@ -50,8 +50,10 @@ __attribute__((noinline)) F32 unpack_expanded(const WeightChunk& chunk, const ui
             unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
                 const U8 bytes = bits_as<U8>(panel.quants[4 * run + i][0] << shift) - centre;
                 const VectorPair raised = swap_runs<1>(U32{}, words_of(bytes));
-                *to++ = halves_of_integers(multiply_q15(bits_as<I16>(raised.first), step));
-                *to++ = halves_of_integers(multiply_q15(bits_as<I16>(raised.second), step));
+                *to++ = halves_of_integers<gemm_weight_shift>(
+                    multiply_q15(bits_as<I16>(raised.first), step));
+                *to++ = halves_of_integers<gemm_weight_shift>(
+                    multiply_q15(bits_as<I16>(raised.second), step));
             });
         });
     }
@@ -82,7 +84,7 @@ template <Type T> F32 unpack_floats(const WeightChunk& chunk, Tile* to) {
     };
     const U32 top = lane_larger(words_of(highest) & 0xFFFFU, words_of(highest) >> 16);
     const I32 finite = top < (T == Type::F16 ? 0x7C00U : 0x7F80U);
-    const PowerScale<weight_exponent, 0> scale(select(finite, widened(top).even, 0.0F));
+    const PowerScale<gemm_sum_shift, 0> scale(select(finite, widened(top).even, 0.0F));
     for (U32 *at = vectors_of(to), *end = vectors_of(to + 2 * pairs); at != end; at += 8) {
         U32 some[8];
         unrolled<8>([&](int i) HEXLOOM_LAMBDA {

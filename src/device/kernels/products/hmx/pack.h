@@ -54,16 +54,46 @@ struct ByteScale {
     }
 };
 
-/// Makes the unit give `planes` bytes of each sum plus its bias, rounded, from bit `shift` up.
-HEXLOOM_INLINE void set_conversions(Conversion* to, uint32_t planes, uint32_t shift, I32 bias) {
-    for (uint32_t plane = 0; plane < planes; ++plane) {
+/// Makes the unit give three bytes of each sum plus its bias, rounded, from bit `shift` up.
+HEXLOOM_INLINE void set_conversions(Conversion* to, uint32_t shift, I32 bias) {
+    for (uint32_t plane = 0; plane < byte_planes; ++plane) {
         auto* words = reinterpret_cast<U32*>(to + plane);
         words[0] = U32{} + byte_control(plane, shift);
         words[1] = words_of(bias + static_cast<int32_t>(1U << shift >> 1));
     }
 }
 
-/// The sums of four rows of a byte product, each in the top three bytes of its word.
+/// Writes a run of right tiles of integers, and then the conversions of its products.
+template <TileFormat Format> class IntegerRun {
+public:
+    /// From the even and the odd ones of four rows. `low` counts vectors to the run of low bytes.
+    HEXLOOM_INLINE void put(U32* to, size_t low, I16 even, I16 odd) {
+        const U32 high_bytes = *to = rounded_bytes(even, odd);
+        high_sums_ = add_bytes(high_sums_, high_bytes);
+        if constexpr (Format == TileFormat::SplitIntegers) {
+            const U32 low_bytes = to[low] = swap_runs<1>(words_of(even), words_of(odd)).first;
+            low_sums_ = add_bytes(low_sums_, low_bytes);
+        }
+    }
+
+    /// Left bytes have no sign. The bias takes off the `offset` that each of them has.
+    HEXLOOM_INLINE void convert(Conversion* to, int32_t offset) const {
+        set_conversions(to, dropped_sum_bits, high_sums_ * -offset);
+        if constexpr (Format == TileFormat::SplitIntegers) {
+            set_conversions(to + byte_planes, dropped_mixed_bits,
+                            (high_sums_ + low_sums_) * -offset);
+        }
+    }
+
+private:
+    I32 high_sums_{};
+    I32 low_sums_{};
+};
+
+/// What a joined sum counts, in products of high bytes: the planes fill a word's top three bytes.
+inline constexpr float joined_unit = 1.0F / (256 >> dropped_sum_bits);
+
+/// The sums of four rows of a product of integers.
 struct FourSums {
     I32 rows[4];
 };
@@ -77,6 +107,19 @@ HEXLOOM_INLINE FourSums join_planes(const Tile* tile, size_t plane_tiles, size_t
     const VectorPair odd = swap_runs<2>(low.second, high.second);
     return {{bits_as<I32>(even.first), bits_as<I32>(odd.first), bits_as<I32>(even.second),
              bits_as<I32>(odd.second)}};
+}
+
+/// The same from all the planes of a format.
+template <TileFormat Format>
+HEXLOOM_INLINE FourSums join_integers(const Tile* tile, size_t plane_tiles, size_t vector) {
+    FourSums sums = join_planes(tile, plane_tiles, vector);
+    if constexpr (Format == TileFormat::SplitIntegers) {
+        const FourSums mixed = join_planes(tile + byte_planes * plane_tiles, plane_tiles, vector);
+        unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
+            sums.rows[i] += mixed.rows[i] >> (8 + dropped_sum_bits - dropped_mixed_bits);
+        });
+    }
+    return sums;
 }
 
 /// 1 / a within 1e-5, for `a` from 2^-120 to 2^120: a guess from its bits, and two Newton steps.

@@ -26,7 +26,8 @@ HEXLOOM_INLINE void put_terms(FloatPair values, FloatPair factors, uint32_t term
 void MatrixProduct::begin(uint32_t rows, uint32_t depth) {
     if (tiles_ == nullptr) {
         tiles_ = first_tile_from(call_.scratch<uint8_t>(plan_.region));
-        reinterpret_cast<TileConstants*>(tiles_)->write(0, plan_.format);
+        reinterpret_cast<TileConstants*>(tiles_)->write(0, plan_.format,
+                                                        call_.worker().has_store_factor);
     }
     rows_ = rows;
     depth_ = depth;
