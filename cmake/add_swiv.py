@@ -32,6 +32,14 @@ def with_checksum(library: bytes) -> bytes:
     return bytes(file) + struct.pack("<4sI8x", b"SWIV", checksum)
 
 
+def without_checksum(library: bytes) -> bytes:
+    """Undoes `with_checksum`, for tests that change a library."""
+    section_bytes, sections = struct.unpack_from("<HH", library, _SECTION_COUNT_AT - 2)
+    file = bytearray(library[: -section_bytes - _CONTENT_BYTES])
+    struct.pack_into("<H", file, _SECTION_COUNT_AT, sections - 1)
+    return bytes(file)
+
+
 if __name__ == "__main__":
     path = Path(sys.argv[1])
     path.write_bytes(with_checksum(path.read_bytes()))

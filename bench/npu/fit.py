@@ -115,7 +115,6 @@ _MACHINES = {
     "rates.inc": {"vectors": "v79", "HVX": "v79", "HMX": "v79", "HMX int8": "v79"},
     "early_rates.inc": {"vectors": "v69", "HVX": "v69", "HMX": "v69", "HMX int8": "v68"},
 }
-_NEED_STORE_FACTOR = ("decode-hmx", "prefill-hmx")
 # A rate that is twice what its kernel assumes weighs as much as this error in one sample. That
 # decides only what the samples leave open.
 _PULL = 0.02
@@ -197,7 +196,7 @@ def refit() -> None:
             (row["name"], Op.parse(text), machines[row["needs"]])
             for row in rows
             for text in SAMPLES.get(row["name"], [])
-            if machines[row["needs"]] >= "v73" or row["name"] not in _NEED_STORE_FACTOR
+            if machines[row["needs"]] >= "v73" or row["name"] != "decode-hmx"
         ]
         _fit(jobs, [row["name"] for row in rows], _FOLDER / file)
 

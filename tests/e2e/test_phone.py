@@ -82,7 +82,7 @@ def test_each_path_has_a_switch_that_keeps_its_fault_away(option: str, lost: set
         "DMA_BYPASS": "bypass-is-stale",
         "HMX_INT8": "int8-loses-high-byte",
     }
-    log = start_up(fault.get(option, "hmx-gives-zeros"), **{f"HEXLOOM_{option}": "0"})
+    log = start_up(fault.get(option, "hmx-at-boundary"), **{f"HEXLOOM_{option}": "0"})
     assert "fails the self-test" not in log
     assert paths_of(log) == ALL_PATHS - lost
 
@@ -108,7 +108,6 @@ def test_the_self_test_catches_a_faulty_dma_engine(fault: str, path: str, lost: 
 @pytest.mark.parametrize(
     ("fault", "path", "lost"),
     [
-        ("hmx-gives-zeros", "HMX", HMX),
         ("hmx-sums-in-halves", "HMX", HMX),
         ("hmx-at-boundary", "HMX", HMX),
         ("hmx-is-shallow", "HMX", HMX),
@@ -119,6 +118,18 @@ def test_the_self_test_catches_a_faulty_matrix_unit(fault: str, path: str, lost:
     log = start_up(fault, HEXLOOM_DMA="0")
     assert re.findall(r"hexloom: (.*) fails the self-test", log) == [path]
     assert paths_of(log) == ALL_PATHS - DMA - lost
+
+
+def test_a_unit_whose_halves_are_zeros_multiplies_integers() -> None:
+    log = start_up("hmx-gives-zeros")
+    assert "fails the self-test" not in log
+    assert paths_of(log) == ALL_PATHS - {"HMX"}
+
+
+def test_a_silent_npu_that_cannot_be_killed_is_not_opened_again() -> None:
+    log = start_up("hang,no-kill,journal", HEXLOOM_TIMEOUT="1")
+    assert "this system cannot end its process" in log
+    assert log.count("stand-in saw: waking within") == 1
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from tests.e2e.divergence import ALLOWED_RATIO, TEXT
 from tests.e2e.models import gpt2_with_f16_head, text_model
 from tests.e2e.phone import PHONE, paths_of
 from tests.e2e.programs import Programs
-from tests.npu.suite import Subject, expected_paths, version_of
+from tests.npu.suite import Subject, expected_paths
 
 PROMPT = 64
 GENERATED = 8
@@ -82,9 +82,10 @@ class Gate:
 
     def judge(self, subject: Subject) -> Verdict:
         chip = {
-            "STAND_IN_VERSION": f"v{version_of(subject.library)}",
+            "STAND_IN_VERSION": subject.machine,
             "STAND_IN_LIBRARIES": str(subject.folder),
         }
-        npu, log = self._divergence("HTP0", **PHONE, **chip)
-        assert paths_of(log) == expected_paths(subject.library), log[-3000:]
+        npu, log = self._divergence("HTP0", **PHONE, **chip, HEXLOOM_VERBOSE="1")
+        assert paths_of(log) == expected_paths(subject.library, subject.machine), log[-3000:]
+        assert subject.library == "scalar" or "|matmul-hmx" in log, "the prompt is not on HMX"
         return Verdict(npu, self.cpu)

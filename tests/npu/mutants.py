@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.hexagon_code import Function
+from cmake.add_swiv import with_checksum, without_checksum
 from tests.e2e.phone import EXECUTOR
 from tests.npu.suite import LIBRARIES, Subject, file_name, version_of
 
@@ -58,7 +59,7 @@ def mutants(
         if packet.address in executed and _is_candidate(instruction)
     ]
     choose = random.Random(seed)
-    content = original.file.read_bytes()
+    content = without_checksum(original.file.read_bytes())
     for function, packet, at in choose.sample(words, len(words)):
         subject = Subject(original.library, folder / f"{at:x}")
         subject.folder.mkdir()
@@ -68,7 +69,7 @@ def mutants(
         for bit in choose.sample([bit for bit in range(32) if bit not in _PARSE_BITS], 30):
             changed = bytearray(content)
             changed[at + bit // 8] ^= 1 << bit % 8  # the code lies in the file at its address
-            subject.file.write_bytes(changed)
+            subject.file.write_bytes(with_checksum(bytes(changed)))
             after = _read(subject, packet.address)
             pairs = [pair for pair in zip(before, after, strict=False) if pair[0] != pair[1]]
             if len(after) == len(before) and len(pairs) == 1 and _is_change(*pairs[0]):

@@ -7,9 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from bench.stock import BUILD, STOCK_BIN, environment
-from tests.e2e.phone import ALL_PATHS, PHONE, paths_of
+from tests.e2e.phone import ALL_PATHS, DMA, PHONE, paths_of
 
 LIBRARIES = ("scalar", "v68", "v69", "v73", "v75", "v79", "v81")
+# Of the matrix unit's modes, by the row of the table of costs.
+_LACKING = {"v68": {"HMX"}, "v68-large": {"HMX int8"}, "v69": {"HMX int8"}, "v73-small": {"HMX"}}
 SELF_TEST = "the self-test"
 _TESTS = BUILD / "hexloom-tests"
 # Beside the tests for every target, the suites for the NPU's own kernels.
@@ -41,9 +43,10 @@ def checks() -> list[str]:
     return names
 
 
-def expected_paths(library: str) -> set[str]:
-    lacking = {"HMX int8"} if version_of(library) < 73 else set()
-    return ALL_PATHS - lacking - ({"qfloat", "HMX"} if library == "scalar" else set())
+def expected_paths(library: str, machine: str) -> set[str]:
+    if library == "scalar":
+        return DMA
+    return ALL_PATHS - _LACKING.get(machine, set())
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ class Subject:
 
     library: str
     folder: Path = BUILD
+    variant: str = ""  # of the chip, such as "-small"
+
+    @property
+    def machine(self) -> str:
+        return f"v{version_of(self.library)}{self.variant}"
 
     @property
     def file(self) -> Path:
@@ -62,7 +70,7 @@ class Subject:
         settings |= {"STAND_IN_LIBRARIES": str(self.folder), "OMP_WAIT_POLICY": "passive"}
         if check == SELF_TEST:
             command = [str(STOCK_BIN / "llama-bench"), "--list-devices"]
-            settings |= PHONE | {"STAND_IN_VERSION": f"v{version_of(self.library)}"}
+            settings |= PHONE | {"STAND_IN_VERSION": self.machine}
             settings |= {"HEXLOOM_QFLOAT": str(int(self.library != "scalar"))}
         else:
             command = [str(_TESTS), f"--gtest_filter={check}"]
@@ -82,7 +90,7 @@ class Subject:
         if ran.returncode != 0 or re.search("stand-in complains|fails the self-test", log):
             return log
         if check == SELF_TEST:
-            whole = "HTP0:" in log and paths_of(log) == expected_paths(self.library)
+            whole = "HTP0:" in log and paths_of(log) == expected_paths(self.library, self.machine)
         else:
             whole = "[       OK ]" in log
         return None if whole else log

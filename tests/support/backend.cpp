@@ -61,7 +61,7 @@ Backend::Backend(const Target& target, Settings settings) {
     settings.insert(target.settings.begin(), target.settings.end());
     settings.emplace("NHVX", "2");
     // Tests' prompts are so short that the kernels for single tokens would often be cheaper.
-    settings.emplace("KERNELS", "prefill,prefill-hmx,prefill-hmx-int8,prefill-hmx-panels");
+    settings.emplace("KERNELS", "prefill,prefill-hmx,prefill-hmx-panels");
     const Options options = options_from(settings);
     std::vector<std::unique_ptr<Device>> devices;
     if (target.open != nullptr && !settings.contains("DEVICES") && !settings.contains("NDEV")) {

@@ -90,8 +90,8 @@ void quieten_logs();
 /// Tests' ops are so small that the vector kernels would often be cheaper. With these settings, HMX
 /// takes each matmul and each attention of a prompt that it accepts.
 inline Settings preferring_hmx(Settings settings = {}) {
-    settings.emplace("KERNELS", "matmul-hmx,matmul-hmx-exact,matmul-hmx-int8,prefill-hmx,prefill-"
-                                "hmx-int8,prefill-hmx-panels");
+    settings.emplace("KERNELS",
+                     "matmul-hmx,matmul-hmx-exact,matmul-hmx-int8,prefill-hmx,prefill-hmx-panels");
     return settings;
 }
 

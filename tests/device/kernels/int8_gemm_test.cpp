@@ -1,4 +1,5 @@
-// The matrix unit's int8 GEMM, which rounds each row of weights to 127 steps either side of zero.
+// The matrix unit's GEMMs in integers. The one in bytes rounds each row of weights to 127 steps
+// either side of zero, and the one in pairs of bytes to 256 times as many.
 
 #include <cmath>
 
@@ -32,7 +33,7 @@ float headroom(ggml_type type) {
 
 /// Expects the product within `steps` of the weights' rounding. The tokens must need no rounding.
 void expect_within(const Backend& backend, ggml_type type, const Dims& tokens, const Fill& fill,
-                   float steps) {
+                   float steps, const char* kernel = "matmul-hmx-int8") {
     const auto weights = [&](Builder& g) { return g.weight(type, {tokens[0], rows}); };
     const std::vector<Estimate> exact = Program::reference([&](Builder& g) {
         ggml_tensor* floats = g.output(ggml_cast(g, weights(g), GGML_TYPE_F32));
@@ -44,7 +45,7 @@ void expect_within(const Backend& backend, ggml_type type, const Dims& tokens, c
     })[0];
     const float step = headroom(type) * largest(exact[0].values) / 127;
     EXPECT_EQ(difference(sums, {exact[1].values, steps * step}), "") << ggml_type_name(type);
-    EXPECT_EQ(count_kernel(backend.plan(), "matmul-hmx-int8"), 1U);
+    EXPECT_EQ(count_kernel(backend.plan(), kernel), 1U);
 }
 
 TEST(Gemm, RoundsEachWeightOfEveryTypeToTheNearestByte) {
@@ -71,6 +72,52 @@ TEST(Gemm, SumsBytesOfEveryTypeWithinTheirRounding) {
             const float steps = 6 * std::sqrt(static_cast<float>(columns) / 3 / 12);
             expect_within(backend, type, {columns, 35}, byte_grid(), steps);
         }
+    }
+}
+
+constexpr const char* in_pairs = "matmul-hmx-int16";
+
+TEST(Gemm, SumsPairsOfBytesOfEveryTypeAHundredTimesCloser) {
+    const Backend backend(targets().front(), {{"KERNELS", in_pairs}});
+    for (const ggml_type type : weight_types) {
+        for (const int64_t blocks : {1, 5, 9}) {
+            const int64_t columns = blocks * ggml_blck_size(type);
+            if (ggml_is_quantized(type)) {
+                // As above, and half of the four steps that a sum of high bytes drops.
+                const float steps = 6 * std::sqrt(static_cast<float>(columns) / 3 / 12);
+                expect_within(backend, type, {columns, 67}, uniform(), steps / 100 + 2.0F / 127,
+                              in_pairs);
+            }
+        }
+    }
+}
+
+TEST(Gemm, KeepsSmallActivationsBesideAnOutlierInPairsOfBytes) {
+    const Fill tokens = [](int64_t i, Random& random) {
+        return i % 2048 == 7 ? 200 : random.real(-1, 1);
+    };
+    const Fill weights = [](int64_t i, Random& random) {
+        return i % 2048 == 7 ? 0 : random.real(-1, 1);
+    };
+    const auto sums = [&](const Settings& settings) {
+        return run(Backend(targets().front(), settings), [&](Builder& g) {
+            g.output(ggml_mul_mat(g, g.weight(GGML_TYPE_Q8_0, {2048, rows}, weights),
+                                  g.input({2048, 8}, tokens)));
+        })[0];
+    };
+    // The sums are about 15. In single bytes, all but the outlier would round to zero or one step.
+    const Values halves = sums(preferring_hmx());
+    EXPECT_EQ(difference(sums({{"KERNELS", in_pairs}}), {halves, 0.02F * largest(halves)}), "");
+}
+
+TEST(Gemm, SumsTheLargestPairsOfBytesWithoutOverflow) {
+    const Values sums = run(Backend(targets().front(), {{"KERNELS", in_pairs}}), [](Builder& g) {
+        const Fill signs = [](int64_t i, Random&) { return i / 2048 % 2 == 0 ? 1.0F : -1.0F; };
+        g.output(ggml_mul_mat(g, g.weight(GGML_TYPE_Q4_0, {2048, 32}, signs),
+                              g.input({2048, 32}, signs)));
+    })[0];
+    for (size_t i = 0; i < sums.size(); ++i) {
+        ASSERT_NEAR(sums[i], (i + i / 32) % 2 == 0 ? 2048 : -2048, 0.1) << i;
     }
 }
 

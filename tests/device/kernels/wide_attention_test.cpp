@@ -150,11 +150,10 @@ TEST(TiledAttention, KeepsLargeScoresAndValues) {
     }
 }
 
-const Settings int8{{"FA_SELECT", "3"}};
+const Settings int8{{"KERNELS", "prefill-hmx-int8"}};
 
-/// Attention in double precision, but with each weight rounded to a 255th of the highest of its
-/// query and its block of 512 keys. `in` has the queries, keys and values.
-Values with_byte_weights(const Prompt& prompt, const std::vector<Values>& in) {
+/// Attention in double precision. `in` has the queries, keys and values.
+Values in_double_precision(const Prompt& prompt, const std::vector<Values>& in) {
     Values results;
     for (int64_t row = 0; row < prompt.tokens * prompt.heads; ++row) {
         const int64_t token = row / prompt.heads;
@@ -165,13 +164,6 @@ Values with_byte_weights(const Prompt& prompt, const std::vector<Values>& in) {
             const double dot = std::inner_product(query, query + prompt.key_width,
                                                   &in[1][key * prompt.key_width], 0.0);
             weights[key] = prompt.sees(token, key) ? std::exp(dot * prompt.scale) : 0;
-        }
-        for (size_t first = 0; first < weights.size(); first += 512) {
-            const auto block =
-                std::span(weights).subspan(first, std::min<size_t>(512, weights.size() - first));
-            const double step = std::ranges::max(block) / 255 + 1e-300;
-            std::ranges::for_each(
-                block, [&](double& weight) { weight = std::round(weight / step) * step; });
         }
         const double total = std::reduce(weights.begin(), weights.end(),
                                          prompt.sinks ? std::exp(double{sink_scores[head]}) : 0);
@@ -195,19 +187,19 @@ Fill exact_rows(int64_t width, int64_t late) {
     };
 }
 
-/// A value is rounded by up to 1/254 of the largest, and a few weights may round the other way.
+/// Queries and a quantised cache pass through halves, whose rounding is the largest.
 void expect_int8(Prompt prompt) {
     prompt.query_fill = exact_rows(prompt.key_width, 0);
     prompt.key_fill = exact_rows(prompt.key_width, prompt.past < 500 ? 0 : 512);
-    prompt.cache = GGML_TYPE_Q8_0;
+    prompt.cache = prompt.key_width == 64 ? GGML_TYPE_F16 : GGML_TYPE_Q8_0;
     prompt.shows_inputs = true;
     const Backend backend = checked(int8);
     const std::vector<Values> all = run(backend, prompt);
     EXPECT_EQ(count_kernel(backend.plan(), "prefill-hmx-int8"), 1U);
-    const Values right = with_byte_weights(prompt, all);
+    const Values right = in_double_precision(prompt, all);
     const double size = largest(all[2]);
     for (size_t i = 0; i < right.size(); ++i) {
-        ASSERT_NEAR(all[3][i], right[i], 4.0 / 254 * size) << prompt.key_width << " wide, at " << i;
+        ASSERT_NEAR(all[3][i], right[i], 0x1p-9 * size) << prompt.key_width << " wide, at " << i;
     }
     prompt.clear = -0.0F;
     EXPECT_TRUE(!prompt.masked || run(backend, prompt)[3] != all[3]) << "no task stayed in tiles";
@@ -252,12 +244,17 @@ TEST(Int8Attention, IgnoresWhatACellHoldsThatNoTokenSees) {
     }
 }
 
-TEST(Int8Attention, IsOnlyForAQ8_0CacheAndOnlyIfAskedFor) {
-    for (const auto& [type, settings] :
-         {std::pair{GGML_TYPE_Q8_0, Settings{}}, {GGML_TYPE_F16, int8}, {GGML_TYPE_Q4_0, int8}}) {
-        const Backend backend = checked(settings);
+TEST(Int8Attention, ReplacesHalvesOnlyForAQ8_0CacheAndOnlyIfAskedFor) {
+    const std::tuple<ggml_type, const char*, const char*> cases[] = {
+        {GGML_TYPE_Q8_0, "3", "prefill-hmx-int8"},
+        {GGML_TYPE_Q8_0, "2", "prefill-hmx"},
+        {GGML_TYPE_F16, "3", "prefill-hmx"},
+        {GGML_TYPE_Q4_0, "3", "prefill-hmx"}};
+    for (const auto& [type, level, kernel] : cases) {
+        const Backend backend =
+            checked({{"FA_SELECT", level}, {"KERNELS", "-prefill,-prefill-hmx-panels"}});
         run(backend, Prompt{.keys = 100, .cache = type});
-        EXPECT_EQ(count_kernel(backend.plan(), "prefill-hmx"), 1U) << ggml_type_name(type);
+        EXPECT_EQ(count_kernel(backend.plan(), kernel), 1U) << ggml_type_name(type);
     }
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <set>
 
+#include "batch/kernels.h"
 #include "host/estimate/estimate.h"
 #include "host/runtime/self_test.h"
 #include "support/harness.h"
@@ -118,6 +119,30 @@ TEST(SelfTest, SwitchesOffJustThePathThatGivesWrongAnswers) {
         EXPECT_EQ(opened, left);
         ASSERT_FALSE(log.lines().empty());
         EXPECT_NE(log.lines()[0].find(name + " fails the self-test"), std::string::npos);
+    }
+}
+
+TEST(SelfTest, SwitchesOffAKernelAloneUnlessItIsRightWithoutDma) {
+    const Fault spoil_indices = [](const Seen& tensor) {
+        if (tensor.desc.type == Type::I32 && tensor.desc.shape[0] > 8) {
+            std::memset(tensor.data, 0, 32);
+        }
+    };
+    for (const bool needs_dma : {false, true}) {
+        Paths opened;
+        KernelSet off;
+        const auto open = [&](Paths paths,
+                              const KernelSet& faulty) -> Result<std::unique_ptr<Device>> {
+            opened = paths;
+            off = faulty;
+            return {std::make_unique<Unsound>(Fault{},
+                                              paths.dma || !needs_dma ? spoil_indices : Fault{})};
+        };
+        const LogCapture log;
+        EXPECT_TRUE(npu::open_with_working_paths(open, {.qfloat = true, .dma = true}));
+        EXPECT_EQ(opened, (Paths{.qfloat = true, .dma = !needs_dma}));
+        EXPECT_EQ(off[static_cast<size_t>(code_of<SortKernel>)], !needs_dma);
+        EXPECT_FALSE(off[static_cast<size_t>(code_of<RowsKernel>)]);
     }
 }
 

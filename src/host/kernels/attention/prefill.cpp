@@ -125,9 +125,8 @@ Result<Solved<HmxPrefillPlan>> solve_tiles(const Op& op, const AttentionOp& para
     const AttentionShape in(op, params);
     const bool asked = machine.attention >= Ceiling::SomeIntegers && in.key.type == Type::Q8_0 &&
                        in.value.type == Type::Q8_0;
-    const bool wanted =
-        Int8 ? asked || replaces(code_of<PrefillHmxInt8Kernel>, code_of<PrefillHmxKernel>, machine)
-             : machine.hmx_store_factor;
+    const bool wanted = !Int8 || asked ||
+                        replaces(code_of<PrefillHmxInt8Kernel>, code_of<PrefillHmxKernel>, machine);
     const uint32_t matrix_keys =
         wanted && suits_tiles(params, in) ? matrix_keys_for(in, machine) : 0;
     if (matrix_keys == 0) {

@@ -9,6 +9,7 @@
 // score is beyond `score_limit` or it sees no key, or a value that it loads may not be a finite
 // half.
 
+#include "device/exec/target.h"
 #include "device/kernels/attention/hmx/prefill_task.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -16,9 +17,29 @@ namespace {
 
 /// Up to here, a half is within a half of the score that it was rounded from.
 constexpr int16_t score_limit = 1024;
-/// With values below `value_limit` and this shift, a block's weighted sum is a finite half.
-constexpr int value_sum_shift = 14;
+/// A score that equals the highest gets a weight of 2 to this power, and none gets three times
+/// that.
+constexpr int top_weight_exponent = counts_on_store_factor ? 13 : 8;
+// A block's weighted sum must be a finite half. Either values are below `value_limit` and the unit
+// shifts the sum, or they are brought below 2^small_value_exponent.
+constexpr int value_sum_shift = counts_on_store_factor ? 14 : 0;
+constexpr int small_value_exponent = -3;
 static_assert(max_tiled_key_block <= 512);
+/// Of the column of values that gives the total weight.
+constexpr int ones_exponent = counts_on_store_factor ? 0 : small_value_exponent;
+
+/// From halves that are a score's distance from the highest, which the unit has multiplied by 1,024
+/// if it can. Such a number, moved up to the top weight's exponent and corrected, is the bits of
+/// its weight; the lowest is exactly zero.
+HEXLOOM_INLINE U32 weights_of(U32 distances) {
+    constexpr int16_t top = half_power(top_weight_exponent);
+    constexpr uint16_t minus_top = 0x8000 + half_power(14) + (top - (1 << 14)) / 16; // as a half
+    constexpr uint16_t raise = counts_on_store_factor ? 0 : 10 << 10;
+    const U16 bounded = lane_smaller(bits_as<U16>(distances), U16{} + uint16_t{minus_top - raise});
+    const I16 fixed = integers_of_halves(bounded + raise) + top;
+    const auto fraction = bits_as<I16>(bits_as<U16>(fixed) << 5 & 0x7FFF);
+    return words_of(fixed - multiply_q15(exp2_correction(fraction), I16{} + 1024));
+}
 
 class HalfTask : TiledTask {
 public:
@@ -29,7 +50,12 @@ public:
         for (uint32_t pair = 0; pair < pairs(); ++pair) {
             highest_[pair] = I16{} - score_limit;
         }
-        if (!pack_queries() || !each_block([](const CacheRows&) {}, [&] { return attend(); })) {
+        const auto edit = [&]([[maybe_unused]] const CacheRows& rows) {
+            if constexpr (!counts_on_store_factor) {
+                clear_dead(rows);
+            }
+        };
+        if (!pack_queries() || !each_block(edit, [&] { return attend(); })) {
             return false;
         }
         U32 lowest{};
@@ -164,12 +190,42 @@ private:
         }
     }
 
+    /// Returns what their sums must be multiplied by, to have the unit of the total weight.
+    [[nodiscard]] float make_values_small() const {
+        const size_t run = size_t{columns_} * vectors_per_tile;
+        U32* const values = vectors_of(tiles_ + plan_.values_at());
+        U32* const ones = values + plan_.value_width * run;
+        U32 largest{};
+        for (const U32* at = values; at != ones; at += 8) {
+            unrolled<8>([&](size_t i) HEXLOOM_LAMBDA { see_halves(largest, at[i]); });
+        }
+        const int above = static_cast<int>(largest_halfword(largest) >> 10) - 14;
+        const auto power = [](int exponent) { return bits_as<float>((127 + exponent) << 23); };
+        const F32 factor = power(small_value_exponent - above);
+#pragma GCC unroll 1
+        for (U32* at = values; at != ones; at += 4) {
+            U32 some[4];
+            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
+                some[i] = scaled_halves(floats_of_halves(at[i]), {factor, factor});
+            });
+            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { at[i] = some[i]; });
+        }
+        for (size_t i = 0; i < run; ++i) {
+            ones[i] = words_of(U16{} + half_power(ones_exponent));
+        }
+        return power(above);
+    }
+
     bool attend() {
-        multiply_scores(plan_.key_width, constants().conversions[1]);
+        if constexpr (!counts_on_store_factor) {
+            value_factor_ *= make_values_small();
+        }
+        multiply_scores(plan_.key_width, constants().conversions[counts_on_store_factor ? 1 : 0]);
         if (!find_highest()) {
             return false;
         }
-        multiply_scores(plan_.key_width + 1, constants().conversions[2]);
+        multiply_scores(plan_.key_width + 1,
+                        constants().conversions[counts_on_store_factor ? 2 : 0]);
         for (uint32_t pair = 0; pair < pairs(); pair += 4) {
             each_score<4>(pair,
                           [](int, U32& to, U32 scores) HEXLOOM_LAMBDA { to = weights_of(scores); });
@@ -195,8 +251,8 @@ private:
             const I32 top = bits_as<I32>(words_of(highest_[i / 2]) << (i % 2 == 0 ? 16 : 0)) >> 16;
             const F32 distance = F32(sink_score(head)) - to_float(top);
             F32& total = floats_[size_t{i} * plan_.pitch() + plan_.value_width];
-            total =
-                total + exp2(min(100.0F, distance + float{top_weight_exponent - value_sum_shift}));
+            total = total + exp2(min(100.0F, distance + float{top_weight_exponent + ones_exponent -
+                                                              value_sum_shift}));
         });
     }
 
@@ -209,9 +265,12 @@ bool attend_in_halves(const Attention& attention, uint32_t task) {
     // Each time, since the other kernel may have used the same bytes.
     auto* constants = reinterpret_cast<TileConstants*>(first_tile_from(
         attention.call.scratch<uint8_t>(attention.call.params<HmxPrefillParams>().tiled.tiles)));
-    constants->write(value_sum_shift, TileFormat::ExactHalves, true);
-    constants->conversions[1].set(half_power(0));
-    constants->conversions[2].set(half_power(10));
+    constants->write(value_sum_shift, TileFormat::ExactHalves,
+                     attention.call.worker().has_store_factor);
+    if constexpr (counts_on_store_factor) {
+        constants->conversions[1].set(half_power(0));
+        constants->conversions[2].set(half_power(10));
+    }
     return HalfTask(attention, task).run();
 }
 

@@ -180,28 +180,6 @@ private:
         }
     }
 
-    /// A key that no query sees may hold anything, and must not coarsen the scales of the others.
-    void clear_dead(const CacheRows& rows) const {
-        const size_t pitch = block_keys() * 2 / vector_bytes;
-        for (uint32_t top = 0; mask && top < rows.piece.rows; top += key_granule) {
-            const uint32_t granule = first_granule_ + top / key_granule;
-            if ((masked_ >> granule & 1) == 0) {
-                continue;
-            }
-            U32 always = ~U32{};
-            for (size_t token = 0; token < tokens_; ++token) {
-                always &= mask_[token * pitch + granule];
-            }
-            alignas(vector_bytes) uint16_t dead[key_granule];
-            write_as(dead, always);
-            for (uint32_t i = 0; i < smaller(key_granule, rows.piece.rows - top); ++i) {
-                if (dead[i] != 0) {
-                    rows.clear(top + i);
-                }
-            }
-        }
-    }
-
     void multiply_scores() {
         const uint32_t depth = plan_.key_width;
         for (size_t column = 0; column < columns_; ++column) {

@@ -9,8 +9,6 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-/// A score that equals the highest gets the weight 2^13, and none gets 2^14.5.
-inline constexpr int top_weight_exponent = 13;
 /// Values are packed below this. Those that are not are multiplied by `value_shrink` first, which
 /// brings any finite half there.
 inline constexpr uint16_t value_limit = half_power(6);
@@ -26,18 +24,6 @@ inline constexpr uint32_t any_other = any_masked << max_tiled_key_block / key_gr
 
 HEXLOOM_INLINE void see_halves(U32& largest, U32 halves) {
     largest = larger_as<U16>(largest, halves & 0x7FFF7FFFU);
-}
-
-/// From halves that are 1,024 times a score's distance from the highest. Such a number, moved up to
-/// the top weight's exponent and corrected, is the bits of its weight; the lowest is exactly zero.
-HEXLOOM_INLINE U32 weights_of(U32 distances) {
-    constexpr int16_t top = half_power(top_weight_exponent);
-    constexpr uint16_t minus_top = 0xF700; // as a half
-    static_assert(top == 28672);
-    const I16 fixed =
-        integers_of_halves(lane_smaller(bits_as<U16>(distances), U16{} + minus_top)) + top;
-    const auto fraction = bits_as<I16>(bits_as<U16>(fixed) << 5 & 0x7FFF);
-    return words_of(fixed - multiply_q15(exp2_correction(fraction), I16{} + 1024));
 }
 
 /// Rows of halves in the scratch.
@@ -149,6 +135,28 @@ protected:
             }
         }
         return true;
+    }
+
+    /// A key that no query sees may hold anything, and must not coarsen the scales of the others.
+    void clear_dead(const CacheRows& rows) const {
+        const size_t pitch = block_keys() * 2 / vector_bytes;
+        for (uint32_t top = 0; mask && top < rows.piece.rows; top += key_granule) {
+            const uint32_t granule = first_granule_ + top / key_granule;
+            if ((masked_ >> granule & 1) == 0) {
+                continue;
+            }
+            U32 always = ~U32{};
+            for (size_t token = 0; token < tokens_; ++token) {
+                always &= mask_[token * pitch + granule];
+            }
+            alignas(vector_bytes) uint16_t dead[key_granule];
+            write_as(dead, always);
+            for (uint32_t i = 0; i < smaller(key_granule, rows.piece.rows - top); ++i) {
+                if (dead[i] != 0) {
+                    rows.clear(top + i);
+                }
+            }
+        }
     }
 
     HEXLOOM_INLINE void normalise() const {
