@@ -59,6 +59,11 @@ class Counts:
         """Modelled."""
         return self["ticks"] / self.chip["ticks_per_microsecond"] / 1e6
 
+    @property
+    def overhead_seconds(self) -> float:
+        """The part of that for calls and flushes, which would hide a small op's own time."""
+        return self["overhead_ticks"] / self.chip["ticks_per_microsecond"] / 1e6
+
     def roof_seconds(self, size: float) -> float:
         """For DMA to read this many bytes."""
         return size / self.chip["dma_megabytes_per_second"] / 1e6

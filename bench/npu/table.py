@@ -44,7 +44,7 @@ def held_counts(counts: Counts) -> dict[str, int]:
         "packets": round(counts.packets),
         "vtcm_scalar_loads": round(counts.vtcm_scalar_loads),
         **{name: round(counts[name]) for name in names},
-        "modelled_nanoseconds": round(counts.seconds * 1e9),
+        "modelled_nanoseconds": round((counts.seconds - counts.overhead_seconds) * 1e9),
     }
 
 

@@ -1,4 +1,4 @@
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "device/exec/kernel.h"
 #include "device/exec/target.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "host/runtime/command_queue.h"
 #include "host/runtime/failure.h"
 #include "host/runtime/fences.h"

@@ -103,7 +103,7 @@ def test_a_model_of_three_windows_takes_one_call_for_a_token() -> None:
     model = text_model("Q4_0")
     window = model.stat().st_size // 3
     # The output's weights are a third of these small models, and so stay with the CPU.
-    options = ["-no-cnv", "--no-warmup", "-c", "64", "-ub", "8", "-ot", "token_embd|output=CPU"]
+    options = ["-no-cnv", "--no-warmup", "-c", "64", "-ub", "8", "-ot", "token_embd|^output=CPU"]
     phone = Programs("HTP0", PHONE | {"STAND_IN_FAULT": "calls"})
     cramped = phone.with_settings(HEXLOOM_VMEM=f"{window >> 10}K")
     short, longer = (cramped.complete(model, "The capital of", n, *options) for n in (2, 4))

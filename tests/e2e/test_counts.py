@@ -30,15 +30,21 @@ def test_the_planner_is_within_15_percent_on_shapes_that_it_was_not_fitted_to(te
     op = Op.parse(text)
     assert op not in [Op.parse(sample) for samples in SAMPLES.values() for sample in samples]
     estimate = plan_of(op, Chip().machine)["modelled"]["seconds"]
-    assert counts_of(text).seconds / estimate == pytest.approx(1, abs=0.15), REFRESH
+    counts = counts_of(text)
+    ratio = (counts.seconds - counts.overhead_seconds) / (estimate - counts.overhead_seconds)
+    assert ratio == pytest.approx(1, abs=0.15), REFRESH
 
 
 @pytest.mark.parametrize("text", table.HELD_OPS)
 def test_nothing_is_above_a_roof(text: str) -> None:
     counts = counts_of(text)
     assert counts["dma_bytes"] >= Op.parse(text).streamed_bytes()
-    assert counts.seconds > counts.roof_seconds(counts["dma_bytes"] + counts["missed_bytes"])
-    assert max(counts["issue_ticks"], counts["matrix_ticks"]) < counts["ticks"]
+    own = counts.seconds - counts.overhead_seconds
+    assert own > counts.roof_seconds(counts["dma_bytes"] + counts["missed_bytes"])
+    assert (
+        max(counts["issue_ticks"], counts["matrix_ticks"])
+        < counts["ticks"] - counts["overhead_ticks"]
+    )
 
 
 def test_the_counts_agree_with_arithmetic() -> None:
@@ -53,7 +59,8 @@ def test_the_counts_agree_with_arithmetic() -> None:
 
 def test_a_chip_with_lower_costs_is_faster() -> None:
     op = Op.parse("matmul Q4_0 1024 2048 1")
-    assert op.count(Chip("v73")).seconds > counts_of(str(op)).seconds
+    slow, fast = op.count(Chip("v73")), counts_of(str(op))
+    assert slow.seconds - slow.overhead_seconds > fast.seconds - fast.overhead_seconds
 
 
 def test_the_planner_is_within_15_percent_on_a_whole_token() -> None:

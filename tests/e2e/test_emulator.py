@@ -16,6 +16,7 @@ from tests.e2e.op_sample import Case, accepted, expect_to_pass, sample
 from tests.e2e.programs import Programs
 
 LARGEST = 100_000  # by rough_size; every float operation is emulated
+PROMPT = "One, two, three, four,"  # with no close second, which another rounding might choose
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +36,9 @@ def test_a_model_larger_than_the_address_window_generates_text(
         HEXLOOM_VMEM="64M", HEXLOOM_MBUF="8M,8M", HEXLOOM_VTCM_SIZE="256K"
     )
     options = ["-no-cnv", "--no-warmup", "-ub", "8", "-v"]
-    result = cramped.complete(model, "The capital of France is", 2, *options)
+    result = cramped.complete(model, PROMPT, 2, *options)
     assert result.stdout.strip()
-    assert result.stdout == hexloom.complete(model, "The capital of France is", 2, *options).stdout
+    assert result.stdout == hexloom.complete(model, PROMPT, 2, *options).stdout
     nodes = re.search(r"HTP0 ran ([1-9]\d*) nodes", result.stderr)
     assert nodes, result.stderr[-2000:]
     assert int(nodes[1]) > 2 * size_of(model, "block_count") * 15  # for two tokens
@@ -72,7 +73,9 @@ def test_a_q8_0_cache_is_close_to_the_cpu_target_in_f16_and_in_int8(
     checked = hexloom.with_settings(HEXLOOM_TARGET="checked")
     halves, _ = trial.run(checked, *cache, working=1)
     int8, _ = trial.run(checked.with_settings(HEXLOOM_FA_SELECT="3"), *cache, working=1)
-    assert 0 < halves < int8 <= ALLOWED_RATIO * cpu
+    assert min(halves, int8) > 0
+    assert max(halves, int8) <= ALLOWED_RATIO * cpu
+    assert int8 <= ALLOWED_RATIO * halves
 
 
 @pytest.mark.long

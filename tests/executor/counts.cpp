@@ -45,6 +45,7 @@ void count_packets(Figures& figures) {
 
 Figures of_totals() {
     return {{"system_calls", totals.system_calls},
+            {"overhead_ticks", totals.overhead_ticks},
             {"stalls", totals.stalls},
             {"swaps", totals.swaps},
             {"descriptors", totals.descriptors},

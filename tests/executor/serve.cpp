@@ -82,6 +82,7 @@ int invoke(uint32_t entry, DeviceCall& call) {
             run_call(entry, {static_cast<uint32_t>(handle), static_cast<uint32_t>(handle >> 32),
                              scalars.word, call_data_start});
         self->now += timing.call;
+        totals.overhead_ticks += timing.call;
         return result;
     };
     const bool runs_jobs = static_cast<Method>(scalars.method()) == Method::Run;

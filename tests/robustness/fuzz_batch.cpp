@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "batch/checksum.h"
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "device/exec/decode.h"
 
 using namespace hexloom;

@@ -1,7 +1,7 @@
 #pragma once
 
 // The table of ops: what a graph can say. An op is a struct of what it means, with nothing of how
-// it is computed. Each has one kernel or more in batch/kernels.h.
+// it is computed. Each has one kernel or more in batch/plans/kernels.h.
 
 #include "batch/ops/attention.h"
 #include "batch/ops/collective.h"

@@ -6,7 +6,7 @@
 // Implicit padding would put undefined bytes into a batch, and might differ between the two sides.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #pragma GCC diagnostic pop
 
 namespace hexloom {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 
 namespace hexloom {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a row of batch/kernels.h gets its host half: a specialisation of `define`.
+// How a row of batch/plans/kernels.h gets its host half: a specialisation of `define`.
 
 #include "host/kernels/kernel.h"
 #include "host/kernels/terms.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-// The table of batch/kernels.h as the host walks it.
+// The table of batch/plans/kernels.h as the host walks it.
 
 #include <any>
 #include <span>

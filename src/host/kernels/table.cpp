@@ -1,4 +1,4 @@
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "host/kernels/define.h"
 
 namespace hexloom {

@@ -84,10 +84,14 @@ Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer&
     const BoundPlan bound{.plan = plan, .buffers = {&buffer}};
     const Result<Status> status =
         run_batches(device, submissions_of(bound, arena->get(), {}, nullptr));
-    if (!succeeded(status)) {
-        return status ? error("the device refuses a batch; install its library together with the "
-                              "plug-in")
-                      : status.error();
+    if (!status) {
+        return status.error();
+    }
+    if (*status != Status::Ok) {
+        return Error{
+            *status == Status::BadBatch
+                ? "the device refuses a batch; install its library together with the plug-in"
+                : "the device gave an error in place of a result"};
     }
     return compare(trial, buffer.memory().data());
 }

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "device/exec/run.h"
 #include "host/kernels/kernel.h"
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "batch/checksum.h"
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 
 namespace hexloom {
 namespace {

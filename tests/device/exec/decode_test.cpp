@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "batch/checksum.h"
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "support/harness.h"
 
 namespace hexloom::test::decode_test {

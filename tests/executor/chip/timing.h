@@ -57,6 +57,7 @@ struct Timing {
 struct Totals {
     uint64_t system_calls;
     uint64_t stalls;
+    uint64_t overhead_ticks; ///< of the call and of flushes, whatever the work
     uint64_t swaps;
     uint64_t descriptors;
     uint64_t bypassing_descriptors;

@@ -49,6 +49,7 @@ uint32_t clean(uint32_t /*address*/, uint32_t /*bytes*/, uint32_t operation, uin
         return refused;
     }
     pause_for(timing.flush);
+    totals.overhead_ticks += timing.flush;
     clean_cache();
     return 0;
 }

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "adapter/node.h"
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "support/harness.h"
 
 namespace hexloom::test::plan_test {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <set>
 
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "host/estimate/estimate.h"
 #include "host/runtime/self_test.h"
 #include "support/harness.h"

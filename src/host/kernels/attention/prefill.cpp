@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "host/kernels/attention/attention.h"
 
 namespace hexloom {

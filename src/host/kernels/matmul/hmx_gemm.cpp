@@ -1,7 +1,7 @@
 // The solver of a matmul on the matrix unit; batch/plans/hmx_gemm.h describes what it lays out.
 
 #include "batch/plans/hmx_gemm.h"
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "host/kernels/matmul/matmul.h"
 
 namespace hexloom {

@@ -1,6 +1,6 @@
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 
-#include "batch/kernels.h"
+#include "batch/plans/kernels.h"
 #include "device/kernels/matmul/retile.h"
 
 namespace hexloom::HEXLOOM_ISA {
