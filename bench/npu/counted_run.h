@@ -15,11 +15,8 @@ inline void start_counting() { std::remove(counts_file()); }
 
 /// The modes that round far more coarsely than ggml does. The kernels' tests bound them closely.
 inline bool asks_for_int8() {
-    const auto level = [](const char* name) {
-        const char* value = std::getenv(name);
-        return value == nullptr ? 0 : std::atoi(value);
-    };
-    return level("HEXLOOM_MM_SELECT") == 4 || level("HEXLOOM_FA_SELECT") >= 3;
+    const char* level = std::getenv("HEXLOOM_MM_SELECT");
+    return level != nullptr && std::atoi(level) == 4;
 }
 
 inline constexpr double within_a_tenth = 0.01;

@@ -124,7 +124,7 @@ TEST(MatrixUnit, IsUsedAsFarAsOptionsAndTheScratchpadAllow) {
     };
     const std::pair<Settings, size_t> cases[] = {
         {{{"NHMX", "1"}}, 2},      {{{"NHMX", "0"}}, 0},       {{{"MM_SELECT", "1"}}, 1},
-        {{{"FA_SELECT", "1"}}, 1}, {{{"VTCM_SIZE", "2M"}}, 2}, {{{"VTCM_SIZE", "128K"}}, 0}};
+        {{{"FA_SELECT", "1"}}, 1}, {{{"VTCM_SIZE", "2M"}}, 2}, {{{"VTCM_SIZE", "64K"}}, 0}};
     for (const auto& [settings, count] : cases) {
         EXPECT_EQ(on_matrix_unit(check(checked(settings), both)), count) << settings.begin()->first;
     }

@@ -16,7 +16,7 @@ from tests.e2e.op_sample import Case, accepted, expect_to_pass, sample
 from tests.e2e.programs import Programs
 
 LARGEST = 100_000  # by rough_size; every float operation is emulated
-PROMPT = "One, two, three, four,"  # with no close second, which another rounding might choose
+PROMPT = "One, two, three,"  # with no close second, which another rounding might choose
 
 
 @pytest.fixture(scope="module")

@@ -39,14 +39,14 @@ TEST_P(Gemv, TakesEveryQuantisedTypeInChunksOfColumns) {
         const Plan plan = check(
             [&](Builder& g) {
                 // Three whole strips and a part of one, and more columns than the quantiser's step.
-                g.output(ggml_mul_mat(g, g.weight(type, {1280, 101}),
-                                      activations(g, {1280, is_expanded(*ours) ? 1 : 2})));
+                g.output(ggml_mul_mat(g, g.weight(type, {2304, 101}),
+                                      activations(g, {2304, is_expanded(*ours) ? 1 : 2})));
             },
             {{"VTCM_SIZE", "1M"}});
         const std::vector<GemvPlan> plans = gemvs_of(plan);
         ASSERT_EQ(plans.size(), plan.machine.dma ? 1U : 0U);
         if (plan.machine.dma && type == q4) {
-            EXPECT_LT(plans[0].chunk_columns, 1280U);
+            EXPECT_LT(plans[0].chunk_columns, 2304U);
         }
     }
     EXPECT_EQ(types, 24U);

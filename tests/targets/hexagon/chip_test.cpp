@@ -48,8 +48,10 @@ TEST(Chip, EachConstantWhosePathIsOnIsMeasured) {
         EXPECT_GT(row.value, 0) << row.name;
     }
     const std::vector<std::string> expected{
-        "call_microseconds",  "gigahertz", "thread_cycles",  "core_cycles",
-        "vtcm_scalar_cycles", "load_rate", "cached_dma_rate", "store_rate", "prefetch_rate", "cache_bytes", "dma_start_nanoseconds", "system_call_cycles", "wake_microseconds", "flush_microseconds", "swap_microseconds"};
+        "call_microseconds",  "gigahertz",          "thread_cycles",         "core_cycles",
+        "vtcm_scalar_cycles", "load_rate",          "cached_dma_rate",       "store_rate",
+        "prefetch_rate",      "cache_bytes",        "dma_start_nanoseconds", "system_call_cycles",
+        "wake_microseconds",  "flush_microseconds", "swap_microseconds"};
     EXPECT_EQ(names, expected);
 }
 

@@ -120,12 +120,12 @@ Result<Session::Granted> Session::start(const Options& options, Paths paths) {
     paths = started->paths;
 
     Machine machine = hexagon_machine(costs_of(traits.version, has->vtcm_bytes));
-    machine.most_workers = std::min(has->vector_units, max_threads);
     machine.hmx_halves = paths.matrix_unit;
     machine.hmx_bytes = paths.matrix_int8;
     machine = options.applied_to(machine);
     machine.address_window = address_window_;
     machine.workers = started->vector_units;
+    machine.most_workers = std::min(has->vector_units, max_threads);
     machine.scratch_bytes = started->vtcm_bytes - traits.spare_bytes;
     return Granted{machine, paths, started->counts_events};
 }

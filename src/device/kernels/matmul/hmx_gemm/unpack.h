@@ -44,6 +44,13 @@ template <bool Long, class Body> HEXLOOM_INLINE void loop(uint32_t count, const 
     }
 }
 
+/// Keeps the compiler from putting off the work that leads to a value.
+HEXLOOM_INLINE void finish_here([[maybe_unused]] I16& value) {
+#ifdef __HVX__
+    __asm__ volatile("" : "+v"(value) : : "memory");
+#endif
+}
+
 /// Fixed-point numbers are rounded from floats with this many more bits, since a sum with
 /// 1.5 * 2^23 is off by one in qfloat.
 inline constexpr int guard_bits = 6;
@@ -119,6 +126,9 @@ HEXLOOM_INLINE void each_plane(Tiles<Q> tiles, uint32_t blocks, const F32* steps
             steps += C::kept;
             ahead[0] = fixed_point(steps[0], step_down);
             ahead[1] = Q::has_minimum ? fixed_point(steps[1], down) : middle;
+            if constexpr (Q::type == Type::Q2_0) {
+                finish_here(ahead[0]); // its many constants would spill a qfloat on the way
+            }
             const auto weights = [&](U32 quants) HEXLOOM_LAMBDA {
                 const I16 product = multiply_q15(bits_as<I16>(quants), step);
                 return Q::has_minimum ? add_saturated(product, middle) : product;
