@@ -13,7 +13,7 @@ def describe(work: Op | Model, chip: Chip, counts: Counts, functions: int = 16) 
         "",
         "Counted",
         f"  packets         {packets:,.0f}; for a tile {packets / tiles:.1f}: {kinds}",
-        f"  stalls          {counts['stalls']:,.0f}, {counts['stalls'] / packets:.1%} of the packets",
+        f"  stalls          {counts['stalls']:,.0f}, {counts['stalls'] / packets:.1%} of packets",
         f"  scalar loads    {loads:,.0f} from VTCM, {loads / packets:.2%} of the packets",
         f"  DMA             {counts['descriptors']:,.0f} descriptors, "
         f"{counts['dma_bytes'] / 1e6:.2f} MB; with source bypass "
@@ -29,7 +29,7 @@ def describe(work: Op | Model, chip: Chip, counts: Counts, functions: int = 16) 
         f"  time            {counts.seconds * 1e6:,.1f} us with the calls"
         + (f", {work.tokens / counts.seconds:,.1f} tokens/s" if isinstance(work, Model) else "")
         + f"; {counts.roof_seconds(work.streamed_bytes()) / counts.seconds:.1%} of the DMA roof",
-        f"  of that         {counts.overhead_seconds * 1e6:,.1f} us for calls, flushes and the host",
+        f"  of that         {counts.overhead_seconds * 1e6:,.1f} us for calls, flushes, the host",
         f"  busy            issue slots {counts['issue_ticks'] / ticks:.0%}, "
         f"DMA {counts['dma_ticks'] / ticks:.0%}, HMX {counts['matrix_ticks'] / ticks:.0%}",
         f"  cache           {counts['missed_bytes'] / 1e6:.2f} MB missed, "
