@@ -180,4 +180,7 @@ endforeach()
 
 # These sources are not in compile_commands.json.
 file(GLOB hexagon_only ${here}/device/*.cpp ${here}/emulator/*.cpp)
-add_custom_target(hexagon-tidy VERBATIM COMMAND clang-tidy-19 --quiet ${hexagon_only} -- ${hexagon_flags} -mv68)
+# That check takes a template's constexpr members for dynamic. The loader's rules are checked on the
+# linked files, which may have no constructors.
+add_custom_target(hexagon-tidy VERBATIM COMMAND clang-tidy-19 --quiet
+  --checks=-bugprone-dynamic-static-initializers ${hexagon_only} -- ${hexagon_flags} -mv68)

@@ -21,6 +21,7 @@ ExitCode list_kernels(bool json) {
         Trial trial;
         kernel.known_answer(trial);
         std::vector<std::string> ops;
+        ops.reserve(trial.graph.ops.size());
         for (const Op& op : trial.graph.ops) {
             ops.push_back(op.name + ": " + describe_operands(op));
         }

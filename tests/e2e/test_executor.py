@@ -181,7 +181,8 @@ POWER = "r0 = #1; memw(r16+#0) = r0; memw(r16+#8) = r0"
 POWER += "; r1 = #100; memw(r16+#12) = r1; r1 = r16; call HAP_power_set"
 POWER += "; r0 = #13; memw(r16+#0) = r0; r1 = r16; call HAP_power_set"
 VTCM = """r1 = #1; call compute_resource_attr_set_hmx_param
-    r1 = ##0x100000; call compute_resource_attr_set_vtcm_param_v2; call compute_resource_acquire
+    r1 = ##0x100000; r2 = r1; call compute_resource_attr_set_vtcm_param_v2
+    call compute_resource_acquire
     r1 = r16; r2 = add(r16,#4); call compute_resource_attr_get_vtcm_ptr_v2; r20 = memw(r16+#0)"""
 LOCK = "call compute_resource_hmx_lock"
 

@@ -42,9 +42,8 @@ public:
     };
 
     /// Starts an op, which is named for a message such as "a norm gave ...".
-    template <class Kind> Kind& begin(std::string name) {
-        return graph.ops.emplace_back(Op{.meaning = Kind{}, .name = std::move(name)})
-            .template as<Kind>();
+    template <class Kind> Kind& begin(const std::string& name) {
+        return graph.ops.emplace_back(Op{.meaning = Kind{}, .name = name}).template as<Kind>();
     }
     View& view(Operand operand) { return graph.ops.back().operands[operand]; }
 

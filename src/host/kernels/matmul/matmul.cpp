@@ -149,7 +149,7 @@ MatMulOp& try_matmul(Trial& trial, Type type, uint64_t rows, uint64_t tokens, do
         return std::transform_reduce(x.row(token), x.row(token) + depth, matrix.row(row, expert),
                                      0.0);
     };
-    MatMulPart& part = matmul.parts[0] = {.weight = weights};
+    MatMulPart& part = matmul.parts[0] = MatMulPart{.weight = weights};
     if (routed) {
         const auto expert = [](uint64_t slot, uint64_t token) { return (slot + 2 * token) % 3; };
         matmul.experts = trial.input(Type::I32, {2, tokens, 1, 1},
