@@ -27,6 +27,7 @@ def emulator() -> Programs:
     return programs
 
 
+@pytest.mark.long
 def test_a_model_larger_than_the_address_window_generates_text(
     hexloom: Programs, emulator: Programs
 ) -> None:

@@ -185,7 +185,7 @@ void try_short_conv(Trial& trial) {
     auto& conv = trial.begin<ShortConvOp>("a short convolution");
     const Known x = trial.random({8 + taps, 70, 1, 1});
     const Known weights = trial.random({taps, 70, 1, 1});
-    conv = {
+    conv = ShortConvOp{
         .input = x, .weights = weights, .output = trial.result({70, 9, 1, 1}, [&](const Shape& at) {
             return std::inner_product(weights.row(at[0]), weights.row(at[0]) + taps,
                                       x.row(at[0]) + at[1], 0.0);
