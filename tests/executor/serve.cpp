@@ -11,6 +11,7 @@
 #include <span>
 
 #include "batch/checksum.h"
+#include "batch/format.h"
 #include "chip/memory.h"
 #include "counts.h"
 #include "report.h"

@@ -1,6 +1,7 @@
 #include "isa/syntax.h"
 
 #include <charconv>
+#include <utility>
 
 #include "isa/registers.h"
 #include "report.h"
