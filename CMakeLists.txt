@@ -61,7 +61,7 @@ include(cmake/kernels.cmake)
 include(cmake/hexagon.cmake)
 
 # The engine knows no ggml, and is compiled once.
-file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/os/*.cpp src/host/*.cpp)
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/os/posix/*.cpp src/host/*.cpp)
 file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp
   src/targets/hexagon/host/*.cpp)
 add_library(hexloom_host OBJECT ${host_sources} ${target_sources} src/device/exec/decode.cpp)

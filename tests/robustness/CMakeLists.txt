@@ -25,7 +25,7 @@ endfunction()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT HEXLOOM_SANITIZE)
   hexloom_add_fuzzer(batch ${PROJECT_SOURCE_DIR}/src/device/exec/decode.cpp)
-  hexloom_add_fuzzer(options ${PROJECT_SOURCE_DIR}/src/host/options/*.cpp ${PROJECT_SOURCE_DIR}/src/os/environment.cpp)
+  hexloom_add_fuzzer(options ${PROJECT_SOURCE_DIR}/src/host/options/*.cpp ${PROJECT_SOURCE_DIR}/src/os/posix/environment.cpp)
   hexloom_add_fuzzer(trace ${PROJECT_SOURCE_DIR}/tools/report/read_trace.cpp
     ${PROJECT_SOURCE_DIR}/tools/report/summary.cpp ${PROJECT_SOURCE_DIR}/tools/report/page.cpp)
   set(cache_reader host/runtime/cache_file os/file os/failure)
