@@ -6,7 +6,8 @@ add_subdirectory(${stand_in}/../executor executor)
 # Like Android's, the library needs another that lies beside it.
 add_library(vmmem SHARED ${stand_in}/vmmem.cpp ${PROJECT_SOURCE_DIR}/src/os/posix/failure.cpp
   ${PROJECT_SOURCE_DIR}/src/os/posix/pages.cpp)
-set(borrowed os/child_process os/failure os/library targets/hexagon/host/device_process targets/hexagon/host/transport)
+set(borrowed os/posix/child_process os/posix/failure os/posix/library
+  targets/hexagon/host/device_process targets/hexagon/host/transport)
 list(TRANSFORM borrowed REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
 add_library(cdsprpc SHARED ${stand_in}/cdsprpc.cpp ${borrowed})
 target_link_libraries(cdsprpc PRIVATE vmmem)
