@@ -63,10 +63,13 @@ include(cmake/hexagon.cmake)
 # The engine knows no ggml, and is compiled once.
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/os/posix/*.cpp src/host/*.cpp)
 file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp
-  src/targets/hexagon/host/*.cpp)
+  src/targets/auto/*.cpp src/targets/hexagon/host/*.cpp)
 add_library(hexloom_host OBJECT ${host_sources} ${target_sources} src/device/exec/decode.cpp)
 hexloom_group_sources(hexloom_host kernels /src/host/kernels/ plan "/src/host/(graph|estimate|solve|fuse|plan)/"
   runtime "/src/host/(runtime|trace)/" targets .)
+
+set_source_files_properties(src/targets/auto/auto.cpp PROPERTIES COMPILE_DEFINITIONS HEXLOOM_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/host/profile/profile_json.cpp PROPERTIES COMPILE_OPTIONS -O0) # it reads one small file
 
 hexloom_add_kernels(checked)
 add_library(hexloom_engine INTERFACE)

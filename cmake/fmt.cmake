@@ -7,6 +7,14 @@ if(NOT HEXLOOM_FMT_INCLUDE_DIR)
 endif()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
 file(CREATE_LINK ${HEXLOOM_FMT_INCLUDE_DIR}/fmt ${PROJECT_BINARY_DIR}/include/fmt SYMBOLIC)
+
+# So are those of nlohmann-json, which reads a device's profile.
+find_path(HEXLOOM_JSON_INCLUDE_DIR nlohmann/json.hpp NO_CMAKE_FIND_ROOT_PATH PATHS /usr/include
+  DOC "The folder that holds nlohmann/")
+if(NOT HEXLOOM_JSON_INCLUDE_DIR)
+  message(FATAL_ERROR "Hexloom needs the headers of nlohmann-json 3.11 or later: Debian's nlohmann-json3-dev, or Termux's nlohmann-json.")
+endif()
+file(CREATE_LINK ${HEXLOOM_JSON_INCLUDE_DIR}/nlohmann ${PROJECT_BINARY_DIR}/include/nlohmann SYMBOLIC)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 
 add_library(hexloom_text STATIC ${PROJECT_SOURCE_DIR}/src/diagnostics/text.cpp)

@@ -16,7 +16,8 @@ using ExitCode = Result<int>;
 struct ExplainRequest {
     std::string model;
     std::string machine = "host";
-    std::string vtcm; ///< empty: the machine's own
+    std::string profile; ///< a file, which takes the place of the machine
+    std::string vtcm;    ///< empty: the machine's own
     uint32_t tokens = 1;
     bool json = false;
     std::string llama_bench = "llama-bench";

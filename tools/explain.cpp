@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstring>
+#include <fstream>
 #include <iomanip>
 #include <iostream>
 #include <sstream>
@@ -10,6 +12,7 @@
 #include "format.h"
 #include "host/machine/costs.h"
 #include "host/options/values.h"
+#include "host/profile/device_profile.h"
 #include "planner/protocol.h"
 #include "programs.h"
 
@@ -27,7 +30,7 @@ std::optional<std::string> marked_line(const std::string& output, std::string_vi
     return output.substr(start, output.find('\n', start) - start);
 }
 
-Result<Json> ask_planner(const ExplainRequest& request) {
+Result<Json> ask_planner(const ExplainRequest& request, const std::string& profile) {
     const Result<std::filesystem::path> planner = find_module("libhexloom-planner.so");
     Result<std::vector<std::string>> command =
         llama_bench_command(request.llama_bench, request.model);
@@ -45,7 +48,8 @@ Result<Json> ask_planner(const ExplainRequest& request) {
     command->insert(command->end(), request.more.begin(), request.more.end());
     Settings settings = {{"GGML_BACKEND_PATH", *planner},
                          {model_variable, request.model},
-                         {machine_variable, request.machine}};
+                         {machine_variable, request.machine},
+                         {profile_variable, profile}};
     if (const Result<std::filesystem::path> module =
             find_module("preload/libhexloom-no-weights.so")) {
         settings["LD_PRELOAD"] = preloading(*module);
@@ -89,6 +93,39 @@ Result<std::string> machine_named(const std::string& name) {
                  known_chips());
 }
 
+Result<DeviceProfile> read_profile(const std::string& path) {
+    std::ifstream file(path, std::ios::binary);
+    std::string bytes(max_profile_bytes + 1, 0);
+    if (file.peek(); file.fail()) {
+        return error("cannot read '{}': {}", path, std::strerror(errno));
+    }
+    bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+    Result<DeviceProfile> profile = parse_profile(bytes);
+    return profile ? profile : error("the profile '{}' {}", path, profile.error().message);
+}
+
+/// Which engine takes a batch of 1, 2, 4 and so on to 512 tokens, and the speeds that are expected.
+Result<Json> engines_by_batch(ExplainRequest request, const std::string& profile) {
+    Json rows = Json::array();
+    for (request.tokens = 1; request.tokens <= 512; request.tokens *= 2) {
+        const Result<Json> plan = ask_planner(request, profile);
+        if (!plan) {
+            return plan.error();
+        }
+        const auto speed = [&](const char* name) {
+            const Json& forecast = (*plan)["forecast"];
+            return forecast.is_null() || forecast[name].is_null()
+                       ? Json()
+                       : Json(request.tokens / forecast[name].get<double>());
+        };
+        rows.push_back({{"tokens", request.tokens},
+                        {"engine", (*plan)["engine"]},
+                        {"npu_tokens_per_second", speed("npu_seconds")},
+                        {"host_tokens_per_second", speed("host_seconds")}});
+    }
+    return rows;
+}
+
 std::string words(const Json& value) { return value.get<std::string>(); }
 
 /// Whether an op is refused because one of its tensors cannot be on the device.
@@ -125,8 +162,10 @@ std::string verdict_on(const Json& plan) {
     }
     verdict += text("\nLeft to the CPU: {}.", left.empty() ? "nothing" : left);
     if (const Json& speed = plan["modelled_tokens_per_second"]; !speed.is_null()) {
-        verdict += text("\nModelled, not measured: {:.1f} tokens a second for the NPU's part.",
-                        speed.get<double>());
+        verdict += text("\nModelled, not measured: {:.1f} tokens a second {}.", speed.get<double>(),
+                        plan["forecast"].is_null() ? "for the NPU's part"
+                        : plan["engine"] == "npu"  ? "on the NPU"
+                                                   : "on the host");
     }
     return verdict;
 }
@@ -135,9 +174,9 @@ void write_summary(std::ostream& out, const Json& plan) {
     const Json& machine = plan["machine"];
     const Json& totals = plan["totals"];
     const Json& memory = plan["memory"];
-    out << "Machine  " << words(machine["name"]) << ": " << machine["workers"]
-        << " workers, each with " << machine["vector_bytes"] << "-byte vectors and "
-        << size_in_words(machine["worker_scratch_bytes"]) << " of scratch"
+    out << "Machine  " << (plan["engine"] == "npu" ? words(machine["name"]) : "host") << ": "
+        << machine["workers"] << " workers, each with " << machine["vector_bytes"]
+        << "-byte vectors and " << size_in_words(machine["worker_scratch_bytes"]) << " of scratch"
         << (machine["dma"] ? ", DMA" : "") << (machine["matrix_unit"] ? ", a matrix unit" : "")
         << "\nTokens   " << plan["tokens"] << "\nFusion   " << totals["nodes"]
         << " ggml ops become " << totals["ops"] << "\nSchedule stages: " << totals["stages"]
@@ -160,7 +199,7 @@ void write_summary(std::ostream& out, const Json& plan) {
 
 void write_modelled(std::ostream& out, const Json& plan) {
     const Json& modelled = plan["modelled"];
-    if (modelled.is_null()) {
+    if (modelled.is_null() || plan.contains("engines")) {
         return;
     }
     const double tokens = plan["tokens"];
@@ -171,6 +210,19 @@ void write_modelled(std::ostream& out, const Json& plan) {
         "published costs. It was not measured.\n",
         tokens / seconds, 100 * modelled["roof_seconds"].get<double>() / seconds,
         tokens / modelled["seconds_at_10_cycles"].get<double>());
+}
+
+void write_engines(std::ostream& out, const Json& rows) {
+    const auto speed = [](const Json& value) {
+        return value.is_null() ? "-" : fixed(value.get<double>(), 1);
+    };
+    out << "\nEngines, with the tokens a second that the profile leads one to expect\n"
+        << text("{:>7}{:>11}{:>11}  goes to\n", "batch", "NPU", "host");
+    for (const Json& row : rows) {
+        out << text("{:>7}{:>11}{:>11}  the {}\n", row["tokens"].get<uint32_t>(),
+                    speed(row["npu_tokens_per_second"]), speed(row["host_tokens_per_second"]),
+                    row["engine"] == "npu" ? "NPU" : "host");
+    }
 }
 
 std::string modelled_op(const Json& modelled) {
@@ -198,6 +250,9 @@ std::string as_text(const Json& plan) {
     out << "\n\n";
     write_summary(out, plan);
     write_modelled(out, plan);
+    if (plan.contains("engines")) {
+        write_engines(out, plan["engines"]);
+    }
     write_list(out, "Ops, with those that repeat shown once", plan["ops"], [](const Json& op) {
         const char* next = "\n          ";
         return text("{} ({}){}{}{}{}; {}; scratch {}{}; moves {}{}", words(op["op"]),
@@ -227,15 +282,32 @@ ExitCode explain(const ExplainRequest& asked) {
     }
     ExplainRequest request = asked;
     request.machine = *machine;
-    Result<Json> plan = ask_planner(request);
+    const Chip* chip = find_chip(asked.machine);
+    std::string profile;
+    if (!asked.profile.empty()) {
+        const Result<DeviceProfile> read = read_profile(asked.profile);
+        if (!read) {
+            return read.error();
+        }
+        request.machine = read->npu ? read->npu->costs.name : "host";
+        chip = find_chip(read->key.chip);
+        profile = profile_as_json(*read);
+    }
+    Result<Json> plan = ask_planner(request, profile);
     if (!plan) {
         return plan.error();
     }
+    if (!profile.empty()) {
+        const Result<Json> engines = engines_by_batch(request, profile);
+        if (!engines) {
+            return engines.error();
+        }
+        (*plan)["engines"] = *engines;
+    }
     (*plan)["machine"]["name"] = request.machine;
-    const Chip* chip = find_chip(asked.machine);
     (*plan)["machine"]["chip"] = chip != nullptr ? Json(chip->name) : Json();
     (*plan)["tokens"] = request.tokens;
-    const Json modelled = (*plan)["modelled"];
+    const Json modelled = (*plan)[(*plan)["forecast"].is_null() ? "modelled" : "forecast"];
     (*plan)["modelled_tokens_per_second"] =
         modelled.is_null() ? Json() : Json(request.tokens / modelled["seconds"].get<double>());
     (*plan)["verdict"] = verdict_on(*plan);

@@ -65,6 +65,10 @@ ExitCode run(int argc, char** argv) {
                      "host, a chip such as '8 Gen 3', or v68 to v81")
         ->transform([](const std::string& name) { return CLI::detail::to_lower(name); })
         ->capture_default_str();
+    command
+        ->add_option("--profile", planned.profile,
+                     "A device's profile, or the JSON of its `hexloom bench`")
+        ->excludes("--machine");
     command->add_option("--vtcm", planned.vtcm, "The scratch of all workers together, such as 4M");
     command->add_option("--tokens", planned.tokens, "The tokens in the batch")
         ->check(CLI::Range(1, 65536))

@@ -28,6 +28,10 @@ void free_backend(ggml_backend_t handle) {
             "us and the device {} us",
             backend->device.name, counts.nodes, counts.graphs, counts.plans, planning,
             backend->computing.microseconds() - planning - running, running);
+        if (backend->device.device->engines() != nullptr) {
+            log(LogLevel::Debug, "{} gave {} graphs to the NPU and {} to the host",
+                backend->device.name, counts.npu_graphs, counts.graphs - counts.npu_graphs);
+        }
     });
 }
 

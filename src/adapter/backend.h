@@ -7,6 +7,11 @@
 
 namespace hexloom::ggml {
 
+struct NodeApart {
+    int position;
+    bool is_refused; ///< then ggml's CPU backend computes it; else only the NPU cannot
+};
+
 /// A ggml backend is a Stream.
 struct Backend {
     ggml_status compute(const ggml_cgraph& graph);
@@ -15,8 +20,8 @@ struct Backend {
     Slack slack{};
     SharedDevice& device;
     Stream stream{device};
-    /// By a graph's key: its nodes that we refuse, if it has any. `cpu` computes those.
-    std::unordered_map<Hash, std::vector<int>, KeyHasher> refused;
+    /// By a graph's key: its nodes that are computed apart from the rest.
+    std::unordered_map<Hash, std::vector<NodeApart>, KeyHasher> apart;
     ggml_backend_ptr cpu;
     uint64_t imports = 0;
     bool has_warned = false; ///< of nodes that are left to the CPU backend

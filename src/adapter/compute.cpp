@@ -4,6 +4,9 @@
 // results already lie in our buffers; an RPC client never asks, and its server aborts if a graph
 // fails; and a tensor split asks about other shapes than it then sends. So
 // ggml's CPU backend computes a refused node where it lies: all our memory is the host's too.
+//
+// On a device with two engines, a node that only the host can compute is a graph of its own, so
+// that it does not keep the others from the NPU.
 
 #include <bit>
 
@@ -13,6 +16,7 @@
 #include "adapter/guard.h"
 #include "adapter/slice.h"
 #include "diagnostics/log.h"
+#include "host/runtime/engines.h"
 #include "host/runtime/verify.h"
 
 namespace hexloom::ggml {
@@ -55,26 +59,27 @@ Result<Status> compute_on_device(Backend& backend, const ggml_cgraph& part, cons
                                          : backend.stream.compute(key, import);
 }
 
-std::vector<int> refused_nodes(const Backend& backend, const ggml_cgraph& graph) {
+std::vector<NodeApart> nodes_apart(const Backend& backend, const ggml_cgraph& graph) {
     const SharedDevice& device = backend.device;
+    const Engines* engines = device.device->engines();
     const Machine machine = device.device->machine(backend.stream.threads());
-    std::vector<int> refused;
+    std::vector<NodeApart> apart;
+    bool has_logged = backend.cpu != nullptr;
     for (int i = 0; i < graph.n_nodes; ++i) {
-        if (!runs(*graph.nodes[i])) {
+        const ggml_tensor& node = *graph.nodes[i];
+        const Result<> support = runs(node) ? check_support(node, machine, device.options) : Done{};
+        if (support) {
             continue;
         }
-        if (const Result<> support = check_support(*graph.nodes[i], machine, device.options);
-            !support) {
-            if (device.options.verbose || (refused.empty() && !backend.cpu)) {
-                log(LogLevel::Info,
-                    "{} was given a node that it refuses, and leaves such to ggml's CPU backend: "
-                    "{}",
-                    device.name, support.error().message);
-            }
-            refused.push_back(i);
+        apart.push_back({i, engines == nullptr || !check_support(node, device)});
+        if (apart.back().is_refused &&
+            (!std::exchange(has_logged, true) || device.options.verbose)) {
+            log(LogLevel::Info,
+                "{} was given a node that it refuses, and leaves such to ggml's CPU backend: {}",
+                device.name, support.error().message);
         }
     }
-    return refused;
+    return apart;
 }
 
 Result<Status> compute_on_cpu(Backend& backend, ggml_cgraph node) {
@@ -120,33 +125,37 @@ Result<Status> compute_on_cpu(Backend& backend, ggml_cgraph node) {
 
 Result<Status> compute_graph(Backend& backend, const ggml_cgraph& graph) {
     const Hash key = graph_key(graph);
-    if (!backend.refused.contains(key)) {
-        Result<Status> status = compute_on_device(backend, graph, key);
-        std::vector<int> refused = status ? std::vector<int>() : refused_nodes(backend, graph);
-        if (refused.empty()) {
+    if (!backend.apart.contains(key)) {
+        // One engine is simply tried. With two, the host would take the whole graph.
+        const bool is_tried = backend.device.device->engines() == nullptr;
+        Result<Status> status = is_tried ? compute_on_device(backend, graph, key) : Error{};
+        std::vector<NodeApart> apart =
+            status ? std::vector<NodeApart>() : nodes_apart(backend, graph);
+        if (is_tried && apart.empty()) {
             return status;
         }
-        if (backend.refused.size() == PlanCache::max_plans) {
-            backend.refused.clear();
+        if (backend.apart.size() == PlanCache::max_plans) {
+            backend.apart.clear();
         }
-        backend.refused.emplace(key, std::move(refused));
+        backend.apart.emplace(key, std::move(apart));
     }
     const auto on_device = [&](int first, int end) {
         const ggml_cgraph part = slice(graph, first, end);
         return first < end ? compute_on_device(backend, part, graph_key(part)) : Status::Ok;
     };
     int next = 0;
-    for (const int refused : backend.refused.at(key)) {
-        Result<Status> status = on_device(next, refused);
-        next = refused + 1;
+    for (const auto [position, is_refused] : backend.apart.at(key)) {
+        Result<Status> status = on_device(next, position);
+        next = position + 1;
         if (succeeded(status)) {
-            status = compute_on_cpu(backend, slice(graph, refused, next));
+            status = is_refused ? compute_on_cpu(backend, slice(graph, position, next))
+                                : on_device(position, next);
         }
         if (!succeeded(status)) {
             return status;
         }
     }
-    return on_device(next, graph.n_nodes);
+    return next == 0 ? compute_on_device(backend, graph, key) : on_device(next, graph.n_nodes);
 }
 
 ggml_status report(const SharedDevice& device, const Result<Status>& status) {

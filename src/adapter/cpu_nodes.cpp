@@ -11,13 +11,13 @@ bool on_host(const ggml_tensor& tensor) {
     return buffer != nullptr && ggml_backend_buffer_is_host(buffer);
 }
 
-CpuNode explain(const ggml_tensor& node, const Machine& machine, const Options& options) {
+CpuNode explain(const ggml_tensor& node, const SharedDevice& device) {
     // llama.cpp looks up its embeddings on the host, whatever a backend supports.
     const ggml_tensor* table = op_of(node) == "GET_ROWS" ? node.src[0] : nullptr;
     if (table != nullptr && op_of(*table) == "NONE") {
         return {&node, text("the program keeps '{}' in host memory", table->name), false};
     }
-    if (const Result<> supported = check_support(node, machine, options); !supported) {
+    if (const Result<> supported = check_support(node, device); !supported) {
         return {&node, supported.error().message, true};
     }
     return {&node, "ggml's scheduler put it with its inputs or its readers", false};
@@ -36,12 +36,11 @@ auto rank(const CpuNode& entry) {
 
 std::vector<CpuNode> left_to_cpu(const ggml_cgraph& slice, const SharedDevice& device) {
     const ggml_hash_set& visited = slice.visited_hash_set;
-    const Machine machine = device.device->machine(0);
     std::vector<CpuNode> nodes;
     for (size_t slot = 0; slot < visited.size; ++slot) {
         if (ggml_bitset_get(visited.used, slot) && runs(*visited.keys[slot]) &&
             on_host(*visited.keys[slot])) {
-            nodes.push_back(explain(*visited.keys[slot], machine, device.options));
+            nodes.push_back(explain(*visited.keys[slot], device));
         }
     }
     std::ranges::sort(nodes, {}, rank);

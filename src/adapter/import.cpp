@@ -7,6 +7,7 @@
 
 #include "adapter/buffers.h"
 #include "adapter/slice.h"
+#include "host/runtime/engines.h"
 
 namespace hexloom::ggml {
 namespace {
@@ -210,6 +211,14 @@ Result<> check_support(const ggml_tensor& node, const Machine& machine, const Op
         }
     }
     return Done{};
+}
+
+Result<> check_support(const ggml_tensor& node, const SharedDevice& device) {
+    const Engines* engines = device.device->engines();
+    if (engines == nullptr || engines->keeps_to_npu()) {
+        return check_support(node, device.device->machine(0), device.options);
+    }
+    return check_support(node, engines->host->machine(0), device.options);
 }
 
 Results results_of(const ggml_cgraph& graph, const SharedDevice& device) {

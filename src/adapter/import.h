@@ -7,6 +7,8 @@ namespace hexloom::ggml {
 
 /// Whether the solver takes a node, and if not, why.
 Result<> check_support(const ggml_tensor& node, const Machine& machine, const Options& options);
+/// The same for a device. Of two engines the host is asked, since it must be able to take over.
+Result<> check_support(const ggml_tensor& node, const SharedDevice& device);
 
 /// A node of an earlier graph, which may be gone by now, and its readers in the whole graph.
 struct EarlierNode {

@@ -319,8 +319,7 @@ Prober::Outcome Prober::compare(const Probe& probe, const ggml_tensor& like) {
     ggml_build_forward_expand(graph, node);
 
     const SharedDevice& device = registry_.devices.front().shared;
-    if (const Result<> supported = check_support(*node, device.device->machine(0), device.options);
-        !supported) {
+    if (const Result<> supported = check_support(*node, device); !supported) {
         return {Finding::Refused, supported.error().message};
     }
     if (!ggml_backend_supports_op(cpu_, node)) {

@@ -107,7 +107,7 @@ bool supports_op(ggml_backend_dev_t handle, const ggml_tensor* node) {
             (takes_only_experts(device) && !is_part_of_experts(*node))) {
             return false;
         }
-        const Result<> supported = check_support(*node, device.device->machine(0), device.options);
+        const Result<> supported = check_support(*node, device);
         if (!supported && device.options.verbose) {
             log(LogLevel::Info, "{} refuses {}", device.name, supported.error().message);
         }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnostics/log.h"
+#include "targets/auto/auto.h"
 #include "targets/checked/checked.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/host_device.h"
@@ -14,6 +15,9 @@ namespace {
 
 Result<std::unique_ptr<Device>> open_target(const std::string& target, const Options& options,
                                             uint32_t core, uint32_t session) {
+    if (target == "auto") {
+        return open_auto(options);
+    }
     if (target == "cpu") {
         return open_cpu(options);
     }
@@ -96,11 +100,13 @@ std::vector<std::unique_ptr<Device>> open_devices(const Options& options) {
     }
     const auto hosts =
         std::ranges::count(options.devices, DeviceSpec::Kind::Host, &DeviceSpec::kind);
+    // Sessions and groups are the NPU's alone, and VERIFY knows one engine.
+    const char* first = options.devices.empty() && !options.verify ? "auto" : "hexagon";
     const Result<> npu =
         hosts > 0 && hosts == std::ssize(options.devices)
             ? error("HEXLOOM_DEVICES names no NPU")
-            : add_devices("hexagon", options, "by default, since the NPU passes its self-test",
-                          true, devices);
+            : add_devices(first, options, "by default, since the NPU passes its self-test", true,
+                          devices);
     if (!npu) {
         static_cast<void>(add_devices("cpu", options, "by default, since " + npu.error().message,
                                       false, devices));

@@ -78,15 +78,16 @@ int invoke(uint32_t entry, DeviceCall& call) {
         call.arguments[i] = uint64_t{message.bytes[i]} << 32 | (message.buffers[i] - device_view);
     }
     call.arguments[buffers] = handle;
+    const bool runs_jobs = static_cast<Method>(scalars.method()) == Method::Run;
     const auto run = [&] {
         const uint32_t result =
             run_call(entry, {static_cast<uint32_t>(handle), static_cast<uint32_t>(handle >> 32),
                              scalars.word, call_data_start});
-        self->now += timing.call;
-        totals.overhead_ticks += timing.call;
+        const Ticks overhead = timing.call + (runs_jobs ? timing.host_share : 0);
+        self->now += overhead;
+        totals.overhead_ticks += overhead;
         return result;
     };
-    const bool runs_jobs = static_cast<Method>(scalars.method()) == Method::Run;
     const auto& request = *reinterpret_cast<const RunRequest*>(message.buffers[0]);
     if (runs_jobs && has_fault("idle-kernel")) {
         take_tasks_away(request);

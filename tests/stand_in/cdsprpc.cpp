@@ -9,6 +9,8 @@
 // executor. With "calls" it prints a line for each call and each attachment.
 // STAND_IN_LIBRARIES is a folder whose device libraries run in place of the plug-in's own.
 // STAND_IN_CODE, in hex, is what opening a library fails with.
+// STAND_IN_FIRMWARE is any text. Without it, each set of faults and costs has a firmware of its
+// own, so that one chip's stored profile is not taken for another's.
 
 #include <iostream>
 #include <map>
@@ -67,6 +69,15 @@ std::string variant() {
     return given.substr(std::min(given.find('-'), given.size()));
 }
 
+/// It is told in the upper half of the version, where a chip has zeros.
+uint32_t firmware() {
+    std::string chip;
+    for (const char* name : {"VERSION", "FAULT", "KERNEL", "COSTS", "CLOCK", "LIBRARIES"}) {
+        chip += setting(text("STAND_IN_{}", name).c_str()) + '\n';
+    }
+    return std::hash<std::string>()(setting("STAND_IN_FIRMWARE", chip.c_str())) & 0xFFFF;
+}
+
 /// The chip has two cores. Gives 0 for any other name.
 int domain_named(std::string_view name) { return name == "cdsp" ? 3 : name == "cdsp1" ? 4 : 0; }
 
@@ -120,7 +131,7 @@ int remote_handle_control(uint32_t number, void* request, uint32_t bytes) {
     if (number != 2 || bytes != 12 || !is_npu(static_cast<int>(words[0])) || words[1] != 6) {
         return number != 2 ? RemoteUnsupported : RemoteBadParameter;
     }
-    words[2] = 0x8C00 | std::strtoul(version().c_str(), nullptr, 16);
+    words[2] = firmware() << 16 | 0x8C00 | std::strtoul(version().c_str(), nullptr, 16);
     if (has_fault("vendor-path") &&
         setting("LD_LIBRARY_PATH").find("stand-in") != std::string::npos) {
         return 0x72;

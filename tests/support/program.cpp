@@ -102,8 +102,7 @@ const ggml_tensor* Program::refused() const {
     // Asked through ggml, our backend accepts every node that has been placed.
     const ggml::Backend* own = ggml::own_backend(backend_);
     const auto found = std::ranges::find_if(nodes, [&](const ggml_tensor* node) {
-        return own != nullptr ? !ggml::check_support(*node, own->device.device->machine(0),
-                                                     own->device.options)
+        return own != nullptr ? !ggml::check_support(*node, own->device)
                               : !ggml_backend_supports_op(backend_, node);
     });
     return found == nodes.end() ? nullptr : *found;

@@ -11,6 +11,7 @@
 #include "diagnostics/log.h"
 #include "format.h"
 #include "host/runtime/self_test.h"
+#include "targets/auto/auto.h"
 #include "targets/targets.h"
 
 namespace hexloom::tools {
@@ -64,6 +65,17 @@ BenchJson measure_target(const std::string& target, Options options,
     }
     contenders.push_back({target, names});
     return row;
+}
+
+/// Null if the host cannot be measured. The NPU is part of it if it has started.
+BenchJson measure_device(const Options& options, bool with_npu) {
+    show_progress("the device's profile");
+    const Result<DeviceProfile> profile = refresh_profile(options, with_npu);
+    if (!profile) {
+        log(LogLevel::Warning, "the profile was not measured: {}", profile.error().message);
+        return nullptr;
+    }
+    return BenchJson::parse(profile_as_json(*profile))["profile"];
 }
 
 std::string too_busy_in_words(const BenchJson& part) {
@@ -177,6 +189,17 @@ std::string target_as_text(const BenchJson& row) {
            (row["emulated"] ? "  This is emulation: the figures say nothing about a chip.\n" : "");
 }
 
+std::string profile_as_text(const BenchJson& profile) {
+    if (profile.is_null() || profile["npu"].is_null()) {
+        return "";
+    }
+    return text(
+        "\nThe target auto chooses by a new profile{}. The NPU took {:.3g} times its modelled time "
+        "for the GEMV, and {:.3g} times for the GEMM.\n",
+        profile["under_load"] ? ", which was taken under load" : "",
+        figure(profile["npu"]["gemv_factor"]), figure(profile["npu"]["gemm_factor"]));
+}
+
 std::string model_as_text(const BenchJson& model) {
     std::string lines =
         text("\nModel: {}, on {} threads. Tokens a second, as the median of {} in "
@@ -208,6 +231,7 @@ std::string bench_as_text(const BenchJson& report) {
     for (const BenchJson& row : report["targets"]) {
         lines += target_as_text(row);
     }
+    lines += profile_as_text(report["profile"]);
     lines += report["model"].is_null() ? "" : model_as_text(report["model"]);
     return printable(lines + "\nRecommendation: " + string_at(report["recommendation"], "advice") +
                      '\n');
@@ -257,6 +281,11 @@ ExitCode bench(const BenchRequest& request) {
     std::vector<Contender> contenders{{"", "none"}};
     for (const std::string& target : targets) {
         report["targets"].push_back(measure_target(target, *options, contenders));
+    }
+    const bool has_npu = std::ranges::count(contenders, "hexagon", &Contender::target) > 0;
+    report["profile"] = measure_device(*options, has_npu);
+    if (has_npu && options->targets.empty() && options->devices.empty()) {
+        contenders.push_back({"auto", "HTP0"});
     }
     bool faulty = has_fault(report["targets"]);
     if (request.model.empty()) {

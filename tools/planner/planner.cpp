@@ -75,10 +75,7 @@ ggml_status compute(ggml_backend_t backend, ggml_cgraph* slice) {
 
 void free_backend(ggml_backend_t backend) {
     if (planner.recorder) {
-        const Machine machine = planner.device->shared.device->machine(0);
-        finish(answer_mark, planner.recorder
-                                ->answer(machine, planner.buffer_bytes,
-                                         planner.swaps.swaps(machine.address_window))
+        finish(answer_mark, planner.recorder->answer(planner.buffer_bytes, planner.swaps)
                                 .dump(-1, ' ', false, Json::error_handler_t::replace));
     }
     planner.backend_functions.free(backend);
@@ -215,7 +212,11 @@ Result<ggml_backend_reg_t> open(const char* model, const char* machine) {
     if (!options) {
         return options.error();
     }
-    Result<std::unique_ptr<Device>> device = open_planning_device(machine, *options, planner.swaps);
+    const char* profile = std::getenv(profile_variable);
+    Result<std::unique_ptr<Device>> device =
+        profile != nullptr && *profile != 0
+            ? open_profiled_device(profile, *options, planner.swaps)
+            : open_planning_device(machine, *options, planner.swaps);
     if (!device) {
         return device.error();
     }

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "host/machine/hexagon.h"
+#include "targets/auto/two_engines.h"
 #include "targets/cpu/cpu.h"
 
 namespace hexloom::tools {
@@ -20,7 +21,7 @@ class PlanningDevice final : public Device {
 public:
     PlanningDevice(const Machine& machine, SwapCounter& swaps) : machine_(machine), swaps_(swaps) {}
 
-    [[nodiscard]] bool is_npu() const override { return machine_.costs != nullptr; }
+    [[nodiscard]] bool is_npu() const override { return machine_.is_npu(); }
     [[nodiscard]] std::string description() const override { return "Hexloom's planner"; }
     [[nodiscard]] MemoryReport memory() const override { return {mebi * mebi, mebi * mebi}; }
     [[nodiscard]] Machine machine(uint32_t /*threads*/) const override { return machine_; }
@@ -42,6 +43,15 @@ private:
     SwapCounter& swaps_;
 };
 
+/// NHVX may ask for more workers than the chip has.
+std::unique_ptr<Device> planning_npu(const Machine& chip, const Options& options,
+                                     SwapCounter& swaps) {
+    Machine machine = options.applied_to(chip);
+    machine.most_workers =
+        std::max(machine.most_workers, std::min(options.workers, Machine{}.most_workers));
+    return std::make_unique<PlanningDevice>(machine, swaps);
+}
+
 } // namespace
 
 Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
@@ -54,10 +64,24 @@ Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
         return {std::make_unique<PlanningDevice>((*cpu)->machine(0), swaps)};
     }
     if (const Costs* chip = costs_named(machine)) {
-        return {
-            std::make_unique<PlanningDevice>(options.applied_to(hexagon_machine(*chip)), swaps)};
+        return planning_npu(hexagon_machine(*chip), options, swaps);
     }
     return error("there is no machine '{}'", machine);
+}
+
+Result<std::unique_ptr<Device>> open_profiled_device(std::string_view json, const Options& options,
+                                                     SwapCounter& swaps) {
+    static const Result<DeviceProfile> profile = parse_profile(json); // the machines point to it
+    if (!profile) {
+        return error("the profile {}", profile.error().message);
+    }
+    std::unique_ptr<Device> host = std::make_unique<PlanningDevice>(
+        for_host_engine(options).applied_to(profile->host_machine()), swaps);
+    if (!profile->npu) {
+        return host;
+    }
+    return join_engines(planning_npu(profile->npu->machine(), options, swaps), std::move(host),
+                        *profile, options);
 }
 
 } // namespace hexloom::tools

@@ -12,4 +12,8 @@ namespace hexloom::tools {
 Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
                                                      const Options& options, SwapCounter& swaps);
 
+/// The same for the target auto on the device of a profile, which is given as JSON.
+Result<std::unique_ptr<Device>> open_profiled_device(std::string_view json, const Options& options,
+                                                     SwapCounter& swaps);
+
 } // namespace hexloom::tools

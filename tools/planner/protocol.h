@@ -9,6 +9,8 @@ namespace hexloom::tools {
 
 inline constexpr const char* model_variable = "HEXLOOM_PLANNER_MODEL";
 inline constexpr const char* machine_variable = "HEXLOOM_PLANNER_MACHINE";
+/// The JSON of a profile, which takes the place of the machine.
+inline constexpr const char* profile_variable = "HEXLOOM_PLANNER_PROFILE";
 inline constexpr std::string_view answer_mark = "\nhexloom-answer: ";
 inline constexpr std::string_view refusal_mark = "\nhexloom-refusal: ";
 

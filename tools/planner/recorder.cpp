@@ -24,9 +24,10 @@ void Tally::add(const std::string& likeness, Json entry) {
     count = count.get<uint64_t>() + 1;
 }
 
-Recorder::Recorder(const ggml_cgraph& slice, const SharedDevice& device) {
-    if (const Costs* costs = device.device->machine(0).costs) {
-        modelled_.emplace(*costs);
+Recorder::Recorder(const ggml_cgraph& slice, const SharedDevice& device)
+    : machine_(device.device->machine(0)) {
+    if (machine_.is_npu()) {
+        modelled_.emplace(*machine_.costs);
     }
     for (const char* name :
          {"nodes", "ops", "stages", "batches", "slices", "bytes_moved", "multiply_adds"}) {
@@ -42,9 +43,11 @@ Recorder::Recorder(const ggml_cgraph& slice, const SharedDevice& device) {
 }
 
 void Recorder::add(const Plan& plan) {
-    if (modelled_) {
+    const bool is_modelled = plan.machine.is_npu();
+    if (is_modelled) {
         modelled_->add(plan);
     }
+    const uint64_t earlier_multiply_adds = totals_["multiply_adds"];
     for (const PlannedOp& planned : plan.ops) {
         const Solution& solution = planned.solution;
         Json entry = {{"op", planned.op.name},
@@ -55,7 +58,7 @@ void Recorder::add(const Plan& plan) {
                       {"spills", planned.spills},
                       {"bytes_moved", bytes_touched(planned)},
                       {"multiply_adds", solution.multiply_adds}};
-        entry["modelled"] = modelled_ ? modelled_->of_op(planned, plan.machine) : Json();
+        entry["modelled"] = is_modelled ? modelled_->of_op(planned, plan.machine) : Json();
         const std::string likeness = entry.dump();
         entry["result"] = result_name(plan.graph, planned.op);
         ops_.add(likeness, std::move(entry));
@@ -72,6 +75,17 @@ void Recorder::add(const Plan& plan) {
                 {{"rule", attempt.rule}, {"ops", attempt.ops}, {"reason", attempt.reason}});
         }
     }
+    if (const std::optional<Forecast>& its = plan.forecast) {
+        Forecast& sum = forecast_ ? *forecast_ : forecast_.emplace(Forecast{0, 0});
+        sum.npu_seconds += its->npu_seconds;
+        sum.host_seconds += its->host_seconds;
+        chosen_seconds_ += its->takes_npu ? its->npu_seconds : its->host_seconds;
+        if (const uint64_t own = totals_["multiply_adds"] - earlier_multiply_adds;
+            own >= most_multiply_adds_) {
+            most_multiply_adds_ = own;
+            machine_ = plan.machine;
+        }
+    }
     totals_["ops"] += plan.ops.size();
     totals_["stages"] += plan.stages;
     totals_["batches"] += plan.batches.size();
@@ -79,27 +93,35 @@ void Recorder::add(const Plan& plan) {
     arena_bytes_ = std::max(arena_bytes_, plan.arena_bytes);
 }
 
-Json Recorder::answer(const Machine& machine, uint64_t buffer_bytes, uint64_t swaps) const {
-    const bool unbounded = machine.address_window == UINT64_MAX;
-    return {{"machine",
-             {{"workers", machine.workers},
-              {"vector_bytes", machine.vector_bytes},
-              {"worker_scratch_bytes", machine.worker_scratch()},
-              {"dma", machine.dma},
-              {"matrix_unit", machine.has_matrix_unit()}}},
-            {"memory",
-             {{"buffer_bytes", buffer_bytes},
-              {"arena_bytes", arena_bytes_},
-              {"address_window", unbounded ? Json() : Json(machine.address_window)},
-              {"fits", buffer_bytes + arena_bytes_ <= machine.address_window},
-              {"swaps", swaps}}},
-            {"failure", failure_.empty() ? Json() : Json(failure_)},
-            {"totals", totals_},
-            {"modelled", modelled_ && failure_.empty() ? modelled_->summary(swaps) : Json()},
-            {"ops", ops_.entries()},
-            {"rules_fired", fired_.entries()},
-            {"rules_turned_down", turned_down_.entries()},
-            {"left_to_cpu", left_to_cpu_.entries()}};
+Json Recorder::answer(uint64_t buffer_bytes, const SwapCounter& counter) const {
+    const uint64_t swaps = counter.swaps(machine_.address_window);
+    const bool unbounded = machine_.address_window == UINT64_MAX;
+    return {
+        {"machine",
+         {{"workers", machine_.workers},
+          {"vector_bytes", machine_.vector_bytes},
+          {"worker_scratch_bytes", machine_.worker_scratch()},
+          {"dma", machine_.dma},
+          {"matrix_unit", machine_.has_matrix_unit()}}},
+        {"memory",
+         {{"buffer_bytes", buffer_bytes},
+          {"arena_bytes", arena_bytes_},
+          {"address_window", unbounded ? Json() : Json(machine_.address_window)},
+          {"fits", buffer_bytes + arena_bytes_ <= machine_.address_window},
+          {"swaps", swaps}}},
+        {"failure", failure_.empty() ? Json() : Json(failure_)},
+        {"totals", totals_},
+        {"engine", machine_.is_npu() ? "npu" : "host"},
+        // An infinite time becomes null.
+        {"forecast", forecast_ ? Json{{"npu_seconds", forecast_->npu_seconds},
+                                      {"host_seconds", forecast_->host_seconds},
+                                      {"seconds", chosen_seconds_}}
+                               : Json()},
+        {"modelled", machine_.is_npu() && failure_.empty() ? modelled_->summary(swaps) : Json()},
+        {"ops", ops_.entries()},
+        {"rules_fired", fired_.entries()},
+        {"rules_turned_down", turned_down_.entries()},
+        {"left_to_cpu", left_to_cpu_.entries()}};
 }
 
 } // namespace hexloom::tools

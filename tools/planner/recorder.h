@@ -6,6 +6,7 @@
 #include "adapter/version.h"
 #include "host/runtime/stream.h"
 #include "modelled.h"
+#include "swaps.h"
 
 namespace hexloom::tools {
 
@@ -30,13 +31,17 @@ public:
     void fail(const std::string& reason) { failure_ = failure_.empty() ? reason : failure_; }
 
     /// `buffer_bytes` is the size of all the device's buffers together.
-    [[nodiscard]] Json answer(const Machine& machine, uint64_t buffer_bytes, uint64_t swaps) const;
+    [[nodiscard]] Json answer(uint64_t buffer_bytes, const SwapCounter& counter) const;
 
 private:
     Tally ops_, fired_, turned_down_, left_to_cpu_;
     std::map<std::string, uint64_t> totals_;
     uint64_t arena_bytes_ = 0;
+    Machine machine_; ///< of two engines, the one that has most of the work
+    uint64_t most_multiply_adds_ = 0;
     std::optional<ModelledTime> modelled_; ///< for an NPU
+    std::optional<Forecast> forecast_;     ///< of all slices together
+    double chosen_seconds_ = 0;
     std::string failure_;
 };
 

@@ -85,7 +85,7 @@ void write_timeline(std::ostream& out, const Timeline& timeline, size_t number) 
                      escaped(op->result), fixed(span.time, 1), span.worker);
         }
     }
-    out << "<section><h3>" << escaped(graph.device) << ": " << fixed(graph.time / 1e3, 2)
+    out << "<section><h3>" << escaped(graph.place()) << ": " << fixed(graph.time / 1e3, 2)
         << " ms, the last of " << timeline.runs
         << " with these ops</h3><input type=checkbox id=zoom" << number << "><label for=zoom"
         << number << ">Zoom in</label><div class=chart><div class=workers>";

@@ -128,7 +128,7 @@ private:
         if (!is_op) {
             device.graphs.push_back({facts.contains("first_op") ? amount(facts.at("first_op")) : -1,
                                      start, time, amount(facts.at("worker_scratch")),
-                                     facts.at("device")});
+                                     facts.at("device"), facts.value("engine", "")});
             recognised = true;
             return;
         }

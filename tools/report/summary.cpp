@@ -60,7 +60,8 @@ void add_speeds(const std::vector<GraphEvent>& graphs, std::vector<std::string>&
         double largest_batch = 0;
         double time = 0;
     };
-    std::map<bool, Sum> sums; // by whether the batch has several tokens
+    std::map<std::pair<bool, std::string>, Sum>
+        sums; // by whether the batch has several tokens, and where
     double tokens = 0;
     for (const GraphEvent& graph : graphs) {
         std::set<std::string> results;
@@ -73,19 +74,20 @@ void add_speeds(const std::vector<GraphEvent>& graphs, std::vector<std::string>&
         if (tokens == 0) {
             continue;
         }
-        Sum& sum = sums[tokens > 1];
+        Sum& sum = sums[{tokens > 1, graph.place()}];
         sum.time += graph.time;
         sum.largest_batch = std::max(sum.largest_batch, tokens);
         for (const std::string& result : results) {
             sum.tokens_by_result[result] += tokens;
         }
     }
-    for (const auto& [several, sum] : sums) {
+    for (const auto& [which, sum] : sums) {
+        const auto& [several, place] = which;
         double total = 0;
         for (const auto& [result, count] : sum.tokens_by_result) {
             total = std::max(total, count);
         }
-        lines.push_back(text("{}: {:.1f} tokens a second, for {:.0f} tokens {}", graphs[0].device,
+        lines.push_back(text("{}: {:.1f} tokens a second, for {:.0f} tokens {}", place,
                              sum.time > 0 ? total / sum.time * 1e6 : 0, total,
                              several ? text("in batches of up to {:.0f}", sum.largest_batch)
                                      : "one at a time"));
@@ -117,6 +119,13 @@ std::vector<size_t> count_ops(const GraphEvent& graph, Summary& summary) {
 
 } // namespace
 
+std::string GraphEvent::place() const {
+    // A LOOM device has the host alone.
+    return engine.empty() || device.starts_with("LOOM")
+               ? device
+               : text("{} on the {}", device, engine == "npu" ? "NPU" : "host");
+}
+
 Summary summarise(TraceEvents events) {
     Summary summary{std::move(events)};
     for (const std::string& model : summary.events.models) {
@@ -132,7 +141,7 @@ Summary summarise(TraceEvents events) {
             ++graphs;
             time += graph.time;
             if (!graph.ops.empty()) {
-                Timeline& timeline = timelines[{graph.device, count_ops(graph, summary)}];
+                Timeline& timeline = timelines[{graph.place(), count_ops(graph, summary)}];
                 timeline = {&graph, timeline.runs + 1, timeline.total_time + graph.time};
             }
         }

@@ -63,8 +63,11 @@ struct GraphEvent {
     double time;
     double worker_scratch;
     std::string device;
+    std::string engine;               ///< "npu" or "host"; empty in the traces of Hexloom 0.1
     std::vector<const OpEvents*> ops; ///< filled in by `summarise`
 
+    /// Such as "HTP0 on the host".
+    [[nodiscard]] std::string place() const;
     auto operator<=>(const GraphEvent&) const = default;
 };
 

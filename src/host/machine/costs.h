@@ -17,6 +17,7 @@ enum class CostSource : uint8_t {
     DmaQueues,
     Comment,
     EarlyGemm,
+    Measured,
     // The rest are assumptions.
     Borrowed,
     Scaled,
@@ -32,6 +33,7 @@ inline constexpr const char* cost_sources[] = {
     "dlwlzzero/nntrainer, docs/measurements/177-m1-dma-queues.md",
     "onnxsim/onnxsim, a comment in hmx_qconv.h",
     "onnxsim/onnxsim, scripts/android/hmx_gemm/README.md",
+    "measured on the device, for its profile",
     "assumed: borrowed from another version",
     "assumed: v79's, times the ratio of the two chips' copy rates in strongtz/cdsp_peak",
     "assumed: v73's or v79's, scaled by the peak of vrmpy in strongtz/cdsp_peak",

@@ -54,6 +54,7 @@ struct Machine {
     bool split_attention = true;   ///< among the cores
     uint32_t fence_timeout_ms = 0; ///< for which a core of a group waits for the others
 
+    [[nodiscard]] bool is_npu() const { return costs != nullptr; }
     [[nodiscard]] bool has(Unit unit) const {
         const bool units[] = {true, hvx, hmx_halves, hmx_bytes, amx};
         return units[static_cast<size_t>(unit)];

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <regex>
+#include <utility>
 
 #include "host/kernels/kernel.h"
 #include "host/options/options.h"
@@ -63,9 +64,18 @@ bool parse_vendor_folder(const std::string& value, Options& options) {
 }
 
 bool parse_cache_folder(const std::string& value, Options& options) {
-    const char* caches = std::getenv("XDG_CACHE_HOME");
-    const std::string parent = caches != nullptr && *caches == '/' ? caches : "~/.cache";
-    return read_path(value, parent + "/hexloom-weights", options.weight_cache.folder);
+    return read_path(value, cache_folder("hexloom-weights"), options.weight_cache.folder);
+}
+
+bool parse_profile_folder(const std::string& value, Options& options) {
+    const std::string usual = std::exchange(options.profile_folder, "");
+    return (usual.empty() && values::level(value)) ||
+           read_path(value, usual, options.profile_folder);
+}
+
+bool parse_preference(const std::string& value, Options& options) {
+    options.prefers_battery = lower_case(value) == "battery";
+    return options.prefers_battery || lower_case(value) == "speed";
 }
 
 bool parse_cache_size(const std::string& value, Options& options) {
@@ -98,7 +108,8 @@ bool is_one_of(const std::string& word, std::initializer_list<std::string_view> 
 }
 
 bool parse_targets(const std::string& value, Options& options) {
-    options.targets = items(lower_case(value));
+    options.targets =
+        lower_case(value) == "auto" ? std::vector<std::string>{} : items(lower_case(value));
     return std::ranges::all_of(options.targets, [&](const std::string& target) {
         return is_one_of(target, {"cpu", "checked", "hexagon", "emulator"}) &&
                std::ranges::count(options.targets, target) == 1;
@@ -234,7 +245,10 @@ bool parse_kernels(const std::string& value, Options& options) {
 }
 
 constexpr OptionRow rows[] = {
-    {"TARGET", "a list of cpu, checked, hexagon and emulator, each at most once", parse_targets},
+    {"TARGET", "auto, or a list of cpu, checked, hexagon and emulator, each at most once",
+     parse_targets},
+    {"PREFER", "speed or battery", parse_preference},
+    {"PROFILE_DIR", paths, parse_profile_folder},
     {"NDEV", device_lists, parse_devices},
     {"DEVICES", device_lists, parse_devices}, // read later, so it wins
     {"ISA", "avx2, avxvnni, avx512, avx512vnni, dotprod or i8mm", parse_isa},
@@ -294,6 +308,11 @@ constexpr IgnoredOption ignored[] = {
 };
 
 } // namespace
+
+std::string cache_folder(const std::string& name) {
+    const char* caches = std::getenv("XDG_CACHE_HOME");
+    return text("{}/{}", caches != nullptr && *caches == '/' ? caches : "~/.cache", name);
+}
 
 std::span<const OptionRow> option_table() { return rows; }
 

@@ -43,8 +43,6 @@ uint32_t Options::fence_timeout_ms(const std::string& target) const {
 
 Machine Options::applied_to(Machine machine) const {
     machine.workers = workers != 0 ? workers : machine.workers;
-    machine.most_workers =
-        std::max(machine.most_workers, std::min(workers, Machine{}.most_workers));
     machine.scratch_bytes = scratch_bytes != 0 ? scratch_bytes : machine.scratch_bytes;
     machine.address_window = address_window != 0 ? address_window : machine.address_window;
     const bool hmx = matrix_unit.value_or(true) && !batch_invariant;
@@ -64,6 +62,7 @@ Machine Options::applied_to(Machine machine) const {
 
 Result<Options> read_options(const Environment& environment) {
     Options options;
+    options.profile_folder = values::path(cache_folder("hexloom/profiles")).value_or("");
     for (const OptionRow& row : option_table()) {
         const std::optional<Setting> setting = find_setting(environment, row.name);
         if (setting && setting->value.size() > max_value_length) {

@@ -23,9 +23,11 @@ struct WeightCacheOptions {
 using ModelNames = std::vector<std::string>();
 
 struct Options {
-    std::vector<std::string> targets; ///< empty: the best that works
+    std::vector<std::string> targets; ///< empty: auto
     std::string isa;                  ///< empty: the best that the processor has
     std::vector<uint32_t> cores;      ///< empty: all that the process may use
+    std::string profile_folder;       ///< empty for none
+    bool prefers_battery = false;
     bool verbose = false;
     bool profile = false;
     bool verify = false;
@@ -82,6 +84,9 @@ struct Options {
     /// A device's own Machine, with what the user has overridden.
     [[nodiscard]] Machine applied_to(Machine machine) const;
 };
+
+/// A place among the user's caches, as an option would give it.
+std::string cache_folder(const std::string& name);
 
 struct OptionRow {
     const char* name;

@@ -3,7 +3,10 @@
 // From a graph to batches: reorder, fuse, solve, schedule, place, encode. Placing comes after the
 // schedule, so that reusing the arena's memory never costs a barrier.
 
+#include <limits>
+
 #include "host/fuse/fuse.h"
+#include "host/graph/overwritten.h"
 #include "host/solve/solve.h"
 
 namespace hexloom {
@@ -36,6 +39,13 @@ struct Batch {
     std::vector<OpId> command_ops; ///< for each command, its position in Plan::ops, or no_op
 };
 
+/// What a graph was expected to take on each of two engines; infinity where it cannot run.
+struct Forecast {
+    double npu_seconds = std::numeric_limits<double>::infinity();
+    double host_seconds = std::numeric_limits<double>::infinity();
+    bool takes_npu = false;
+};
+
 struct Plan {
     Machine machine;
     Graph graph; ///< its ops have moved to `ops`, and private values lie in the arena
@@ -44,6 +54,9 @@ struct Plan {
     uint32_t stages = 0;
     uint64_t arena_bytes = 0;
     std::vector<Batch> batches;
+    // Only on a device with two engines.
+    std::optional<Forecast> forecast;
+    std::vector<BufferRange> overwritten; ///< saved before the NPU runs it, in case that fails
 
     [[nodiscard]] uint32_t arena() const {
         return static_cast<uint32_t>(graph.buffer_bytes.size());

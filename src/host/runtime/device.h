@@ -58,6 +58,8 @@ inline bool succeeded(const Result<Status>& status) { return status && *status =
 
 using os::MemoryReport;
 
+class Engines;
+
 /// The caller serialises `submit` and `wait`; the rest may be called from any thread.
 class Device {
 public:
@@ -80,10 +82,16 @@ public:
     /// Waits for all batches. An Error is the device's own failure; a Status is a batch's. With
     /// no batch in flight, it gives an Error only if the device is dead.
     virtual Result<Status> wait() = 0;
+    /// After an Error: whether it is certain to write to no memory any more.
+    [[nodiscard]] virtual bool has_stopped() { return true; }
 
     /// A second handle, with workers and scratch of its own, whose batches run independently of
     /// this one's. Null if the hardware runs one batch at a time. Called on the computing thread.
     [[nodiscard]] virtual std::unique_ptr<Device> open_context() const { return nullptr; }
+
+    /// Null unless the host's cores are a second engine. Contexts are then the host's, and the
+    /// other members are the NPU's.
+    [[nodiscard]] virtual Engines* engines() const { return nullptr; }
 
     /// Set by whoever opens it.
     std::string target;

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "diagnostics/log.h"
+#include "host/plan/choose.h"
 #include "host/runtime/attempt.h"
 #include "host/runtime/communicator.h"
+#include "host/runtime/engines.h"
 #include "host/runtime/submission.h"
 #include "host/trace/trace.h"
 
@@ -45,8 +47,8 @@ Result<> Stream::settle(BoundGraph& bound, Lock* lock) {
     return Done{};
 }
 
-Result<const BoundPlan*> Stream::add_plan(const Hash& key, BoundGraph bound,
-                                          const Machine& machine) {
+Result<const BoundPlan*> Stream::add_plan(const Hash& key, BoundGraph bound, const Machine& machine,
+                                          const Engines* choice) {
     const Options& options = shared_.options;
     uint64_t nodes = 0;
     for (const Op& op : bound.graph.ops) {
@@ -55,8 +57,11 @@ Result<const BoundPlan*> Stream::add_plan(const Hash& key, BoundGraph bound,
     for (const Buffer* buffer : bound.buffers) {
         buffers_[buffer] = buffer->is_compute_buffer;
     }
-    Result<Plan> plan =
-        make_plan(std::move(bound.graph), machine, {options.fusions, options.batch_ops});
+    const PlanOptions how{options.fusions, options.batch_ops};
+    Result<Plan> plan = choice != nullptr
+                            ? choose_plan(std::move(bound.graph), shared_.device->machine(0),
+                                          machine, choice->costs, how)
+                            : make_plan(std::move(bound.graph), machine, how);
     if (!plan) {
         return plan.error();
     }
@@ -69,15 +74,23 @@ Result<const BoundPlan*> Stream::add_plan(const Hash& key, BoundGraph bound,
                         std::move(bound.head), std::move(bound.untiled)});
 }
 
+Device& Stream::usual_engine() const {
+    const Engines* engines = shared_.device->engines();
+    return context_ ? *context_ : engines != nullptr ? *engines->host : *shared_.device;
+}
+
 Result<const BoundPlan*> Stream::plan_for(Hash key, const ImportGraph& import, Lock* lock) {
-    const Machine machine = (context_ ? context_ : shared_.device)->machine(threads_);
+    const Machine machine = usual_engine().machine(threads_);
+    const Engines* engines = shared_.device->engines();
+    const Engines* choice = engines != nullptr && engines->has_npu() ? engines : nullptr;
     key.add(machine.workers);
+    key.add(choice != nullptr ? 1 : 0);
     Result<const BoundPlan*> found = plans_.find(key);
     if (*found == nullptr || (*found)->untiled.count()) {
         const Stopwatch::Lap lap(counts_.planning);
         Result<BoundGraph> bound = import();
         const Result<> settled = bound ? settle(*bound, lock) : bound.error();
-        found = settled ? add_plan(key, std::move(*bound), machine) : settled.error();
+        found = settled ? add_plan(key, std::move(*bound), machine, choice) : settled.error();
     }
     if (found && (*found)->plan.arena_bytes > (arena_ ? arena_->size() : 0)) {
         if (shared_.queue) {
@@ -94,7 +107,35 @@ Result<const BoundPlan*> Stream::plan_for(Hash key, const ImportGraph& import, L
     return found;
 }
 
-Result<Status> Stream::run(Hash key, const ImportGraph& import) {
+std::optional<Result<Status>> Stream::run_on_npu(const BoundPlan& bound,
+                                                 std::span<Submission> batches) {
+    const auto start_of = [&](const BufferRange& range) {
+        return bound.buffers[range.buffer]->memory().data() + range.offset;
+    };
+    saved_.clear();
+    for (const BufferRange& range : bound.plan.overwritten) {
+        saved_.insert(saved_.end(), start_of(range), start_of(range) + range.bytes);
+    }
+    Result<Status> status = run_in_turn(*shared_.device, shared_.turn, batches);
+    if (status) {
+        counts_.npu_graphs += *status == Status::Ok ? 1 : 0;
+        return status;
+    }
+    Engines& engines = *shared_.device->engines();
+    if (!shared_.device->has_stopped()) {
+        engines.give_up_memory();
+        return status;
+    }
+    const uint8_t* saved = saved_.data();
+    for (const BufferRange& range : bound.plan.overwritten) {
+        std::copy_n(saved, range.bytes, start_of(range));
+        saved += range.bytes;
+    }
+    engines.give_up_npu(status.error());
+    return std::nullopt;
+}
+
+std::optional<Result<Status>> Stream::run(Hash key, const ImportGraph& import) {
     // Contexts take turns while they are timed, so that one's ops do not count in another's.
     const bool timed = wants_times(shared_.options);
     if (!context_ && !timed) {
@@ -113,9 +154,14 @@ Result<Status> Stream::run(Hash key, const ImportGraph& import) {
         timed ? &times : nullptr);
     const RunningGraphs::Scope running(shared_.running, bound.buffers, lock);
     const Stopwatch::Lap lap(counts_.running);
-    Result<Status> status = context_ ? run_batches(*context_, batches)
-                                     : run_in_turn(*shared_.device, shared_.turn, batches);
-    if (succeeded(status)) {
+    std::optional<Result<Status>> status;
+    if (bound.plan.forecast && bound.plan.forecast->takes_npu) {
+        status = run_on_npu(bound, batches);
+    } else {
+        status = context_ ? run_batches(*context_, batches)
+                          : run_in_turn(usual_engine(), shared_.turn, batches);
+    }
+    if (status && succeeded(*status)) {
         ++counts_.graphs;
         counts_.nodes += bound.nodes;
         report_times(shared_.name, shared_.options, bound.plan, times);
@@ -225,7 +271,16 @@ Result<Status> Stream::enqueue(Hash key, const ImportGraph& import) {
 }
 
 Result<Status> Stream::compute(Hash key, const ImportGraph& import) {
-    return shared_.queue ? enqueue(key, import) : run(key, import);
+    if (shared_.queue) {
+        return enqueue(key, import);
+    }
+    const Engines* engines = shared_.device->engines();
+    std::optional<Result<Status>> status;
+    while (!status) { // twice at most, since the NPU gets no graph after it has failed
+        const Result<> health = engines != nullptr ? engines->health() : Done{};
+        status = health ? run(key, import) : health.error();
+    }
+    return std::move(*status);
 }
 
 } // namespace hexloom

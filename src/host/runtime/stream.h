@@ -17,6 +17,7 @@ struct StreamCounts {
     uint64_t plans = 0;
     uint64_t graphs = 0;
     uint64_t nodes = 0;
+    uint64_t npu_graphs = 0; ///< of a device with two engines
     Stopwatch planning;
     Stopwatch running; ///< waiting for a device that has no queue
 };
@@ -79,8 +80,13 @@ private:
     /// Also makes the arena large enough for the plan. `lock` is null with a queue.
     Result<const BoundPlan*> plan_for(Hash key, const ImportGraph& import, Lock* lock);
     Result<> settle(BoundGraph& bound, Lock* lock);
-    Result<const BoundPlan*> add_plan(const Hash& key, BoundGraph bound, const Machine& machine);
-    Result<Status> run(Hash key, const ImportGraph& import);
+    Result<const BoundPlan*> add_plan(const Hash& key, BoundGraph bound, const Machine& machine,
+                                      const Engines* choice);
+    /// What runs its graphs, or those of them that the NPU does not get.
+    [[nodiscard]] Device& usual_engine() const;
+    /// Nothing if the NPU has failed, and the graph is to be run again on the host.
+    std::optional<Result<Status>> run(Hash key, const ImportGraph& import);
+    std::optional<Result<Status>> run_on_npu(const BoundPlan& bound, std::span<Submission> batches);
     Result<Status> enqueue(Hash key, const ImportGraph& import);
     /// Ends the work that a kept failure has spoilt, and forgets the failure.
     Error take_failure();
@@ -95,6 +101,7 @@ private:
     /// Those that its plans have used, and whether each is a compute buffer. A communicator's
     /// mailbox is freed without `forget`, so no key may be followed.
     std::map<const Buffer*, bool> buffers_;
+    std::vector<uint8_t> saved_; ///< the bytes of Plan::overwritten
     StreamCounts counts_;
     std::shared_ptr<Failure> failure_ = std::make_shared<Failure>();
 };

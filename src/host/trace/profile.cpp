@@ -85,6 +85,12 @@ std::vector<Busy> busy_times(const Plan& plan, const PlanTimes& times) {
 }
 
 void log_plan(const std::string& device, const Plan& plan) {
+    if (const std::optional<Forecast>& forecast = plan.forecast) {
+        log(LogLevel::Info,
+            "{} expects {:.3g} ms on the NPU and {:.3g} ms on the host, and takes the {}", device,
+            forecast->npu_seconds * 1e3, forecast->host_seconds * 1e3,
+            forecast->takes_npu ? "NPU" : "host");
+    }
     for (const PlannedOp& planned : plan.ops) {
         log(LogLevel::Info, "{} stage {} {}", device, planned.stage, describe(plan, planned));
     }

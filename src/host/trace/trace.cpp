@@ -121,6 +121,16 @@ std::string Trace::new_models() {
     return events;
 }
 
+int64_t Trace::Process::origin_for(bool is_npu, uint64_t start, uint64_t end) {
+    const auto signed_start = static_cast<int64_t>(start);
+    std::optional<int64_t>& origin = origins[is_npu ? 1 : 0];
+    if (!origin || (origins[0] && origins[1] && signed_start - *origin < last_end)) {
+        origin = signed_start - last_end;
+    }
+    last_end = static_cast<int64_t>(end) - *origin;
+    return *origin;
+}
+
 void Trace::add(const std::string& device, const Plan& plan, const PlanTimes& times) {
     const std::scoped_lock lock(mutex_);
     const std::vector<Busy> busy = stopped_ ? std::vector<Busy>{} : busy_times(plan, times);
@@ -129,8 +139,9 @@ void Trace::add(const std::string& device, const Plan& plan, const PlanTimes& ti
     }
     const uint64_t start = std::ranges::min(busy, {}, &Busy::start).start;
     const uint64_t end = std::ranges::max(busy, {}, &Busy::end).end;
-    Process& process =
-        processes_.try_emplace(device, Process{processes_.size() + 1, start}).first->second;
+    const char* engine = plan.machine.is_npu() ? "npu" : "host";
+    Process& process = processes_.try_emplace(device, Process{processes_.size() + 1}).first->second;
+    const int64_t origin = process.origin_for(plan.machine.is_npu(), start, end);
     std::string events = new_models();
     const auto event = [&](char phase, const std::string& name, uint32_t lane,
                            const std::string& when, const std::string& arguments) {
@@ -139,8 +150,9 @@ void Trace::add(const std::string& device, const Plan& plan, const PlanTimes& ti
                  json_string(name), process.id, process.id * 1000 + lane, when, arguments);
     };
     const auto when = [&](uint64_t from, uint64_t to) {
-        return R"(,"ts":)" + microseconds(from - std::min(from, process.origin)) + R"(,"dur":)" +
-               microseconds(to - from);
+        return R"(,"ts":)" +
+               microseconds(std::max<int64_t>(static_cast<int64_t>(from) - origin, 0)) +
+               R"(,"dur":)" + microseconds(to - from);
     };
     if (process.lanes == 0) {
         event('M', "process_name", 0, "", R"("name":)" + json_string(device));
@@ -150,8 +162,8 @@ void Trace::add(const std::string& device, const Plan& plan, const PlanTimes& ti
               R"("name":)" + json_string(lane == 0 ? "graphs" : text("worker {}", lane - 1)));
     }
     event('X', "graph", 0, when(start, end),
-          text(R"("device":{},"first_op":{},"worker_scratch":{})", json_string(device), ops_,
-               plan.machine.worker_scratch()));
+          text(R"("device":{},"engine":"{}","first_op":{},"worker_scratch":{})",
+               json_string(device), engine, ops_, plan.machine.worker_scratch()));
     std::vector<bool> described(plan.ops.size());
     for (const Busy& slice : busy) {
         const PlannedOp& planned = plan.ops[slice.op];

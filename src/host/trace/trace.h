@@ -28,8 +28,13 @@ public:
 private:
     struct Process {
         size_t id;
-        uint64_t origin; ///< on the device's own clock
         uint32_t lanes = 0;
+        std::optional<int64_t> origins[2]; ///< of the trace, on the host's clock and on the NPU's
+        int64_t last_end = 0;
+
+        /// The clocks of two engines are not related, so each is set such that no graph starts
+        /// before the last has ended.
+        int64_t origin_for(bool is_npu, uint64_t start, uint64_t end);
     };
 
     void write(const std::string& events);

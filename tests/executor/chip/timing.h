@@ -33,8 +33,8 @@ struct Timing {
     uint32_t version = 73;
     Costs costs = costs_of(version);
     uint32_t microsecond = ticks(costs.gigahertz * 1000);
-    uint32_t call =
-        ticks((costs.call_microseconds + costs.host_microseconds) * costs.gigahertz * 1000);
+    uint32_t call = ticks(costs.call_microseconds * costs.gigahertz * 1000);
+    uint32_t host_share = ticks(costs.host_microseconds * costs.gigahertz * 1000);
     uint32_t thread_packet = ticks(costs.thread_cycles);
     uint32_t core_packet = ticks(costs.core_cycles);
     uint32_t vtcm_scalar_load = ticks(costs.vtcm_scalar_cycles);

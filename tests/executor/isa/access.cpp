@@ -1,6 +1,8 @@
 // The instructions that reach beyond the registers. The translator turns each way to give an
 // address into a base and an offset.
 
+#include <chrono>
+
 #include "chip/dma.h"
 #include "chip/hmx.h"
 #include "chip/memory.h"
@@ -131,6 +133,14 @@ Forms access_forms() {
     };
 }
 
+/// At 19.2 MHz. It tells the real time, unless STAND_IN_CLOCK asks for the modelled one.
+uint64_t timer_ticks() {
+    static const bool is_modelled = setting("STAND_IN_CLOCK") == "modelled";
+    const auto now = std::chrono::steady_clock::now().time_since_epoch();
+    return is_modelled ? self->now * 192 / (10 * uint64_t{timing.microsecond})
+                       : std::chrono::nanoseconds(now).count() * 12 / 625;
+}
+
 Forms unit_forms() {
     return {
         {"R=memw_locked(R)",
@@ -140,7 +150,7 @@ Forms unit_forms() {
          }},
         {"pause(R)", [](u32 cycles) { pause_for(cycles * ticks_per_cycle); }},
         {"D=upcycle", [] { return self->now / ticks_per_cycle; }},
-        {"D=utimer", [] { return self->now * 192 / (10 * timing.microsecond); }}, // at 19.2 MHz
+        {"D=utimer", [] { return timer_ticks(); }},
         {"dmlink(R,R)", [](u32 tail, u32 next) { dma::link(tail, next); }},
         {"R=dmpoll", [] { return dma::poll(); }},
     };

@@ -152,7 +152,7 @@ Problem check_units(uint32_t workers) {
 
 Reply answer(ProbeRequest request) {
     if (request.workers == 0) {
-        return {};
+        return {.nanoseconds = nanoseconds()};
     }
     if (!map_buffers(&request.memory, 1)) {
         return {Problem::CannotMap};

@@ -271,6 +271,12 @@ Result<uint32_t> ask_version(const FastRpc& fastrpc, uint32_t core) {
     return (request.answer >> 4 & 0xF) * 10 + (request.answer & 0xF);
 }
 
+Firmware ask_firmware(const FastRpc& fastrpc) {
+    CapabilityRequest request{first_npu_domain, CapabilityRequest::version};
+    const bool told = fastrpc.control(CapabilityRequest::number, &request, sizeof request) == 0;
+    return {told ? request.answer : 0, os::file_that_holds(reinterpret_cast<void*>(fastrpc.open))};
+}
+
 std::unique_ptr<Transport> fastrpc_transport(const FastRpc& fastrpc, Destination destination) {
     return std::make_unique<FastRpcTransport>(fastrpc, std::move(destination));
 }

@@ -14,6 +14,13 @@ Result<const FastRpc*> load_fastrpc(const std::filesystem::path& vendor_folder);
 /// Such as 73.
 Result<uint32_t> ask_version(const FastRpc& fastrpc, uint32_t core);
 
+struct Firmware {
+    uint32_t version_word;         ///< as FastRPC gives it, or 0
+    std::filesystem::path library; ///< FastRPC's own; empty if a private copy was loaded
+};
+
+Firmware ask_firmware(const FastRpc& fastrpc);
+
 /// The cause of one of FastRPC's error codes, and what to do about it.
 std::string meaning_of_code(int code);
 

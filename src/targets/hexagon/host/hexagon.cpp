@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnostics/log.h"
+#include "host/profile/profile_store.h"
 #include "targets/hexagon/host/fastrpc.h"
 #include "targets/hexagon/host/npu_device.h"
 #include "targets/hexagon/host/paths.h"
@@ -35,7 +36,7 @@ bool follows_another_session(const Options& options, uint32_t core, uint32_t ses
 } // namespace
 
 Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t core,
-                                             uint32_t session) {
+                                             uint32_t session, Verdicts* verdicts) {
     const Result<const npu::FastRpc*> fastrpc = npu::load_fastrpc(options.vendor_folder);
     if (!fastrpc) {
         return fastrpc.error();
@@ -85,7 +86,25 @@ Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t co
     };
     npu::Paths available = npu::all_paths;
     available.qfloat = !fast.empty();
-    return npu::open_with_working_paths(open, npu::wanted_paths(options, available));
+    return npu::open_with_working_paths(open, npu::wanted_paths(options, available), verdicts);
+}
+
+Result<std::string> identify_firmware(const Options& options) {
+    const Result<const npu::FastRpc*> fastrpc = npu::load_fastrpc(options.vendor_folder);
+    if (!fastrpc) {
+        return fastrpc.error();
+    }
+    constexpr size_t most_bytes = 16 << 20;
+    const npu::Firmware firmware = npu::ask_firmware(**fastrpc);
+    const Result<uint32_t> version =
+        options.version != 0 ? options.version : npu::ask_version(**fastrpc, 0);
+    std::string all = text("{:x}", firmware.version_word);
+    for (const std::filesystem::path& file :
+         {firmware.library, std::filesystem::path(options.vendor_folder) / "libcdsprpc.so",
+          best_library(version ? *version : 0)}) {
+        all += digest_of(contents_of(file.string(), most_bytes));
+    }
+    return digest_of(all);
 }
 
 } // namespace hexloom

@@ -1,8 +1,8 @@
 #include "targets/hexagon/host/measure.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
+#include <numeric>
 
 #include "targets/hexagon/host/npu_device.h"
 
@@ -10,9 +10,9 @@ namespace hexloom::npu {
 namespace {
 
 /// Several times the NPU's cache, and the system's.
-constexpr uint32_t probed_bytes = 32 << 20;
+constexpr uint64_t most_probed_bytes = 32 << 20;
 /// Against this, waking the workers is lost in the noise.
-constexpr uint64_t least_nanoseconds = 10'000'000;
+constexpr uint64_t least_nanoseconds = 1'000'000;
 
 /// How a run's time and its amount of work make a figure.
 enum class Figure { Latency, Clock, Cycles, Rate, Microseconds, Nanoseconds, Capacity };
@@ -76,20 +76,22 @@ constexpr ProbeRow probe_rows[] = {
      Figure::Cycles, Probe::MatrixLocks},
 };
 
-Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row,
-                         uint32_t bytes = probed_bytes, uint64_t least = least_nanoseconds) {
+Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row, uint32_t bytes) {
     const uint32_t workers = row.all_workers ? device.machine(0).workers : 1;
     constexpr uint32_t piece = ProbeRequest::piece_bytes;
     ProbeRequest request{.kind = row.probe,
                          .workers = workers,
                          .worker_bytes = bytes / workers / piece * piece,
                          .repeats = 1};
-    for (;; request.repeats *= 2) {
+    for (;;) {
         const Result<Reply> reply = device.probe(request, memory);
         if (!reply) {
             return reply.error();
         }
-        if (reply->nanoseconds < least && request.repeats < 1U << 30) {
+        if (reply->nanoseconds < least_nanoseconds && request.repeats < 1U << 24) {
+            // To a little beyond the least time, if the last run is any guide.
+            request.repeats *= std::clamp<uint64_t>(
+                least_nanoseconds * 5 / 4 / (reply->nanoseconds + 1) + 1, 2, 64);
             continue;
         }
         const double repeats = static_cast<double>(request.repeats) * workers;
@@ -108,8 +110,8 @@ Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row,
 /// The largest power of two that is read at over half the rate of the smallest.
 Result<double> find_capacity(Npu& device, Memory& memory, const ProbeRow& row) {
     double first = 0;
-    for (uint32_t bytes = 4 * ProbeRequest::piece_bytes; bytes <= probed_bytes; bytes *= 2) {
-        const Result<double> rate = run_probe(device, memory, row, bytes, least_nanoseconds / 10);
+    for (uint32_t bytes = 4 * ProbeRequest::piece_bytes; bytes <= memory.size(); bytes *= 2) {
+        const Result<double> rate = run_probe(device, memory, row, bytes);
         if (!rate) {
             return rate.error();
         }
@@ -118,7 +120,7 @@ Result<double> find_capacity(Npu& device, Memory& memory, const ProbeRow& row) {
             return bytes / 2.0;
         }
     }
-    return double{probed_bytes};
+    return static_cast<double>(memory.size());
 }
 
 bool can_run(const ProbeRow& row, const Npu& device) {
@@ -129,20 +131,20 @@ bool can_run(const ProbeRow& row, const Npu& device) {
            (row.probe != Probe::MatrixLocks || machine.has_matrix_unit());
 }
 
-/// The median of calls that do nothing, as the program's own thread sees them.
+/// The median time from one call that does nothing to the next. Like every figure, it is taken on
+/// the NPU's clock.
 Result<double> time_calls(Npu& device, Memory& memory) {
-    std::vector<double> microseconds;
-    for (int call = 0; call < 101; ++call) {
-        const auto start = std::chrono::steady_clock::now();
-        if (const Result<Reply> reply = device.probe({.workers = 0}, memory); !reply) {
+    std::vector<uint64_t> times(102);
+    for (uint64_t& time : times) {
+        const Result<Reply> reply = device.probe({.workers = 0}, memory);
+        if (!reply) {
             return reply.error();
         }
-        microseconds.push_back(
-            std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-                .count());
+        time = reply->nanoseconds;
     }
-    std::ranges::sort(microseconds);
-    return microseconds[microseconds.size() / 2];
+    std::adjacent_difference(times.begin(), times.end(), times.begin());
+    std::sort(times.begin() + 1, times.end());
+    return static_cast<double>(times[times.size() / 2]) / 1e3;
 }
 
 } // namespace
@@ -152,6 +154,8 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
     if (npu == nullptr) {
         return error("only a single session of an NPU can be measured");
     }
+    const auto probed_bytes =
+        static_cast<uint32_t>(std::min(most_probed_bytes, device.machine(0).address_window / 2));
     const Result<std::unique_ptr<Memory>> memory = device.allocate(probed_bytes);
     if (!memory) {
         return memory.error();
@@ -169,7 +173,7 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
         const Result<double> value = row.figure == Figure::Latency ? time_calls(*npu, **memory)
                                      : row.figure == Figure::Capacity
                                          ? find_capacity(*npu, **memory, row)
-                                         : run_probe(*npu, **memory, row);
+                                         : run_probe(*npu, **memory, row, probed_bytes);
         if (!value) {
             return error("cannot measure {}: {}", row.meaning, value.error().message);
         }

@@ -24,9 +24,9 @@ struct Measurements {
     std::vector<Measurement> rows;
 };
 
-/// Leaves out what needs a path that is off. Takes about a second, and calls `progress` with the
-/// meaning of each row before it is measured. The device must be one idle session of the target
-/// hexagon or emulator; under emulation the figures say nothing about a chip.
+/// Leaves out what needs a path that is off. Takes about a tenth of a second, and calls `progress`
+/// with the meaning of each row before it is measured. The device must be one idle session of the
+/// target hexagon or emulator; under emulation the figures say nothing about a chip.
 Result<Measurements> measure(Device& device,
                              const std::function<void(const char* meaning)>& progress = {});
 

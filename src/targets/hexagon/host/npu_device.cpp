@@ -230,6 +230,14 @@ public:
         return session().take_outcome();
     }
 
+    /// A call returns when its work is done, or when its process has ended.
+    [[nodiscard]] bool has_stopped() override {
+        constexpr std::chrono::seconds time_to_die{5};
+        bool is_idle = false;
+        attempt([&] { is_idle = thread_->await(thread_->post([](Session&) {}), {time_to_die}); });
+        return is_idle;
+    }
+
 private:
     /// The place of one batch in flight.
     struct Slot {

@@ -32,7 +32,7 @@ const char* name_of(bool Paths::* path) {
     return std::ranges::find(path_rows, path, &PathRow::path)->name;
 }
 
-Result<std::unique_ptr<Device>> announced(Result<TestedDevice> tested) {
+Result<std::unique_ptr<Device>> announced(Result<TestedDevice> tested, Verdicts& verdicts) {
     if (!tested) {
         return tested.error();
     }
@@ -41,8 +41,31 @@ Result<std::unique_ptr<Device>> announced(Result<TestedDevice> tested) {
             "the kernel {} fails the self-test and is switched off, which costs speed: {}. "
             "HEXLOOM_KERNELS=-{} skips this trial",
             kernel->name, symptom, kernel->name);
+        verdicts.failed_kernels.emplace_back(kernel->name);
     }
     return std::move(tested->device);
+}
+
+Paths without_failed(Paths paths, const Verdicts& verdicts) {
+    std::string names;
+    for (const PathRow& row : path_rows) {
+        const bool has_failed = std::ranges::count(verdicts.failed_paths, row.name) > 0;
+        paths.*row.path = paths.*row.path && !has_failed && has_what_it_needs(row, paths);
+        names += has_failed ? text(", {}", row.name) : "";
+    }
+    for (const Kernel& kernel : kernels()) {
+        names += std::ranges::count(verdicts.failed_kernels, kernel.name) > 0
+                     ? text(", the kernel {}", kernel.name)
+                     : "";
+    }
+    if (!names.empty()) {
+        log(LogLevel::Warning,
+            "what has failed an earlier self-test stays off, which costs speed: {}. `hexloom "
+            "bench` "
+            "tries it again",
+            names.substr(2));
+    }
+    return paths;
 }
 
 } // namespace
@@ -70,10 +93,17 @@ std::string list_of(Paths paths) {
     return list;
 }
 
-Result<std::unique_ptr<Device>> open_with_working_paths(const Opener& open, Paths wanted) {
-    const auto attempt = [&](Paths paths) { return open_with_working_kernels(open, paths); };
+Result<std::unique_ptr<Device>> open_with_working_paths(const Opener& open, Paths wanted,
+                                                        Verdicts* verdicts) {
+    Verdicts unkept;
+    Verdicts& found = verdicts != nullptr ? *verdicts : unkept;
+    wanted = without_failed(wanted, found);
+    const Opener open_rest = [&, off = found.kernel_set()](Paths paths, const KernelSet& faulty) {
+        return open(paths, off | faulty);
+    };
+    const auto attempt = [&](Paths paths) { return open_with_working_kernels(open_rest, paths); };
     if (Result<TestedDevice> tested = attempt(wanted); tested || wanted == Paths{}) {
-        return announced(std::move(tested));
+        return announced(std::move(tested), found);
     }
     // Something is wrong. Find out what, each time in a new process.
     Paths good;
@@ -88,6 +118,7 @@ Result<std::unique_ptr<Device>> open_with_working_paths(const Opener& open, Path
             good.*row.path = true;
             if (const Result<TestedDevice> tested = attempt(good); !tested) {
                 good.*row.path = false;
+                found.failed_paths.emplace_back(row.name);
                 log(LogLevel::Warning,
                     "{} fails the self-test and is switched off, which costs speed: {}. "
                     "HEXLOOM_{}=0 skips this trial",
@@ -95,7 +126,7 @@ Result<std::unique_ptr<Device>> open_with_working_paths(const Opener& open, Path
             }
         }
     }
-    return announced(attempt(good));
+    return announced(attempt(good), found);
 }
 
 } // namespace hexloom::npu

@@ -8,6 +8,7 @@
 // Session::start.
 
 #include "host/options/options.h"
+#include "host/profile/device_profile.h"
 #include "targets/hexagon/host/working_kernels.h"
 
 namespace hexloom::npu {
@@ -21,7 +22,8 @@ std::string list_of(Paths paths);
 inline constexpr Paths all_paths{true, true, true, true, true};
 
 /// Opens a device with those of the wanted paths, and those kernels, that pass the self-test. Each
-/// that does not gets a log line.
-Result<std::unique_ptr<Device>> open_with_working_paths(const Opener& open, Paths wanted);
+/// that does not gets a log line. What `verdicts` lists is not tried, and what fails is added.
+Result<std::unique_ptr<Device>> open_with_working_paths(const Opener& open, Paths wanted,
+                                                        Verdicts* verdicts = nullptr);
 
 } // namespace hexloom::npu

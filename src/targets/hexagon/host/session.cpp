@@ -19,7 +19,7 @@ uint64_t granted(const char* option, uint64_t wish, uint64_t usual, uint64_t mos
     return std::min(wish != 0 ? wish : usual, most);
 }
 
-void report_shortfall(const StartRequest& asked, const Reply& got) {
+void report_shortfall(const StartRequest& asked, const Reply& got, bool wants_int8) {
     const RefusedVotes& refused = got.refused;
     const std::pair<bool, const char*> votes[] = {
         {refused.corners, "the highest core and bus clocks"},
@@ -37,6 +37,10 @@ void report_shortfall(const StartRequest& asked, const Reply& got) {
         log(LogLevel::Warning,
             "another program holds part of VTCM, so Hexloom plans for {} KiB in place of {}",
             got.vtcm_bytes >> 10, asked.vtcm_bytes >> 10);
+    }
+    if (wants_int8 && got.paths.matrix_unit && !got.paths.matrix_int8) {
+        log(LogLevel::Warning,
+            "HEXLOOM_HMX_INT8 cannot apply: this chip's matrix unit keeps to F16");
     }
     if (asked.paths.matrix_unit && !got.paths.matrix_unit && !got.paths.matrix_int8) {
         log(LogLevel::Warning, "HMX {}, so prompts use the vector kernels",
@@ -112,7 +116,7 @@ Result<Session::Granted> Session::start(const Options& options, Paths paths) {
     if (!started) {
         return started.error();
     }
-    report_shortfall(request, *started);
+    report_shortfall(request, *started, paths.matrix_int8 && options.matrix_int8.value_or(false));
     if (started->vector_units < request.threads) {
         log(LogLevel::Warning, "only {} of {} workers start{}", started->vector_units,
             request.threads, transport_->limits());

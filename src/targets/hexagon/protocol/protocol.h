@@ -11,7 +11,7 @@
 
 namespace hexloom::npu {
 
-inline constexpr uint32_t protocol_version = 3;
+inline constexpr uint32_t protocol_version = 4;
 inline constexpr uint32_t max_threads = 8;
 inline constexpr uint32_t max_jobs_in_call = 64;
 inline constexpr uint32_t cache_line_bytes = 128;
@@ -50,7 +50,7 @@ struct Reply {
     uint32_t status;       ///< Run: the Status of the last job that ran
     bool counts_events;    ///< Start
     RefusedVotes refused;  ///< Start
-    uint64_t nanoseconds;  ///< Probe
+    uint64_t nanoseconds;  ///< Probe: what it took; with no workers, the time on the NPU's clock
     uint64_t cycles;       ///< Probe
 };
 
