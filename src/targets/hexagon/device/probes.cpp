@@ -13,6 +13,10 @@ uint8_t* share_of(const Worker& worker) {
     return at_address(current_probe->memory.address + worker.index * current_probe->worker_bytes);
 }
 
+uint32_t probe_depth() {
+    return larger(smaller(current_probe->depth, ProbeRequest::most_depth), 1U);
+}
+
 void issue_packets(Run& /*run*/, Worker& /*worker*/) {
     static_assert(ProbeRequest::steps == 16 * 256);
     for (uint32_t i = 0; i < current_probe->repeats; ++i) {
@@ -89,12 +93,16 @@ __attribute__((target("hvxv68,hvx-length128b"))) void load_prefetched(Run& /*run
     }
 }
 
-/// One line at a time, so that the queue is idle before each.
+/// Chains of single lines. The queue is idle before each.
 void start_transfers(Run& run, Worker& worker) {
     const Piece line{share_of(worker), 1, cache_line_bytes, cache_line_bytes};
     for (uint32_t i = 0; i < current_probe->repeats; ++i) {
-        run.platform->finish_copy(
-            worker, run.platform->start_copy(worker, line, worker.scratch, cache_line_bytes));
+        CopyTicket last = 0;
+        for (uint32_t link = 0; link < probe_depth(); ++link) {
+            last = run.platform->start_copy(worker, line, worker.scratch + link * cache_line_bytes,
+                                            cache_line_bytes);
+        }
+        run.platform->finish_copy(worker, last);
     }
 }
 
@@ -120,10 +128,8 @@ template <bool Bypass> void stream_by_dma(Run& run, Worker& worker) {
     }
 }
 
-/// Deep products of zeros with few drains, or a drain for each product.
-template <TileFormat Format, bool Deep = true> void multiply_zeros(Run& run, Worker& worker) {
-    constexpr uint32_t depth = Deep ? ProbeRequest::product_depth : 1;
-    constexpr uint32_t rows = Deep ? ProbeRequest::products / depth : ProbeRequest::drains;
+template <TileFormat Format, uint32_t Results> void multiply_zeros(Run& run, Worker& worker) {
+    const uint32_t depth = probe_depth();
     Tile* tiles = first_tile_from(worker.scratch);
     auto* constants = reinterpret_cast<TileConstants*>(tiles);
     Tile* operand = tiles + sizeof(TileConstants) / sizeof(Tile);
@@ -133,7 +139,7 @@ template <TileFormat Format, bool Deep = true> void multiply_zeros(Run& run, Wor
                                               .left = {operand},
                                               .right = {operand},
                                               .sums = operand + depth,
-                                              .rows = rows,
+                                              .rows = Results,
                                               .columns = 1,
                                               .depth = depth,
                                               .conversions = constants->conversions});
@@ -150,9 +156,8 @@ WorkFunction* probe_for(const ProbeRequest& request) {
     case Probe::VectorLoads: return load_vectors;
     case Probe::CachedDma: return stream_by_dma<false>;
     case Probe::BypassDma: return stream_by_dma<true>;
-    case Probe::HalfProducts: return multiply_zeros<TileFormat::Halves>;
-    case Probe::ByteProducts: return multiply_zeros<TileFormat::Bytes>;
-    case Probe::Drains: return multiply_zeros<TileFormat::Halves, false>;
+    case Probe::HalfProducts: return multiply_zeros<TileFormat::Halves, ProbeRequest::half_results>;
+    case Probe::ByteProducts: return multiply_zeros<TileFormat::Bytes, ProbeRequest::byte_results>;
     case Probe::VectorStores: return store_vectors;
     case Probe::PrefetchedLoads: return load_prefetched;
     case Probe::DmaStarts: return start_transfers;

@@ -18,6 +18,9 @@ constexpr uint64_t least_nanoseconds = 1'000'000;
 enum class Figure { Latency, Clock, Cycles, Rate, Microseconds, Nanoseconds, Capacity };
 constexpr const char* figure_units[] = {"us", "GHz", "cycles", "GB/s", "us", "ns", "bytes"};
 
+/// A probe that is run at two depths gives a line: the time for each step of depth, and the rest.
+enum class Part { Whole, Slope, Intercept };
+
 struct ProbeRow {
     const char* name;
     const char* meaning;
@@ -29,6 +32,8 @@ struct ProbeRow {
     /// For a time: the packets, loads, products of 32x32x32 or the like in one repeat of one
     /// worker.
     uint32_t work = 1;
+    Part part = Part::Whole;
+    uint32_t least_depth = 0;
 };
 
 constexpr ProbeRow probe_rows[] = {
@@ -49,25 +54,27 @@ constexpr ProbeRow probe_rows[] = {
     {"dma_queue_rate", "the same on one queue", &Costs::dma_queue_rate, Figure::Rate,
      Probe::BypassDma, false, &Paths::bypass},
     {"half_product_cycles", "an HMX product in F16", &Costs::half_product_cycles, Figure::Cycles,
-     Probe::HalfProducts, false, &Paths::matrix_unit, ProbeRequest::products},
+     Probe::HalfProducts, false, &Paths::matrix_unit, ProbeRequest::half_results, Part::Slope, 16},
     // A tile of bytes has 64 rows.
     {"byte_product_cycles", "an HMX product in int8", &Costs::byte_product_cycles, Figure::Cycles,
-     Probe::ByteProducts, false, &Paths::matrix_int8, 2 * ProbeRequest::products},
-    {"drain_cycles", "an HMX result, with one product", &Costs::drain_cycles, Figure::Cycles,
-     Probe::Drains, false, &Paths::matrix_unit, ProbeRequest::drains},
+     Probe::ByteProducts, false, &Paths::matrix_int8, 2 * ProbeRequest::byte_results, Part::Slope,
+     16},
+    {"drain_cycles", "storing an HMX result", &Costs::drain_cycles, Figure::Cycles,
+     Probe::HalfProducts, false, &Paths::matrix_unit, ProbeRequest::half_results, Part::Intercept,
+     16},
     {"store_rate", "vector stores through the cache", &Costs::store_rate, Figure::Rate,
      Probe::VectorStores, true},
     {"prefetch_rate", "vector loads behind a prefetch", &Costs::prefetch_rate, Figure::Rate,
-     Probe::PrefetchedLoads, true},
+     Probe::PrefetchedLoads},
     {"cache_bytes", "what the cache holds", &Costs::cache_bytes, Figure::Capacity,
      Probe::VectorLoads},
     {"dma_start_nanoseconds", "starting an idle DMA queue", &Costs::dma_start_nanoseconds,
-     Figure::Nanoseconds, Probe::DmaStarts, false, &Paths::dma},
+     Figure::Nanoseconds, Probe::DmaStarts, false, &Paths::dma, 1, Part::Intercept, 1},
     {"system_call_cycles", "a system call", &Costs::system_call_cycles, Figure::Cycles,
      Probe::SystemCalls},
     // The worker wakes, and then the caller.
-    {"wake_microseconds", "waking a thread, with its system calls", &Costs::wake_microseconds,
-     Figure::Microseconds, Probe::Wakes, false, nullptr, 2},
+    {"wake_microseconds", "waking a thread", &Costs::wake_microseconds, Figure::Microseconds,
+     Probe::Wakes, false, nullptr, 2},
     {"flush_microseconds", "flushing a clean cache", &Costs::flush_microseconds,
      Figure::Microseconds, Probe::Flushes},
     {"swap_microseconds", "unmapping and mapping 32 MiB", &Costs::swap_microseconds,
@@ -76,13 +83,15 @@ constexpr ProbeRow probe_rows[] = {
      Figure::Cycles, Probe::MatrixLocks},
 };
 
-Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row, uint32_t bytes) {
+Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row, uint32_t bytes,
+                         uint32_t depth = 1) {
     const uint32_t workers = row.all_workers ? device.machine(0).workers : 1;
     constexpr uint32_t piece = ProbeRequest::piece_bytes;
     ProbeRequest request{.kind = row.probe,
                          .workers = workers,
                          .worker_bytes = bytes / workers / piece * piece,
-                         .repeats = 1};
+                         .repeats = 1,
+                         .depth = depth};
     for (;;) {
         const Result<Reply> reply = device.probe(request, memory);
         if (!reply) {
@@ -104,6 +113,37 @@ Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row, uint3
         case Figure::Nanoseconds: return nanoseconds / (row.work * repeats);
         default: return request.worker_bytes * repeats / nanoseconds;
         }
+    }
+}
+
+Result<double> fit_line(Npu& device, Memory& memory, const ProbeRow& row) {
+    const auto bytes = static_cast<uint32_t>(memory.size());
+    const Result<double> shallow = run_probe(device, memory, row, bytes, row.least_depth);
+    Result<double> deep =
+        shallow ? run_probe(device, memory, row, bytes, ProbeRequest::most_depth) : shallow;
+    if (!deep) {
+        return deep;
+    }
+    const double slope = (*deep - *shallow) / (ProbeRequest::most_depth - row.least_depth);
+    // Noise may leave nothing of either, and a cost must be positive.
+    return std::max(row.part == Part::Slope ? slope : *shallow - slope * row.least_depth,
+                    *shallow / 1000);
+}
+
+/// The model counts a probe's own packets and system calls apart, so they are taken out of its
+/// time.
+double without_own_work(const ProbeRow& row, double value, const Costs& known, uint32_t workers) {
+    const auto less = [](double time, double own) { return std::max(time - own, time / 2); };
+    switch (row.probe) {
+    case Probe::VtcmLoads: return less(value, known.thread_cycles);
+    case Probe::Wakes: return less(value, 2e6 * known.seconds(known.system_call_cycles));
+    case Probe::VectorLoads:
+    case Probe::VectorStores:
+        return row.figure == Figure::Rate
+                   ? 1 / less(1 / value, 1e9 * known.seconds(known.thread_cycles) /
+                                             (region_alignment * workers))
+                   : value;
+    default: return value;
     }
 }
 
@@ -163,6 +203,8 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
     std::memset((*memory)->data(), 1, probed_bytes); // so that each page exists
 
     Measurements all{npu->version()};
+    const Machine machine = device.machine(0);
+    Costs known = *machine.costs;
     for (const ProbeRow& row : probe_rows) {
         if (!can_run(row, *npu)) {
             continue;
@@ -171,14 +213,17 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
             progress(row.meaning);
         }
         const Result<double> value = row.figure == Figure::Latency ? time_calls(*npu, **memory)
+                                     : row.part != Part::Whole     ? fit_line(*npu, **memory, row)
                                      : row.figure == Figure::Capacity
                                          ? find_capacity(*npu, **memory, row)
                                          : run_probe(*npu, **memory, row, probed_bytes);
         if (!value) {
             return error("cannot measure {}: {}", row.meaning, value.error().message);
         }
+        Cost& cost = known.*row.member;
+        cost.value = without_own_work(row, *value, known, machine.workers);
         all.rows.push_back({row.name, row.meaning, figure_units[static_cast<size_t>(row.figure)],
-                            row.member, *value});
+                            row.member, cost});
     }
     return all;
 }

@@ -111,7 +111,6 @@ enum class Probe : uint32_t {
     BypassDma,
     HalfProducts,
     ByteProducts,
-    Drains,
     VectorStores,
     PrefetchedLoads,
     DmaStarts,
@@ -127,11 +126,11 @@ enum class Probe : uint32_t {
 struct ProbeRequest {
     static constexpr Method method = Method::Probe;
     // What one repeat does.
-    static constexpr uint32_t steps = 4096; ///< packets or loads
-    static constexpr uint32_t products = 512;
-    static constexpr uint32_t product_depth = 64; ///< between two drains
-    static constexpr uint32_t drains = 64;
-    static constexpr uint32_t product_scratch = 192 << 10;
+    static constexpr uint32_t steps = 4096;       ///< packets or loads
+    static constexpr uint32_t half_results = 384; ///< tiles, each the sum of `depth` products
+    static constexpr uint32_t byte_results = 96;
+    static constexpr uint32_t most_depth = 32;
+    static constexpr uint32_t product_scratch = 896 << 10;
     static constexpr uint32_t piece_bytes = 32 << 10; ///< of a transfer, at most
 
     Probe kind;
@@ -139,6 +138,7 @@ struct ProbeRequest {
     JobBuffer memory;
     uint32_t worker_bytes; ///< of that, in whole pieces
     uint32_t repeats;
+    uint32_t depth; ///< products between two drains, or transfers between two waits
 };
 
 /// Runs jobs in order, until one fails.
