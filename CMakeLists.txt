@@ -53,6 +53,10 @@ include_directories(src)
 include(GNUInstallDirs)
 file(RELATIVE_PATH modules_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/hexloom)
 find_package(Threads REQUIRED)
+set(os posix) # the folder of src/os and of tools that is built
+if(WIN32)
+  include(cmake/windows/build.cmake)
+endif()
 include(cmake/unity.cmake)
 include(cmake/isolate.cmake)
 include(cmake/fmt.cmake)
@@ -61,12 +65,12 @@ include(cmake/kernels.cmake)
 include(cmake/hexagon.cmake)
 
 # The engine knows no ggml, and is compiled once.
-file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/os/posix/*.cpp src/host/*.cpp)
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/os/${os}/*.cpp src/host/*.cpp)
 file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp
   src/targets/hexagon/host/*.cpp)
 add_library(hexloom_host OBJECT ${host_sources} ${target_sources} src/device/exec/decode.cpp)
-hexloom_group_sources(hexloom_host kernels /src/host/kernels/ plan "/src/host/(graph|estimate|solve|fuse|plan)/"
-  runtime "/src/host/(runtime|trace)/" targets .)
+hexloom_group_sources(hexloom_host windows /src/os/windows/ kernels /src/host/kernels/
+  plan "/src/host/(graph|estimate|solve|fuse|plan)/" runtime "/src/host/(runtime|trace)/" targets .)
 
 hexloom_add_kernels(checked)
 add_library(hexloom_engine INTERFACE)
@@ -108,14 +112,21 @@ add_library(hexloom_core INTERFACE)
 target_link_libraries(hexloom_core INTERFACE ${adapter} $<TARGET_OBJECTS:${adapter}> hexloom_engine)
 
 add_subdirectory(tools)
-include(cmake/package.cmake)
+if(WIN32)
+  include(cmake/windows/package.cmake)
+else()
+  include(cmake/package.cmake)
+endif()
 
 option(HEXLOOM_REPLAY "Build the program through which the tests run Arm kernels under an emulator" OFF)
 if(HEXLOOM_REPLAY)
   add_subdirectory(tests/neon)
 endif()
 
-if(HEXLOOM_TESTS)
+if(HEXLOOM_TESTS AND WIN32)
+  enable_testing()
+  add_subdirectory(tests/windows)
+elseif(HEXLOOM_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(tests/link_order)

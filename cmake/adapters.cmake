@@ -100,10 +100,14 @@ macro(hexloom_add_module name)
   add_library(${name} MODULE ${${name}_sources})
   add_dependencies(${name} ${${name}_needs})
   target_link_libraries(${name} PRIVATE hexloom_loader hexloom_plugin_loader hexloom_engine)
-  target_link_options(${name} PRIVATE
-    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,-z,nodelete,--gc-sections)
-  if(NOT HEXLOOM_SANITIZE) # an undefined function of ggml's needs a line in src/loader/imports.def
-    target_link_options(${name} PRIVATE LINKER:-z,defs)
+  if(WIN32)
+    target_sources(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/windows/exports.def)
+  else()
+    target_link_options(${name} PRIVATE
+      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,-z,nodelete,--gc-sections)
+    if(NOT HEXLOOM_SANITIZE) # an undefined function of ggml's needs a line in src/loader/imports.def
+      target_link_options(${name} PRIVATE LINKER:-z,defs)
+    endif()
   endif()
 endmacro()
 

@@ -10,7 +10,6 @@ adapter is used only if the running ggml measures the same.
 
 from __future__ import annotations
 
-import fcntl
 import importlib.util
 import os
 import subprocess
@@ -18,8 +17,9 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 VERSION = "0.0.45"
 SHA256 = "10aac52075cf3c7ef2b00d6c35b1c23f7b018dbeff8ae8df67339b4be1166f05"
@@ -91,7 +91,7 @@ def pip(scratch: Path) -> list[str | Path]:
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-m", "pip"]
     subprocess.run([sys.executable, "-m", "venv", scratch / "venv"], check=True)
-    return [scratch / "venv" / "bin" / "pip"]
+    return [scratch / "venv" / ("Scripts" if os.name == "nt" else "bin") / "pip"]
 
 
 def download(scratch: Path) -> Path:
@@ -108,13 +108,26 @@ def download(scratch: Path) -> Path:
     return next(scratch.glob("*.tar.gz"))
 
 
+def wait_for_turn(lock: IO[str]) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        while True:
+            with suppress(OSError):  # it gives up after ten seconds
+                return msvcrt.locking(lock.fileno(), msvcrt.LK_LOCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+
 def cached_package() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     cache = Path(os.environ.get("HEXLOOM_CACHE") or home / "hexloom") / "ggml-headers"
     cache.mkdir(parents=True, exist_ok=True)
     file = cache / f"{PACKAGE}.tar.gz"
-    with (cache / "lock").open("w") as lock, tempfile.TemporaryDirectory(dir=cache) as scratch:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with (cache / "lock").open("a") as lock, tempfile.TemporaryDirectory(dir=cache) as scratch:
+        wait_for_turn(lock)
         return file if file.exists() else download(Path(scratch)).rename(file)
 
 

@@ -17,7 +17,7 @@ set(isa_i8mm neon 16 -march=armv8.2-a+dotprod+i8mm -DHEXLOOM_I8MM)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(all_isas avx2 avxvnni avx512 avx512vnni)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
   set(all_isas dotprod i8mm)
 endif()
 set(HEXLOOM_ISAS all CACHE STRING "The host instruction sets to build kernels for, the plainest first; or all")
@@ -43,9 +43,14 @@ endfunction()
 # Contraction would let the compiler round one expression differently in two places.
 set(HEXLOOM_KERNEL_FLAGS -fno-exceptions -fno-rtti -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
 
+option(HEXLOOM_PLAIN_KERNELS "Leave the host's kernels unoptimised, for tests of other code" OFF)
+
 function(hexloom_use_isa target isa)
   set(flags ${isa_${isa}})
   list(POP_FRONT flags header vector_bytes)
+  if(HEXLOOM_PLAIN_KERNELS)
+    list(APPEND flags -DHEXLOOM_PLAIN_LOOPS -O0)
+  endif()
   target_compile_options(${target} PRIVATE ${flags})
   target_compile_definitions(${target} PRIVATE
     HEXLOOM_ISA=${isa} HEXLOOM_VECTOR_BYTES=${vector_bytes} HEXLOOM_ISA_HEADER="device/simd/${header}.h")

@@ -3,6 +3,7 @@
 find_package(GTest REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
+list(FILTER test_sources EXCLUDE REGEX /tests/windows/)
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp)
 list(FILTER support_sources EXCLUDE REGEX "_test.cpp$")
 add_executable(hexloom-tests ${test_sources} ${support_sources})

@@ -1,11 +1,11 @@
 #include "chips.h"
 
 #include <filesystem>
-#include <fstream>
 
 #include "diagnostics/result.h"
 #include "host/options/values.h"
 #include "os/processor.h"
+#include "os/system.h"
 #include "targets/hexagon/host/fastrpc.h"
 
 namespace hexloom::tools {
@@ -88,13 +88,8 @@ std::string this_chip() {
         const Chip* chip = find_chip(part);
         return chip != nullptr ? text("{} ({})", chip->name, part) : "Qualcomm " + part;
     }
-    std::ifstream in("/proc/cpuinfo");
-    for (std::string line; std::getline(in, line);) {
-        if (line.starts_with("model name") || line.starts_with("Hardware")) {
-            return values::trimmed(line.substr(line.find(':') + 1));
-        }
-    }
-    return "not known";
+    const std::string name = values::trimmed(os::processor_name());
+    return name.empty() ? "not known" : name;
 }
 
 } // namespace hexloom::tools

@@ -1,8 +1,6 @@
 // `hexloom doctor`: what this machine has, whether each target gives right answers on it, and
 // whether a program gets a device.
 
-#include <sys/utsname.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
@@ -15,6 +13,7 @@
 #include "format.h"
 #include "host/runtime/self_test.h"
 #include "os/environment.h"
+#include "os/system.h"
 #include "programs.h"
 #include "targets/cpu/cpu.h"
 #include "targets/targets.h"
@@ -29,10 +28,8 @@ void say(fmt::format_string<const Args&...> format, const Args&... arguments) {
 }
 
 void show_system() {
-    utsname system{};
-    uname(&system);
     say("Hexloom " HEXLOOM_VERSION ", built for ggml " HEXLOOM_GGML_VERSION);
-    say("System: {} {} {}", system.sysname, system.release, system.machine);
+    say("System: {}", os::system_name());
     say("Chip: {}", this_chip());
     std::string sets;
     for (const InstructionSet& set : instruction_sets()) {
@@ -90,8 +87,8 @@ Result<std::filesystem::path> plugin_to_try() {
 Result<std::string> devices_of(const std::filesystem::path& program,
                                const std::filesystem::path& plugin) {
     const Result<Finished> run = run_to_end(
-        {program, "--list-devices"},
-        {{"GGML_BACKEND_PATH", plugin}, {"HEXLOOM_REQUIRE", "1"}, {"HEXLOOM_NOTIFY", ""}});
+        {program.string(), "--list-devices"},
+        {{"GGML_BACKEND_PATH", plugin.string()}, {"HEXLOOM_REQUIRE", "1"}, {"HEXLOOM_NOTIFY", ""}});
     if (!run) {
         return run.error();
     }

@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "os/mailbox.h"
+#include "os/path.h"
 #include "programs.h"
 
 namespace hexloom::tools {
@@ -62,7 +63,8 @@ std::string cores_asked_for(const std::vector<std::string>& command) {
         } else if (word == "--cpu-range" || word == "-Cr") {
             cores |= cores_in_range(value);
         }
-        is_llama = is_llama || word.substr(word.rfind('/') + 1).starts_with("llama");
+        is_llama = is_llama ||
+                   word.substr(word.find_last_of(os::folder_separators) + 1).starts_with("llama");
     }
     std::string list;
     for (size_t first = 0; first < cores.size(); ++first) {
@@ -80,29 +82,32 @@ std::string cores_asked_for(const std::vector<std::string>& command) {
 }
 
 std::string joined(const std::string& first, const std::string& second) {
-    return first + (first.empty() || second.empty() ? "" : ":") + second;
+    return first.empty() || second.empty() ? first + second : first + os::list_separator + second;
 }
 
 /// For programs that do not look at GGML_BACKEND_PATH: python/sitecustomize.py serves Python's
-/// bindings, and preload/llama_hook.cpp serves llama.cpp. These variables cannot hold a colon.
+/// bindings, and preload/llama_hook.cpp serves llama.cpp on Linux. No entry of these variables can
+/// hold their separator.
 void add_hooks(const std::filesystem::path& modules, Settings& settings) {
     const std::filesystem::path hook = modules / "preload" / "libhexloom-llama-hook.so";
-    if (modules.string().find(':') != std::string::npos) {
+    if (modules.string().find(os::list_separator) != std::string::npos) {
         return;
     }
-    settings["PYTHONPATH"] = joined(modules / "python", inherited("PYTHONPATH"));
+    settings["PYTHONPATH"] = joined((modules / "python").string(), inherited("PYTHONPATH"));
     if (!std::filesystem::exists(hook)) {
         return;
     }
     const bool has_space = hook.string().find(' ') != std::string::npos; // nor can LD_PRELOAD this
-    settings["LD_PRELOAD"] = joined(inherited("LD_PRELOAD"), has_space ? hook.filename() : hook);
+    settings["LD_PRELOAD"] =
+        joined(inherited("LD_PRELOAD"), (has_space ? hook.filename() : hook).string());
     if (has_space) {
-        settings["LD_LIBRARY_PATH"] = joined(inherited("LD_LIBRARY_PATH"), hook.parent_path());
+        settings["LD_LIBRARY_PATH"] =
+            joined(inherited("LD_LIBRARY_PATH"), hook.parent_path().string());
     }
 }
 
 std::string watch_for_load(const std::string& name) {
-    return os::Mailbox::watch(patience_seconds, [&](os::Mailbox::Silence silence) {
+    return os::Mailbox::watch(patience_seconds, [name](os::Mailbox::Silence silence) {
         const std::string line =
             silence == os::Mailbox::Silence::Overdue
                 ? text("hexloom: {} has not loaded the plug-in in {} seconds\n", name,
@@ -122,9 +127,9 @@ ExitCode exec(std::vector<std::string> command) {
     if (!plugin || !program) {
         return plugin ? program.error() : plugin.error();
     }
-    Settings settings = {{"GGML_BACKEND_PATH", *plugin},
+    Settings settings = {{"GGML_BACKEND_PATH", plugin->string()},
                          {"HEXLOOM_REQUIRE", "1"},
-                         {"HEXLOOM_NOTIFY", watch_for_load(program->filename())}};
+                         {"HEXLOOM_NOTIFY", watch_for_load(program->filename().string())}};
     add_hooks(plugin->parent_path(), settings);
     if (const std::string cores = cores_asked_for(command);
         !cores.empty() && inherited("HEXLOOM_CPUS").empty()) {
@@ -134,8 +139,8 @@ ExitCode exec(std::vector<std::string> command) {
     if (std::getenv("GGML_RPC_NO_COMM") == nullptr) {
         settings["GGML_RPC_NO_COMM"] = "1";
     }
-    command[0] = *program;
-    const Error failure = become(std::move(command), settings);
+    command[0] = program->string();
+    const Error failure = os::become(std::move(command), settings);
     os::Mailbox::send(settings["HEXLOOM_NOTIFY"], "-");
     return failure;
 }

@@ -43,12 +43,12 @@ Result<Json> ask_planner(const ExplainRequest& request) {
     command->insert(command->end(), {"-p", tokens, "-b", batch, "-ub", batch, "-n", "0", "-r", "1",
                                      "--no-warmup", "-v", "-dev", device});
     command->insert(command->end(), request.more.begin(), request.more.end());
-    Settings settings = {{"GGML_BACKEND_PATH", *planner},
+    Settings settings = {{"GGML_BACKEND_PATH", planner->string()},
                          {model_variable, request.model},
                          {machine_variable, request.machine}};
     if (const Result<std::filesystem::path> module =
             find_module("preload/libhexloom-no-weights.so")) {
-        settings["LD_PRELOAD"] = preloading(*module);
+        preload(*module, settings);
     }
     if (!request.vtcm.empty()) {
         settings["HEXLOOM_VTCM_SIZE"] = request.vtcm;

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
+#include "os/process.h"
 
 namespace hexloom::tools {
 namespace {
@@ -110,6 +111,7 @@ ExitCode run(int argc, char** argv) {
 } // namespace hexloom::tools
 
 int main(int argc, char** argv) {
+    hexloom::os::print_utf8();
     std::string problem;
     try {
         const hexloom::tools::ExitCode result = hexloom::tools::run(argc, argv);

@@ -4,20 +4,21 @@
 // load one of its modules.
 
 #include <filesystem>
-#include <map>
 #include <vector>
 
 #include "diagnostics/result.h"
+#include "os/process.h"
 
 namespace hexloom::tools {
 
-/// Changes to the environment. An empty value removes its variable.
-using Settings = std::map<std::string, std::string>;
+using os::Finished;
+using os::run_to_end;
+using os::Settings;
 
 /// Empty if the variable is not set.
 std::string inherited(const char* variable);
 
-/// One of our shared objects, in the build folder or where it was installed.
+/// One of our shared objects, by its name on Linux, in the build folder or where it was installed.
 Result<std::filesystem::path> find_module(const char* name);
 
 /// A path stays as it is. A bare name is looked for on PATH, then among the programs of the
@@ -28,20 +29,11 @@ Result<std::filesystem::path> find_program(const std::string& name);
 Result<std::vector<std::string>> llama_bench_command(const std::string& name,
                                                      const std::string& model);
 
-/// Replaces this process. Returns only if it cannot.
-Error become(std::vector<std::string> command, const Settings& settings);
-
-struct Finished {
-    std::string output; ///< standard output and standard error together
-    bool succeeded;
-};
-
-Result<Finished> run_to_end(const std::vector<std::string>& command, const Settings& settings);
-
 /// The lines of a llama.cpp program that say why it failed, each indented on a new line.
 std::string error_lines_of(const std::string& output);
 
-/// A value of LD_PRELOAD for our children, with this module before the user's.
-std::string preloading(const std::filesystem::path& module);
+/// Has a llama.cpp that gets these settings load a module of preload/, before any of the user's.
+/// GGML_BACKEND_PATH must be among them already.
+void preload(const std::filesystem::path& module, Settings& settings);
 
 } // namespace hexloom::tools

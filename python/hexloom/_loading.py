@@ -4,16 +4,14 @@ import ctypes
 import importlib
 import importlib.util
 import os
-import socket
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from shutil import copyfile
 
 from hexloom._files import plugin_path
+from hexloom._system import system
 
 # Each package that we know, and the module whose import loads its ggml.
 BINDINGS = {
@@ -25,7 +23,6 @@ BINDINGS = {
 _lock = threading.RLock()  # under `hexloom exec`, importing a binding calls load() again
 _devices: dict[int, list[str]] = {}  # by the address of a ggml's ggml_backend_load
 _plugins: dict[int, Path] = {}
-_copies: list[tempfile.TemporaryDirectory[str]] = []
 
 
 class LoadError(RuntimeError):
@@ -66,12 +63,9 @@ def load() -> list[str]:
 
 def _loaded_ggmls() -> dict[int, ctypes.CDLL]:
     """Packagers rename the libraries, or link ggml into their own. So they are told by a symbol."""
-    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
-    mappings = [line.split(maxsplit=5) for line in lines]
     found: dict[int, ctypes.CDLL] = {}
-    for file in dict.fromkeys(row[5] for row in mappings if len(row) == 6 and "x" in row[1]):
-        with suppress(OSError, AttributeError):
-            library = ctypes.CDLL(file, os.RTLD_NOLOAD)
+    for library in system.loaded_libraries():
+        with suppress(AttributeError):
             address = ctypes.cast(library.ggml_backend_load, ctypes.c_void_p).value
             found.setdefault(address or 0, library)
     return found
@@ -83,25 +77,17 @@ def _plugin_for(address: int) -> Path:
         plugin = plugin_path()
         if not plugin.is_file():
             raise LoadError(f"{plugin} is missing")
-        if _plugins:
-            _copies.append(tempfile.TemporaryDirectory(prefix="hexloom-"))
-            folder = Path(_copies[-1].name)
-            for file in set(plugin.parent.iterdir()) - {plugin}:
-                (folder / file.name).symlink_to(file)
-            plugin = Path(copyfile(plugin, folder / plugin.name))
-        _plugins[address] = plugin
+        _plugins[address] = system.copy_of(plugin, len(_plugins)) if _plugins else plugin
     return _plugins[address]
 
 
 @contextmanager
-def _mailbox() -> Iterator[socket.socket]:
+def _mailbox() -> Iterator[Callable[[], bytes]]:
     """The plug-in says there why it has no device. Under `hexloom exec` it ends the program."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as mailbox:
-        mailbox.bind("")
-        name = mailbox.getsockname()[1:].decode()
+    with system.mailbox() as (name, receive):
         os.environ.setdefault("HEXLOOM_NOTIFY", name)
         try:
-            yield mailbox
+            yield receive
         finally:
             if os.environ["HEXLOOM_NOTIFY"] == name:
                 del os.environ["HEXLOOM_NOTIFY"]
@@ -109,27 +95,29 @@ def _mailbox() -> Iterator[socket.socket]:
 
 def _register(ggml: ctypes.CDLL, plugin: Path) -> list[str]:
     handle, size, text = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
+    base = system.holder_of("ggml_backend_dev_name", ggml)
     by_name = ctypes.CFUNCTYPE(handle, text)(("ggml_backend_reg_by_name", ggml))
     load_file = ctypes.CFUNCTYPE(handle, text)(("ggml_backend_load", ggml))
     load_all = ctypes.CFUNCTYPE(None)(("ggml_backend_load_all", ggml))
     unload = ctypes.CFUNCTYPE(None, handle)(("ggml_backend_unload", ggml))
     registries = ctypes.CFUNCTYPE(size)(("ggml_backend_reg_count", ggml))
-    count = ctypes.CFUNCTYPE(size, handle)(("ggml_backend_reg_dev_count", ggml))
-    device = ctypes.CFUNCTYPE(handle, handle, size)(("ggml_backend_reg_dev_get", ggml))
-    name_of = ctypes.CFUNCTYPE(text, handle)(("ggml_backend_dev_name", ggml))
+    count = ctypes.CFUNCTYPE(size, handle)(("ggml_backend_reg_dev_count", base))
+    device = ctypes.CFUNCTYPE(handle, handle, size)(("ggml_backend_reg_dev_get", base))
+    name_of = ctypes.CFUNCTYPE(text, handle)(("ggml_backend_dev_name", base))
 
     # llama.cpp looks for its CPU backend's file only while no backend is registered.
     if registries() == 0:
         load_all()
-    with _mailbox() as mailbox:
-        registry = by_name(b"Hexloom") or load_file(os.fsencode(plugin))
-        if registry and count(registry):
-            return [name_of(device(registry, i)).decode() for i in range(count(registry))]
-        if registry:
-            unload(registry)
-        with suppress(BlockingIOError):
-            raise LoadError(mailbox.recv(65536)[1:].decode(errors="replace"))
     try:
+        name = system.name_for_ggml(plugin)
+        with _mailbox() as receive:
+            registry = by_name(b"Hexloom") or load_file(name)
+            if registry and count(registry):
+                return [name_of(device(registry, i)).decode() for i in range(count(registry))]
+            if registry:
+                unload(registry)
+            if message := receive():
+                raise LoadError(message[1:].decode(errors="replace"))
         ctypes.CDLL(str(plugin))
     except OSError as failure:
         raise LoadError(str(failure)) from None

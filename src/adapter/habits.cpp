@@ -5,6 +5,7 @@
 #include "host/options/values.h"
 #include "os/environment.h"
 #include "os/mapped_file.h"
+#include "os/path.h"
 
 namespace hexloom::ggml {
 
@@ -22,7 +23,7 @@ std::vector<std::string> model_names() {
         }
     }
     for (std::string& path : paths) {
-        path.erase(0, path.rfind('/') + 1);
+        path.erase(0, path.find_last_of(os::folder_separators) + 1);
     }
     return paths;
 }

@@ -15,6 +15,7 @@
 #include "os/file.h"
 #include "os/ledger.h"
 #include "os/library.h"
+#include "os/path.h"
 #include "targets/checked/checked.h"
 #include "targets/cpu/cpu.h"
 
@@ -182,12 +183,12 @@ std::string identity_of_libraries(ggml_backend_t cpu) {
     for (const void* address : {reinterpret_cast<const void*>(cpu->iface.graph_compute),
                                 static_cast<const void*>(ggml_get_type_traits(GGML_TYPE_F32)),
                                 static_cast<const void*>(probes().data())}) {
-        const std::filesystem::path file = os::file_that_holds(address);
+        const std::string file = os::utf8_of(os::file_that_holds(address));
         const std::optional<os::FileStatus> now = os::status_of(file.c_str());
         if (!now) {
             return "";
         }
-        identity += text(" {} {} {} {}", file.string(), now->inode, now->bytes, now->changed);
+        identity += text(" {} {} {} {}", file, now->inode, now->bytes, now->changed);
     }
     return identity;
 }

@@ -12,7 +12,8 @@ namespace hexloom::loader {
 inline std::filesystem::path added_adapters_folder() {
     for (const auto& [variable, below] :
          {std::pair("XDG_DATA_HOME", "hexloom"), std::pair("HOME", ".local/share/hexloom")}) {
-        if (const char* base = std::getenv(variable); base != nullptr && base[0] == '/') {
+        if (const char* base = std::getenv(variable);
+            base != nullptr && std::filesystem::path(base).is_absolute()) {
             return std::filesystem::path(base) / below / HEXLOOM_VERSION;
         }
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "os/library.h"
+#include "os/path.h"
 
 namespace hexloom::loader {
 namespace {
@@ -15,10 +16,10 @@ Result<os::LoadedLibrary> only_loaded_ggml(const void* caller) {
     const std::vector<os::LoadedLibrary> found = os::LoadedLibrary::all_that_have(base_symbol);
     const std::filesystem::path file = os::file_that_holds(caller);
     if (found.empty() ||
-        !(is_ollamas(found[0]) || file.filename().string().starts_with("libffi"))) {
+        !(is_ollamas(found[0]) || os::utf8_of(file.filename()).starts_with("libffi"))) {
         return error("{} shows no ggml to a plug-in; a program that links ggml statically must "
                      "link Hexloom too, and call hexloom_register",
-                     file.string());
+                     os::utf8_of(file));
     }
     const auto is_another = [&](const os::LoadedLibrary& one) {
         return identity_of(one) != identity_of(found[0]);

@@ -12,13 +12,20 @@
 #error "Hexloom's plug-in is for x86-64 and arm64"
 #endif
 
+#ifdef __ELF__
+#define HEXLOOM_STUB(name, code)                                                                   \
+    ".pushsection .text\n.hidden " name "\n.type " name ", %function\n" code ".popsection"
+#else
+#define HEXLOOM_STUB(name, code) ".text\n" code
+#endif
+
 #define HEXLOOM_OPTIONAL_IMPORT(name, substitute) HEXLOOM_IMPORT(name)
 #define HEXLOOM_IMPORT(name)                                                                       \
     extern "C" {                                                                                   \
     __attribute__((visibility("hidden"), used)) void* hexloom_import_##name;                       \
     }                                                                                              \
-    asm(".pushsection .text\n.balign 16\n.globl " #name "\n.hidden " #name "\n.type " #name        \
-        ", %function\n" #name ":\n" HEXLOOM_JUMP("hexloom_import_" #name) ".popsection");
+    asm(HEXLOOM_STUB(#name, ".balign 16\n.globl " #name "\n" #name                                 \
+                            ":\n" HEXLOOM_JUMP("hexloom_import_" #name)));
 #include "loader/imports.def"
 #undef HEXLOOM_IMPORT
 #undef HEXLOOM_OPTIONAL_IMPORT

@@ -8,8 +8,10 @@
 #include "loader/added_adapters.h"
 #include "loader/find_ggml.h"
 #include "loader/start.h"
+#include "os/environment.h"
 #include "os/library.h"
 #include "os/mailbox.h"
+#include "os/path.h"
 
 namespace hexloom::loader {
 namespace {
@@ -22,7 +24,7 @@ struct PluginState {
 
 /// `hexloom exec` and `hexloom.load` name a mailbox, and get "+" and the devices, or "-" and why
 /// there is none.
-const char* listener() { return std::getenv("HEXLOOM_NOTIFY"); }
+const char* listener() { return os::environment("HEXLOOM_NOTIFY"); }
 
 /// ggml carries on without a plug-in that offers nothing. HEXLOOM_REQUIRE asks for the opposite.
 void* conclude(const Outcome& outcome, bool required) {
@@ -58,13 +60,13 @@ void* try_added_adapters(const void* caller) {
     std::error_code absent;
     std::set<std::filesystem::path> files;
     for (const auto& entry : std::filesystem::directory_iterator(added_adapters_folder(), absent)) {
-        if (entry.path().filename().string().starts_with(text("lib{}-", this_module.name)) &&
+        if (os::utf8_of(entry.path().filename()).starts_with(text("lib{}-", this_module.name)) &&
             entry.path().extension() == ".so") {
             files.insert(entry.path());
         }
     }
     for (const std::filesystem::path& file : files) {
-        const Result<os::LoadedLibrary> library = os::LoadedLibrary::open(file);
+        const Result<os::LoadedLibrary> library = os::LoadedLibrary::open(os::utf8_of(file));
         if (!library) {
             log(LogLevel::Warning, "{}", library.error().message);
         } else if (auto* hand_over = library->find<HandOver>(hand_over_name)) {
@@ -96,8 +98,10 @@ Outcome start_and_show(const Adapter& adapter, bool required, const os::LoadedLi
 void* load(const void* caller, bool is_added) {
     // Never destroyed: a host program may free its buffers from its own static destructors.
     static PluginState& state = *new PluginState;
+    // ggml unloads a plug-in with its registry, while our threads may still run. This keeps it.
+    static_cast<void>(os::LoadedLibrary::that_holds(&this_module));
     const std::scoped_lock lock(state.mutex);
-    const bool required = is_device_required(std::getenv);
+    const bool required = is_device_required(os::environment);
     const Result<os::LoadedLibrary> ggml = attach(caller, state.ggml);
     if (ggml && state.outcome.has_devices) {
         // Ollama loads a plug-in once for each of its folders, and would list its devices as often.

@@ -5,13 +5,17 @@
 
 namespace hexloom::os {
 
+/// The value of a variable in UTF-8, or null. On Windows, std::getenv loses letters.
+const char* environment(const char* name);
+
 /// For this process, and for the children that it starts afterwards.
 void set_environment(const std::string& name, const std::string& value);
 
 /// The names of all variables of this process.
 std::vector<std::string> environment_names();
 
-/// Of a user, or for an empty name of this process: HOME if that is set. Empty if there is none.
+/// Of a user, or for an empty name of this process: HOME, or on Windows USERPROFILE, if that is
+/// set. Empty if there is none.
 std::string home_folder(const std::string& user = "");
 
 /// Empty where the system does not say.

@@ -25,7 +25,7 @@ struct FileStatus {
 
 /// Nothing unless it is a regular file.
 std::optional<FileStatus> status_of(const char* path);
-/// The same by an open folder and a name in it. A symbolic link is not followed.
+/// The same by an open folder and a name in it. A symbolic link is not followed. Not on Windows.
 std::optional<FileStatus> status_in(int folder, const char* name);
 
 /// A regular file, open for reading.

@@ -52,6 +52,9 @@ private:
     int descriptor_;
     int failure_;
     bool is_locked_ = false;
+    // Windows neither lists nor locks a folder through its descriptor.
+    std::string path_;
+    [[maybe_unused]] int lock_file_ = -1;
 };
 
 } // namespace hexloom::os

@@ -8,7 +8,7 @@
 
 namespace hexloom::os {
 
-/// A datagram socket with an abstract name, which leaves no file behind.
+/// A datagram socket with an abstract name, or on Windows a named pipe. It leaves no file behind.
 class Mailbox {
 public:
     /// Never waits. A message to a name that nobody has is lost.
@@ -19,7 +19,7 @@ public:
     /// Leaves behind a process that waits for one message, and gives its mailbox's name. If none
     /// has come after `patience_seconds`, or when this process ends, that one calls `on_silence`.
     /// It is no child of this one and outlasts an exec. If it cannot be started, the name reaches
-    /// nobody.
+    /// nobody. On Windows, which has no exec, a thread waits, with a copy of `on_silence`.
     static std::string watch(int patience_seconds, const std::function<void(Silence)>& on_silence);
 };
 

@@ -17,6 +17,8 @@ size_t page_bytes();
 class Pages {
 public:
     static Result<Pages> allocate(size_t bytes);
+    /// For memory of which little is ever touched. Where it can, the system sets none aside.
+    static Result<Pages> allocate_sparse(size_t bytes);
 
     [[nodiscard]] std::span<uint8_t> bytes() const { return bytes_; }
     /// For pages that have not been touched yet.

@@ -2,8 +2,6 @@
 
 // Threads, and the cores that they run on.
 
-#include <pthread.h>
-
 #include <bitset>
 #include <optional>
 
@@ -35,7 +33,7 @@ public:
 private:
     int start(void* (*body)(void*), void* argument) noexcept;
 
-    pthread_t handle_{};
+    uintptr_t handle_ = 0;
     std::optional<ProcessMark> started_;
 };
 

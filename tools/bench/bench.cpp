@@ -11,6 +11,7 @@
 #include "diagnostics/log.h"
 #include "format.h"
 #include "host/runtime/self_test.h"
+#include "os/path.h"
 #include "targets/targets.h"
 
 namespace hexloom::tools {
@@ -135,7 +136,7 @@ BenchJson recommend_on_kernels(const BenchJson& targets) {
 
 /// A report gets passed on, and folders carry people's names. Of a path, only the last part stays.
 void drop_folders(BenchJson& value) {
-    static const std::regex folders(R"((^|[\s'"(=])[~.]*/[^'":;\n]*/)");
+    static const std::regex folders(R"((^|[\s'"(=])([A-Za-z]:|[~.]*)[/\\][^'":;\n]*[/\\])");
     if (value.is_string()) {
         value = std::regex_replace(value.get<std::string>().substr(0, 2000), folders, "$1.../");
     } else if (value.is_structured()) {
@@ -250,7 +251,7 @@ ExitCode bench(const BenchRequest& request) {
             const std::string variable = text("{}{}", prefix, row.name);
             if (const char* value = std::getenv(variable.c_str())) {
                 report["settings"][variable] =
-                    std::strchr(value, '/') != nullptr ? "a path" : value;
+                    std::strpbrk(value, os::folder_separators) != nullptr ? "a path" : value;
             }
         }
     }

@@ -80,15 +80,14 @@ struct Contest {
     const BenchRequest& request;
     std::vector<std::string> llama_bench; ///< the start of each command
     std::string plugin;
-    std::string recorder; ///< a value of LD_PRELOAD
+    std::filesystem::path recorder;
     std::filesystem::path logits_file;
     BenchJson facts; ///< of the model and the program
 
     /// Untimed, with the logits recorded. Gives a rough rate, or 0 after a failure.
     double check(Entrant& entrant, uint32_t prompt, uint32_t generated) {
         const std::vector<double> rates =
-            run(entrant, prompt, generated, false,
-                {{"LD_PRELOAD", recorder}, {logits_variable, logits_file}});
+            run(entrant, prompt, generated, false, {{logits_variable, logits_file.string()}});
         take_logits(logits_file, entrant.logits);
         return rates.empty() ? 0 : rates[0];
     }
@@ -122,6 +121,9 @@ struct Contest {
         settings["GGML_BACKEND_PATH"] = entrant.target.empty() ? "" : plugin;
         settings["HEXLOOM_TARGET"] = entrant.target;
         settings["HEXLOOM_REQUIRE"] = "1";
+        if (settings.contains(logits_variable)) {
+            preload(recorder, settings);
+        }
         const Result<Finished> finished = run_to_end(command, settings);
         if (!finished) {
             entrant.failure = finished.error().message;
@@ -196,7 +198,7 @@ Result<BenchJson> compare_on_model(const BenchRequest& request,
     if (!folder) {
         return folder.error();
     }
-    Contest contest{request, *command, *plugin, preloading(*recorder), **folder / "logits"};
+    Contest contest{request, *command, plugin->string(), *recorder, **folder / "logits"};
     const LoadMeter throughout = start_load_meter();
     std::vector<Entrant> entrants;
     entrants.reserve(contenders.size());

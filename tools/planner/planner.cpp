@@ -19,6 +19,7 @@
 #include "gguf.h"
 #include "loader/adapter.h"
 #include "os/environment.h"
+#include "os/path.h"
 #include "planning_device.h"
 #include "protocol.h"
 #include "recorder.h"
@@ -153,7 +154,7 @@ ggml_backend_t make_backend(ggml_backend_dev_t device, const char* parameters) {
 }
 
 Result<> check_magic(const std::string& path) {
-    std::ifstream file(path, std::ios::binary);
+    std::ifstream file(os::path_from(path), std::ios::binary);
     if (!file) {
         return error("cannot be opened for reading");
     }
@@ -180,7 +181,7 @@ Result<> check_magic(const std::string& path) {
 /// Whether a file is a whole GGUF model, and if not, what it is instead.
 Result<> check_model_file(const std::string& path) {
     std::error_code failure;
-    const uint64_t bytes = std::filesystem::file_size(path, failure);
+    const uint64_t bytes = std::filesystem::file_size(os::path_from(path), failure);
     if (failure) {
         return error("cannot be read: {}", failure.message());
     }
@@ -211,7 +212,7 @@ Result<ggml_backend_reg_t> open(const char* model, const char* machine) {
     if (const Result<> whole = check_model_file(model); !whole) {
         return error("'{}' {}", model, whole.error().message);
     }
-    const Result<Options> options = read_options(std::getenv);
+    const Result<Options> options = read_options(os::environment);
     if (!options) {
         return options.error();
     }
@@ -235,7 +236,7 @@ Result<ggml_backend_reg_t> open(const char* model, const char* machine) {
 }
 
 loader::Opened open_planner() {
-    const auto registry = open(std::getenv(model_variable), std::getenv(machine_variable));
+    const auto registry = open(os::environment(model_variable), os::environment(machine_variable));
     if (!registry) {
         finish(refusal_mark, registry.error().message);
     }

@@ -1,8 +1,7 @@
 #include "planning_device.h"
 
-#include <sys/mman.h>
-
 #include "host/machine/hexagon.h"
+#include "os/pages.h"
 #include "targets/cpu/cpu.h"
 
 namespace hexloom::tools {
@@ -12,8 +11,10 @@ constexpr uint64_t mebi = uint64_t{1} << 20;
 
 class UntouchedMemory final : public Memory {
 public:
-    using Memory::Memory;
-    ~UntouchedMemory() override { munmap(data(), size()); }
+    explicit UntouchedMemory(os::Pages pages) : Memory(pages.bytes()), pages_(std::move(pages)) {}
+
+private:
+    os::Pages pages_;
 };
 
 class PlanningDevice final : public Device {
@@ -26,12 +27,11 @@ public:
     [[nodiscard]] Machine machine(uint32_t /*threads*/) const override { return machine_; }
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
-        void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (start == MAP_FAILED) {
-            return error("cannot reserve {} MiB of addresses", bytes / mebi);
+        Result<os::Pages> pages = os::Pages::allocate_sparse(bytes);
+        if (!pages) {
+            return pages.error();
         }
-        return {std::make_unique<UntouchedMemory>(std::span(static_cast<uint8_t*>(start), bytes))};
+        return {std::make_unique<UntouchedMemory>(std::move(*pages))};
     }
 
     void submit(const Submission& submission) override { swaps_.add(submission); }

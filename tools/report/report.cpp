@@ -47,7 +47,8 @@ ExitCode report(const std::filesystem::path& trace, bool html) {
             "warning: {} is truncated inside an event; this reports the whole ones", name);
     }
     const Summary summary = summarise(std::move(*events));
-    std::cout << (html ? as_page(summary, piped ? "Trace" : trace.filename()) : as_table(summary));
+    std::cout << (html ? as_page(summary, piped ? "Trace" : trace.filename().string())
+                       : as_table(summary));
     return 0;
 }
 

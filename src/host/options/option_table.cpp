@@ -7,6 +7,8 @@
 #include "host/kernels/kernel.h"
 #include "host/options/options.h"
 #include "host/options/values.h"
+#include "os/environment.h"
+#include "os/path.h"
 
 namespace hexloom {
 namespace {
@@ -63,8 +65,9 @@ bool parse_vendor_folder(const std::string& value, Options& options) {
 }
 
 bool parse_cache_folder(const std::string& value, Options& options) {
-    const char* caches = std::getenv("XDG_CACHE_HOME");
-    const std::string parent = caches != nullptr && *caches == '/' ? caches : "~/.cache";
+    const char* caches = os::environment("XDG_CACHE_HOME");
+    const std::string parent =
+        caches != nullptr && os::path_from(caches).is_absolute() ? caches : "~/.cache";
     return read_path(value, parent + "/hexloom-weights", options.weight_cache.folder);
 }
 

@@ -90,7 +90,7 @@ Result<Options> read_options(const Environment& environment) {
 
 Result<Options> read_options() {
     warn_of_misspellings(os::environment_names());
-    return read_options(std::getenv);
+    return read_options(os::environment);
 }
 
 bool is_device_required(const Environment& environment) {

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "os/environment.h"
+#include "os/path.h"
 
 namespace hexloom::values {
 
@@ -109,7 +110,7 @@ std::optional<std::string> path(const std::string& value) {
     if (!value.starts_with('~') && !value.starts_with('$')) {
         return value;
     }
-    const size_t slash = std::min(value.find('/'), value.size());
+    const size_t slash = std::min(value.find_first_of(os::folder_separators), value.size());
     std::string name = value.substr(1, slash - 1);
     std::string start;
     if (value[0] == '~') {
@@ -117,7 +118,7 @@ std::optional<std::string> path(const std::string& value) {
     } else {
         name =
             name.starts_with('{') && name.ends_with('}') ? name.substr(1, name.size() - 2) : name;
-        const char* found = std::getenv(name.c_str());
+        const char* found = os::environment(name.c_str());
         start = found != nullptr ? found : "";
     }
     return start.empty() ? std::nullopt : std::optional(start + value.substr(slash));

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "host/runtime/cache_file.h"
+#include "os/path.h"
 
 namespace hexloom {
 
@@ -44,7 +45,9 @@ void CacheContents::identify(CachedModel& model) const {
             } else {
                 std::error_code ignored;
                 model.state =
-                    status_known(std::filesystem::status(model.path, ignored)) ? Missing : Unknown;
+                    status_known(std::filesystem::status(os::path_from(model.path), ignored))
+                        ? Missing
+                        : Unknown;
             }
             return;
         }

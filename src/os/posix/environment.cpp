@@ -9,6 +9,8 @@
 
 namespace hexloom::os {
 
+const char* environment(const char* name) { return std::getenv(name); }
+
 void set_environment(const std::string& name, const std::string& value) {
     setenv(name.c_str(), value.c_str(), 1);
 }

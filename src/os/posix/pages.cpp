@@ -32,6 +32,18 @@ Result<Pages> Pages::allocate(size_t bytes) {
     return pages;
 }
 
+Result<Pages> Pages::allocate_sparse(size_t bytes) {
+    void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) {
+        return error("cannot reserve {} MiB of addresses", bytes >> 20);
+    }
+    Pages pages;
+    pages.mapping_ = {start, Unmap{bytes}};
+    pages.bytes_ = {static_cast<uint8_t*>(start), bytes};
+    return pages;
+}
+
 void Pages::avoid_huge_pages() const { madvise(bytes_.data(), bytes_.size(), MADV_NOHUGEPAGE); }
 
 void prefault(std::span<uint8_t> pages) {

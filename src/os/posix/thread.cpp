@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <atomic>
@@ -54,8 +55,10 @@ int Thread::start(void* (*body)(void*), void* argument) noexcept {
     if (is_running()) {
         return 0;
     }
-    const int failure = pthread_create(&handle_, nullptr, body, argument);
+    pthread_t thread{};
+    const int failure = pthread_create(&thread, nullptr, body, argument);
     if (failure == 0) {
+        handle_ = std::bit_cast<uintptr_t>(thread);
         started_.emplace();
     }
     return failure;
@@ -63,7 +66,7 @@ int Thread::start(void* (*body)(void*), void* argument) noexcept {
 
 void Thread::join() {
     if (is_running()) {
-        pthread_join(handle_, nullptr);
+        pthread_join(std::bit_cast<pthread_t>(handle_), nullptr);
     }
     started_.reset();
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "os/wait.h"
+
 namespace hexloom {
 namespace {
 
@@ -26,7 +28,7 @@ void HostMemory::prefault_ahead() {
         if (next < pages && next <= writer + huge_pages_ahead) {
             os::prefault({data() + next++ * os::huge_page_bytes, os::huge_page_bytes});
         } else if (next < pages) {
-            writers_page_.wait(writer);
+            os::wait_while(writers_page_, writer);
         }
     }
 }
@@ -36,7 +38,7 @@ void HostMemory::expect_writes(uint64_t offset) {
         return;
     }
     writers_page_ = offset / os::huge_page_bytes;
-    writers_page_.notify_one();
+    os::wake_all(writers_page_);
     if (prefaulter_.start<&HostMemory::prefault_ahead>(*this) != 0) { // the writer takes the faults
         writers_page_ = stopped;
     }
@@ -44,7 +46,7 @@ void HostMemory::expect_writes(uint64_t offset) {
 
 void HostMemory::stop_prefaulting() {
     writers_page_ = stopped;
-    writers_page_.notify_one();
+    os::wake_all(writers_page_);
     prefaulter_.join();
 }
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "os/processor.h"
+#include "os/wait.h"
 
 namespace hexloom {
 namespace {
@@ -16,7 +17,7 @@ constexpr std::chrono::microseconds spin_time{100};
 Pool::~Pool() {
     stopping_ = true;
     ++jobs_;
-    jobs_.notify_all();
+    os::wake_all(jobs_);
     helpers_.clear();
 }
 
@@ -49,7 +50,7 @@ void Pool::help() {
         while (jobs_ == seen && std::chrono::steady_clock::now() < deadline) {
             relax(0);
         }
-        jobs_.wait(seen);
+        os::wait_while(jobs_, seen);
         seen = jobs_;
         // A helper that was late for one job may find the next one's gate open. It then takes part
         // in that job twice, which is harmless: it finds no task the second time.
@@ -81,7 +82,7 @@ void Pool::run(uint32_t workers, const os::CoreSet& cores,
     cores_ = cores;
     gate_ = open;
     ++jobs_;
-    jobs_.notify_all();
+    os::wake_all(jobs_);
     job(0);
     gate_ -= open;
     for (uint32_t spins = 0; gate_ != 0; ++spins) {

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "os/failure.h"
+#include "os/path.h"
 #include "targets/hexagon/host/device_process.h"
 #include "targets/hexagon/host/hexagon.h"
 #include "targets/hexagon/host/npu_device.h"
@@ -17,7 +18,7 @@ std::string find_qemu() {
     const std::filesystem::path here = device_folders().front();
     const std::filesystem::path folders[] = {here / "stock/bin", here / "../stock/bin"};
     const std::filesystem::path found = find_file(folders, "qemu-hexagon");
-    return found.empty() ? "qemu-hexagon" : found;
+    return found.empty() ? "qemu-hexagon" : os::utf8_of(found);
 }
 
 class Emulator final : public Transport {
@@ -35,9 +36,10 @@ public:
         const std::filesystem::path program = find_file(folders, program_name);
         if (program.empty()) {
             return error("{} is not in '{}'; it is built where CMake finds clang and lld",
-                         program_name, folders.front().string());
+                         program_name, os::utf8_of(folders.front()));
         }
-        if (const Result<> started = process_.start({find_qemu(), program}); !started) {
+        if (const Result<> started = process_.start({find_qemu(), os::utf8_of(program)});
+            !started) {
             return error("cannot start qemu-hexagon, which scripts/setup installs: {}",
                          started.error().message);
         }

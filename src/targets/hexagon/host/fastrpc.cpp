@@ -2,14 +2,12 @@
 
 #include <atomic>
 #include <climits>
-#include <cstdlib>
 
 #include "diagnostics/log.h"
 #include "host/machine/hexagon.h"
 #include "os/environment.h"
-#include "os/failure.h"
-#include "os/folder.h"
-#include "os/library.h"
+#include "os/npu_driver.h"
+#include "os/path.h"
 #include "targets/hexagon/host/cdsprpc.h"
 
 namespace hexloom::npu {
@@ -30,7 +28,6 @@ struct FastRpc {
 
 namespace {
 
-constexpr const char* fastrpc_file = "libcdsprpc.so";
 const char* const domain_names[max_cores] = {"cdsp", "cdsp1"};
 /// Mainline Linux cannot kill a process on the NPU. Another would only wait for its resources.
 std::atomic<bool> is_stuck[max_cores];
@@ -38,8 +35,8 @@ std::atomic<bool> is_stuck[max_cores];
 /// The loader reads DSP_LIBRARY_PATH if that is set, and searches the system's folders afterwards.
 void add_to_search_path(const std::string& folder) {
     const char* name =
-        std::getenv("DSP_LIBRARY_PATH") != nullptr ? "DSP_LIBRARY_PATH" : "ADSP_LIBRARY_PATH";
-    const char* others = std::getenv(name);
+        os::environment("DSP_LIBRARY_PATH") != nullptr ? "DSP_LIBRARY_PATH" : "ADSP_LIBRARY_PATH";
+    const char* others = os::environment(name);
     if (others == nullptr) {
         os::set_environment(name, folder);
     } else if (others != folder && !std::string_view(others).starts_with(folder + ';')) {
@@ -47,62 +44,8 @@ void add_to_search_path(const std::string& folder) {
     }
 }
 
-Result<os::LoadedLibrary> open_copy(const std::filesystem::path& file,
-                                    const std::filesystem::path& folder) {
-    const std::filesystem::path copy = folder / file.filename();
-    std::error_code failure;
-    if (const uint64_t bytes = std::filesystem::file_size(file, failure);
-        !failure && bytes > os::max_file_bytes()) {
-        failure = std::make_error_code(std::errc::file_too_large);
-    }
-    if (failure || !std::filesystem::copy_file(file, copy, failure)) {
-        return error("cannot copy {}: {}", file.string(), os::failure_of(failure.value()).message);
-    }
-    return os::LoadedLibrary::open(copy);
-}
-
-/// Android hides the vendor's libraries from apps such as Termux. Putting their folder on
-/// LD_LIBRARY_PATH is no cure: system libraries are then replaced by the vendor's builds of them,
-/// and FastRPC cannot reach its service (llama.cpp's issue 27677). What works is a private copy of
-/// the few that FastRPC needs.
-///
-/// The loader takes a library that is loaded already for any that names it, wherever it lies.
-Result<os::LoadedLibrary> open_copies(const std::filesystem::path& vendor_folder) {
-    const Result<os::TemporaryFolder> folder = os::make_temporary_folder();
-    if (!folder) {
-        return folder.error();
-    }
-    for (const char* helper :
-         {"libvmmem.so", "vendor.qti.hardware.dsp@1.0.so", "vendor.qti.hardware.dsp-V1-ndk.so",
-          "vendor.qti.hardware.dsp-V2-ndk.so"}) {
-        // If one that fails was needed, the next step says so.
-        static_cast<void>(open_copy(vendor_folder / helper, **folder));
-    }
-    return open_copy(vendor_folder / fastrpc_file, **folder);
-}
-
-/// From where the system's loader finds it, else from the vendor's folder.
-Result<os::LoadedLibrary> open_fastrpc_library(const std::filesystem::path& vendor_folder) {
-    // Linux distributions keep the name without a version for their development packages.
-    for (const char* name : {fastrpc_file, "libcdsprpc.so.1"}) {
-        if (Result<os::LoadedLibrary> library = os::LoadedLibrary::open(name)) {
-            return library;
-        }
-    }
-    if (std::error_code ignored; !std::filesystem::exists(vendor_folder / fastrpc_file, ignored)) {
-        return os::LoadedLibrary::open(fastrpc_file); // for the loader's reason
-    }
-    Result<os::LoadedLibrary> copied = open_copies(vendor_folder);
-    if (!copied) {
-        return error("{}; copy what is missing from {} into a folder of its own, and put that on "
-                     "LD_LIBRARY_PATH",
-                     copied.error().message, vendor_folder.string());
-    }
-    return copied;
-}
-
 Result<FastRpc> load(const std::filesystem::path& vendor_folder) {
-    const Result<os::LoadedLibrary> library = open_fastrpc_library(vendor_folder);
+    const Result<os::LoadedLibrary> library = os::open_fastrpc_library(vendor_folder);
     if (!library) {
         return error("FastRPC cannot be loaded ({})", library.error().message);
     }
@@ -124,11 +67,11 @@ Result<FastRpc> load(const std::filesystem::path& vendor_folder) {
     find(fastrpc.map, "fastrpc_mmap");
     find(fastrpc.unmap, "fastrpc_munmap");
     if (missing != nullptr) {
-        return error("libcdsprpc.so is too old to have {}; update the system", missing);
+        return error("FastRPC is too old to have {}; update the system", missing);
     }
     const std::filesystem::path file = os::file_that_holds(reinterpret_cast<void*>(fastrpc.open));
     log(LogLevel::Debug, "FastRPC: {}",
-        file.empty() ? "a private copy from " + vendor_folder.string() : file.string());
+        file.empty() ? "a private copy from " + os::utf8_of(vendor_folder) : os::utf8_of(file));
     return fastrpc;
 }
 
@@ -143,7 +86,7 @@ public:
                      .version = destination.version,
                      .shares_core = destination.shares_core}),
           fastrpc_(fastrpc), destination_(std::move(destination)) {
-        add_to_search_path(destination_.library.parent_path());
+        add_to_search_path(os::utf8_of(destination_.library.parent_path()));
     }
 
     Result<> open() override {
@@ -152,7 +95,7 @@ public:
                          "the program again");
         }
         const std::string_view name = domain_names[destination_.core];
-        const std::string file = destination_.library.filename();
+        const std::string file = destination_.library.filename().string();
         std::string uri =
             text("file:///{}?hexloom_skel_handle_invoke&_modver=1.0&_dom={}", file, name);
         int domain = first_npu_domain + static_cast<int>(destination_.core);
@@ -170,8 +113,11 @@ public:
         }
         domain_ = domain;
         if (const int code = fastrpc_.open(uri.c_str(), &handle_)) {
-            return error("cannot open {}: {}", destination_.library.string(),
-                         meaning_of_code(code));
+            const std::string step = os::missing_signing_step(destination_.library);
+            return error("cannot open {}: {}", os::utf8_of(destination_.library),
+                         step.empty() ? meaning_of_code(code)
+                                      : text("FastRPC gives code {:#x}, and {}",
+                                             static_cast<uint32_t>(code), step));
         }
         opened_ = true;
         // Only a matter of speed, and not every system has these.
@@ -253,9 +199,9 @@ private:
 
 } // namespace
 
-Result<const FastRpc*> load_fastrpc(const std::filesystem::path& vendor_folder) {
+Result<const FastRpc*> load_fastrpc(const std::string& vendor_folder) {
     // Never destroyed: a transport thread may still be in a call when the program ends.
-    static const auto* const loaded = new Result<FastRpc>(load(vendor_folder));
+    static const auto* const loaded = new Result<FastRpc>(load(os::path_from(vendor_folder)));
     if (!*loaded) {
         return loaded->error();
     }

@@ -8,8 +8,8 @@ inline constexpr uint32_t max_cores = 2;
 
 struct FastRpc;
 
-/// Loads libcdsprpc.so, for good. Only the first call's folder counts.
-Result<const FastRpc*> load_fastrpc(const std::filesystem::path& vendor_folder);
+/// Loads FastRPC's library, for good. Only the first call's folder counts.
+Result<const FastRpc*> load_fastrpc(const std::string& vendor_folder);
 
 /// Such as 73.
 Result<uint32_t> ask_version(const FastRpc& fastrpc, uint32_t core);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnostics/log.h"
+#include "os/path.h"
 #include "targets/hexagon/host/fastrpc.h"
 #include "targets/hexagon/host/npu_device.h"
 #include "targets/hexagon/host/paths.h"
@@ -59,15 +60,15 @@ Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t co
         return error(
             "libhexloom_scalar_skel.so is not in '{}'; copy all libhexloom_*_skel.so there "
             "from the build",
-            npu::device_folders().front().string());
+            os::utf8_of(npu::device_folders().front()));
     }
     log(LogLevel::Debug, "NPU: Hexagon v{}, with {}", *version,
-        (fast.empty() ? scalar : fast).string());
+        os::utf8_of(fast.empty() ? scalar : fast));
     if (fast.empty()) {
         log(LogLevel::Warning,
             "qfloat and HMX are off, which costs speed: there is no libhexloom_v{}_skel.so, nor an "
             "earlier one, beside {}",
-            *version, scalar.string());
+            *version, os::utf8_of(scalar));
     }
     if (options.wide_addresses && core == 0 && session == 0) {
         log(LogLevel::Warning,
