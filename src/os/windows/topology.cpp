@@ -66,7 +66,7 @@ WORD Topology::group_for(const CoreSet& cores, uint32_t thread) const {
     // The multiples of the golden ratio fill a circle evenly, however few they are.
     const uint32_t fraction = thread * 0x9E3779B9U;
     uint64_t place = uint64_t{fraction} * (cores & all()).count() >> 32;
-    for (WORD group = 0; group < groups(); ++group) {
+    for (size_t group = 0; group < groups(); ++group) {
         const size_t share = std::popcount(part_in(cores, group).Mask);
         if (place < share) {
             return group;

@@ -10,6 +10,7 @@ constexpr uint64_t locked_byte = uint64_t{1} << 62;
 std::wstring wide(std::string_view utf8) {
     std::wstring letters(utf8.size(), 0);
     const auto size = static_cast<int>(utf8.size());
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it gets the size
     letters.resize(MultiByteToWideChar(CP_UTF8, 0, utf8.data(), size, letters.data(), size));
     return letters;
 }
