@@ -5,8 +5,18 @@ find_path(HEXLOOM_FMT_INCLUDE_DIR fmt/format.h NO_CMAKE_FIND_ROOT_PATH PATHS /us
 if(NOT HEXLOOM_FMT_INCLUDE_DIR)
   message(FATAL_ERROR "Hexloom needs the headers of fmt 9 or later: Debian's libfmt-dev, or Termux's fmt.")
 endif()
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
-file(CREATE_LINK ${HEXLOOM_FMT_INCLUDE_DIR}/fmt ${PROJECT_BINARY_DIR}/include/fmt SYMBOLIC)
+
+function(hexloom_borrow_headers folder)
+  cmake_path(GET folder FILENAME name)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
+  if(CMAKE_HOST_WIN32) # where a link needs a privilege
+    file(COPY ${folder} DESTINATION ${PROJECT_BINARY_DIR}/include)
+  else()
+    file(CREATE_LINK ${folder} ${PROJECT_BINARY_DIR}/include/${name} SYMBOLIC)
+  endif()
+endfunction()
+
+hexloom_borrow_headers(${HEXLOOM_FMT_INCLUDE_DIR}/fmt)
 
 # So are those of nlohmann-json, which reads a device's profile.
 find_path(HEXLOOM_JSON_INCLUDE_DIR nlohmann/json.hpp NO_CMAKE_FIND_ROOT_PATH PATHS /usr/include
@@ -14,7 +24,7 @@ find_path(HEXLOOM_JSON_INCLUDE_DIR nlohmann/json.hpp NO_CMAKE_FIND_ROOT_PATH PAT
 if(NOT HEXLOOM_JSON_INCLUDE_DIR)
   message(FATAL_ERROR "Hexloom needs the headers of nlohmann-json 3.11 or later: Debian's nlohmann-json3-dev, or Termux's nlohmann-json.")
 endif()
-file(CREATE_LINK ${HEXLOOM_JSON_INCLUDE_DIR}/nlohmann ${PROJECT_BINARY_DIR}/include/nlohmann SYMBOLIC)
+hexloom_borrow_headers(${HEXLOOM_JSON_INCLUDE_DIR}/nlohmann)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 
 add_library(hexloom_text STATIC ${PROJECT_SOURCE_DIR}/src/diagnostics/text.cpp)

@@ -8,6 +8,8 @@
 #include "host/kernels/kernel.h"
 #include "host/options/options.h"
 #include "host/options/values.h"
+#include "os/environment.h"
+#include "os/path.h"
 
 namespace hexloom {
 namespace {
@@ -310,8 +312,9 @@ constexpr IgnoredOption ignored[] = {
 } // namespace
 
 std::string cache_folder(const std::string& name) {
-    const char* caches = std::getenv("XDG_CACHE_HOME");
-    return text("{}/{}", caches != nullptr && *caches == '/' ? caches : "~/.cache", name);
+    const char* caches = os::environment("XDG_CACHE_HOME");
+    const bool is_set = caches != nullptr && os::path_from(caches).is_absolute();
+    return text("{}/{}", is_set ? caches : "~/.cache", name);
 }
 
 std::span<const OptionRow> option_table() { return rows; }

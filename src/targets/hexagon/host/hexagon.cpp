@@ -4,6 +4,8 @@
 
 #include "diagnostics/log.h"
 #include "host/profile/profile_store.h"
+#include "os/path.h"
+#include "os/system.h"
 #include "targets/hexagon/host/fastrpc.h"
 #include "targets/hexagon/host/npu_device.h"
 #include "targets/hexagon/host/paths.h"
@@ -60,15 +62,15 @@ Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t co
         return error(
             "libhexloom_scalar_skel.so is not in '{}'; copy all libhexloom_*_skel.so there "
             "from the build",
-            npu::device_folders().front().string());
+            os::utf8_of(npu::device_folders().front()));
     }
     log(LogLevel::Debug, "NPU: Hexagon v{}, with {}", *version,
-        (fast.empty() ? scalar : fast).string());
+        os::utf8_of(fast.empty() ? scalar : fast));
     if (fast.empty()) {
         log(LogLevel::Warning,
             "qfloat and HMX are off, which costs speed: there is no libhexloom_v{}_skel.so, nor an "
             "earlier one, beside {}",
-            *version, scalar.string());
+            *version, os::utf8_of(scalar));
     }
     if (options.wide_addresses && core == 0 && session == 0) {
         log(LogLevel::Warning,
@@ -98,11 +100,11 @@ Result<std::string> identify_firmware(const Options& options) {
     const npu::Firmware firmware = npu::ask_firmware(**fastrpc);
     const Result<uint32_t> version =
         options.version != 0 ? options.version : npu::ask_version(**fastrpc, 0);
-    std::string all = text("{:x}", firmware.version_word);
+    std::string all = text("{:x} {}", firmware.version_word, os::system_name());
     for (const std::filesystem::path& file :
-         {firmware.library, std::filesystem::path(options.vendor_folder) / "libcdsprpc.so",
+         {firmware.library, os::path_from(options.vendor_folder) / os::library_file("libcdsprpc.so"),
           best_library(version ? *version : 0)}) {
-        all += digest_of(contents_of(file.string(), most_bytes));
+        all += digest_of(contents_of(os::utf8_of(file), most_bytes));
     }
     return digest_of(all);
 }
