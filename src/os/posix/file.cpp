@@ -14,6 +14,7 @@
 #include <cstdlib>
 
 #include "os/failure.h"
+#include "os/posix/linux_numbers.h"
 
 namespace hexloom::os {
 namespace {

@@ -11,6 +11,8 @@
 #include <csignal>
 #include <cstddef>
 
+#include "os/posix/linux_numbers.h"
+
 namespace hexloom::os {
 namespace {
 

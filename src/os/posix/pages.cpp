@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "os/failure.h"
+#include "os/posix/linux_numbers.h"
 
 namespace hexloom::os {
 
