@@ -37,7 +37,7 @@ function(hexloom_add_ggml name source_dir library_dir)
 endfunction()
 
 # A project that has added ggml, llama.cpp or whisper.cpp before Hexloom need not name its source.
-if(NOT GGML_SOURCE_DIR AND TARGET ggml-base)
+if(NOT GGML_SOURCE_DIR AND NOT HEXLOOM_GGML_PREFIX AND TARGET ggml-base)
   get_target_property(GGML_SOURCE_DIR ggml-base SOURCE_DIR)
   cmake_path(GET GGML_SOURCE_DIR PARENT_PATH GGML_SOURCE_DIR)
 endif()

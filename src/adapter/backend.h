@@ -34,8 +34,9 @@ Backend* own_backend(ggml_backend_t backend);
 Stream* stream_of(ggml_backend_t backend);
 
 inline void set_cpu_threads(ggml_backend_t cpu, int threads) {
-    if (const auto set_threads = reinterpret_cast<ggml_backend_set_n_threads_t>(
-            ggml_backend_reg_get_proc_address(cpu->device->reg, "ggml_backend_set_n_threads"))) {
+    if (const auto set_threads =
+            reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(
+                cpu->device->reg, HEXLOOM_GGML_PREFIX "ggml_backend_set_n_threads"))) {
         set_threads(cpu, threads);
     }
 }

@@ -176,7 +176,7 @@ void* entry_point(ggml_backend_reg_t /*registry*/, const char* name) {
         {"ggml_backend_comm_free", reinterpret_cast<void*>(comm_free)},
     };
     for (const auto& [known, function] : table) {
-        if (known == name) {
+        if (std::string_view(name).ends_with(known)) { // after HEXLOOM_GGML_PREFIX
             return function;
         }
     }

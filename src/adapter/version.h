@@ -17,6 +17,11 @@
 
 #include "diagnostics/result.h"
 
+// An app that has renamed ggml's symbols has also renamed the entry points that are found by name.
+#ifndef HEXLOOM_GGML_PREFIX
+#define HEXLOOM_GGML_PREFIX ""
+#endif
+
 namespace hexloom::ggml {
 
 /// Such as "MUL_MAT". All unary ops are "UNARY" and all gated ones "GLU"; ggml_op_desc tells them

@@ -80,7 +80,7 @@ Opened open_guarded(const Adapter& adapter) {
 
 Result<const Adapter*> choose_adapter(std::string_view version, bool is_ollama) {
     const Version running = parse_version(version);
-    if (running < oldest_version && !is_ollama) {
+    if (running < oldest_version && !is_ollama && version != "unknown") {
         return error("the program has ggml '{}', and Hexloom needs 0.9.5 or later; update the "
                      "program",
                      version);

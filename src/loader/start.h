@@ -20,7 +20,8 @@ struct Outcome {
 /// This library's adapter for the running ggml, of this version. The error is a line for the user.
 ///
 /// A version must be 0.9.5 or later, and of a major version that some adapter was built for or
-/// after. Within those bounds only the measured layout counts. Ollama's ggml states no version.
+/// after. Within those bounds only the measured layout counts. Ollama's ggml states no version, and
+/// llama.rn's says "unknown".
 Result<const Adapter*> choose_adapter(std::string_view version, bool is_ollama);
 
 /// Opens an adapter's devices, and from then on sends the log to ggml's. Lines of the start that

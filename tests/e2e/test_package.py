@@ -16,6 +16,10 @@ from tests.e2e.peers import from_pypi
 from tests.e2e.tool import LLAMA_BENCH, TOOL, run_copy, run_tool
 
 BUILD = TOOL.resolve().parent
+GGML_SOURCE = STOCK_BIN.parent / "ggml-src"
+# For builds whose speed does not matter.
+QUICK = ["-GNinja", "-DCMAKE_BUILD_TYPE=None", "-DHEXLOOM_PLAIN_KERNELS=ON", "-DHEXLOOM_UNITY=ON"]
+QUICK += ["-DHEXLOOM_ISAS=avx2", "-DHEXLOOM_HEXAGON=OFF", "-DCMAKE_CXX_COMPILER=clang++-19"]
 
 
 def output_of(*command: str | Path) -> str:
@@ -98,7 +102,7 @@ def test_an_installed_copy_generates_text(how: str, tmp_path: Path) -> None:
 
 
 def run_static_example(folder: Path, *settings: str) -> None:
-    ggml = f"-DGGML_SOURCE={STOCK_BIN.parent / 'ggml-src'}"
+    ggml = f"-DGGML_SOURCE={GGML_SOURCE}"
     options = [
         "-G",
         "Ninja",
@@ -127,3 +131,39 @@ def test_an_app_builds_hexloom_as_a_subdirectory(tmp_path: Path) -> None:
     run_static_example(
         tmp_path, f"-DHEXLOOM_SOURCE={ROOT}", "-DHEXLOOM_ISAS=avx2", "-DHEXLOOM_HEXAGON=OFF"
     )
+
+
+@pytest.mark.long
+def test_a_build_for_one_ggml_source_downloads_nothing_and_serves_it(tmp_path: Path) -> None:
+    """The manual's commands, with none of the settings that the presets add."""
+    build, prefix = tmp_path / "build", tmp_path / "prefix"
+    output_of("cmake", "-S", ROOT, "-B", build, f"-DGGML_SOURCE_DIR={GGML_SOURCE}", *QUICK)
+    output_of("cmake", "--build", build)
+    output_of("cmake", "--install", build, "--prefix", prefix)
+    assert not (build / "ggml-headers").exists()
+    command: list[str | Path] = [STOCK_BIN / "llama-completion", "-m", text_model("Q4_0")]
+    command += ["-p", "1, 2, 3, 4, 5,", *"-n 6 -c 256 --temp 0 -no-cnv --no-warmup".split()]
+    result = run_copy(prefix / "bin" / "hexloom", "exec", "--", *command)
+    assert "the program gets LOOM0" in result.stderr
+    assert "5, 6, 7" in result.stdout, result.stderr[-2000:]
+
+
+def with_prefix(text: str) -> str:
+    """As llama.rn renames its ggml."""
+    return re.sub(r"GG(ML|UF)_", r"LM_\g<0>", re.sub(r"gg(ml|uf)_", r"lm_\g<0>", text))
+
+
+@pytest.mark.long
+def test_one_setting_serves_a_ggml_whose_symbols_have_a_prefix(tmp_path: Path) -> None:
+    build, app = tmp_path / "build", tmp_path / "app"
+    output_of("cmake", "-S", ROOT, "-B", build, "-DHEXLOOM_GGML_PREFIX=lm_", *QUICK)
+    output_of("cmake", "--build", build)
+
+    app.mkdir()
+    sources = [*GGML_SOURCE.glob("include/*.h"), *GGML_SOURCE.glob("src/*.[ch]*")]
+    for file in [*sources, ROOT / "examples/static/main.c"]:
+        (app / file.name).write_text(with_prefix(file.read_text()))
+    flags = ["-w", "-D_GNU_SOURCE", '-DLM_GGML_VERSION="unknown"', '-DLM_GGML_COMMIT="unknown"']
+    command: list[str | Path] = ["clang-19", *flags, "-I", ROOT / "include", *app.glob("*.c*")]
+    output_of(*command, build / "libhexloom.a", "-lstdc++", "-lm", "-o", app / "example")
+    assert output_of(app / "example") == "LOOM0 gives 321 and 654\n"
