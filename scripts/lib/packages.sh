@@ -31,7 +31,7 @@ exported_symbols() { llvm-nm-19 --dynamic --defined-only --just-symbol-name "$1"
 check_exports() {
   local module
   for module in "$1"/lib{ggml-hexloom,hexloom-planner}.so; do
-    [[ $(exported_symbols "$module") =~ ^[[:alnum:]_]*ggml_backend_init$ ]] ||
+    [[ $(exported_symbols "$module") == ggml_backend_init ]] ||
       die "$module exports more than its entry point"
   done
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import socket
 import subprocess
@@ -12,10 +13,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 
-from bench.stock import STOCK_BIN, environment, model_file
+from bench.stock import ROOT, STOCK_BIN, environment, model_file
 from tests.e2e.peers import from_conda_forge, from_pypi
+from tests.programs.diffusion_model import random_diffusion_model
 
 # The bin/ of a virtual environment with the wheel.
 INSTALLED = Path(os.environ["HEXLOOM_TEST_INSTALLED"])
@@ -116,11 +119,49 @@ print(Model(sys.argv[1], n_threads=2, audio_ctx=512).transcribe(samples)[0].text
     assert "children" in in_python(code, "pywhispercpp==1.5.1", model, speech)
 
 
-def test_stable_diffusion_cpp_python_lists_the_device() -> None:
-    """pip compiles it too. No model is small enough to draw with here."""
+@pytest.fixture(scope="module")
+def diffusion_model(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    file = random_diffusion_model(tmp_path_factory.mktemp("diffusion") / "random.gguf")
+    yield file
+    file.unlink()
+
+
+@pytest.mark.parametrize("direct", ["", "direct"])
+def test_stable_diffusion_cpp_python(direct: str, diffusion_model: Path) -> None:
+    """pip compiles it too. Convolution and attention are matmuls, or else ops of their own."""
+    code = """import sys
+from stable_diffusion_cpp import StableDiffusion
+names = ["flash_attn", "diffusion_flash_attn", "diffusion_conv_direct", "vae_conv_direct"]
+options = dict.fromkeys(names, bool(sys.argv[2]))
+model = StableDiffusion(sys.argv[1], vae_decode_only=True, n_threads=2, **options)
+[image] = model.generate_image("a garden", width=64, height=64, sample_steps=2, cfg_scale=1)
+print("pixels", image.tobytes().hex())"""
     path = str(from_pypi("stable-diffusion-cpp-python==0.4.7"))
-    code = "import hexloom; print(hexloom.load())"
-    assert run(INSTALLED / "python", "-c", code, PYTHONPATH=path).stdout == "['LOOM0']\n"
+    command: list[str | Path] = [INSTALLED / "python", "-c", code, diffusion_model, direct]
+    ours = run(*EXEC, *command, PYTHONPATH=path, HEXLOOM_VERBOSE="1")
+    check_that_hexloom_ran(ours.stdout + ours.stderr, "CONV_2D" if direct else "GROUP_NORM")
+    drawn, expected = (
+        np.frombuffer(bytes.fromhex(result.stdout.split("pixels ")[1].split()[0]), np.uint8)
+        for result in (ours, run(*command, PYTHONPATH=path))
+    )
+    assert expected.std() > 10  # not a blank picture
+    # Two values on either side of a step round to neighbouring levels.
+    assert np.abs(drawn.astype(int) - expected).max() <= 1
+
+
+def test_the_oldest_glibc(model: Path) -> None:
+    """conda-forge's llama.cpp runs on the glibc 2.28 that the packages are linked against."""
+    sysroots = Path(run(ROOT / "scripts" / "setup-sysroots").stdout.strip())
+    old = sysroots / f"{platform.machine()}-conda-linux-gnu" / "sysroot" / "lib64"
+    [loader] = old.glob("ld-linux*.so.*")
+    plugin = run(INSTALLED / "python", "-c", "import hexloom; print(hexloom.plugin_path())").stdout
+    command: list[str | Path] = [loader, "--library-path", old]
+    command += [programs_of("llama.cpp=9222=cpu*") / "llama-completion", "-m", model, "-p", PROMPT]
+    command += "-n 8 -c 256 --temp 0 -no-cnv -v -dev LOOM0".split()
+    result = run(*command, GGML_BACKEND_PATH=plugin.strip(), HEXLOOM_VERBOSE="1", LD_DEBUG="libs")
+    assert set(re.findall(r"calling init: (.*)/libc\.so", result.stderr)) == {str(old)}
+    check_that_hexloom_ran(result.stderr)
+    assert "Venus, Earth" in result.stdout
 
 
 def post(address: str, path: str, body: dict[str, Any] | None = None) -> Any:
