@@ -35,7 +35,7 @@ if(TARGET hexloom)
     PATTERN *.h REGEX "/src/(adapter|loader)/.*\\.(cpp|def)$")
   install(DIRECTORY ${HEXLOOM_FMT_INCLUDE_DIR}/fmt DESTINATION ${modules}/kit)
 elseif(SKBUILD)
-  message(FATAL_ERROR "The hexloom command needs CLI11 and nlohmann-json: Debian's libcli11-dev and nlohmann-json3-dev.")
+  message(FATAL_ERROR "The hexloom command needs CLI11: Debian's libcli11-dev.")
 endif()
 
 include(CMakePackageConfigHelpers)

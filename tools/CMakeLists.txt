@@ -1,16 +1,13 @@
 find_package(CLI11 QUIET)
-find_package(nlohmann_json 3.11 QUIET)
-if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
-  message(STATUS "Not building the hexloom command: it needs CLI11 and nlohmann-json")
+if(NOT CLI11_FOUND)
+  message(STATUS "Not building the hexloom command: it needs CLI11")
   return()
 endif()
 
-if(WIN32 AND CMAKE_CROSSCOMPILING) # their folder has the build machine's C library too
+if(WIN32 AND CMAKE_CROSSCOMPILING) # its folder has the build machine's C library too
   find_path(HEXLOOM_CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED PATHS /usr/include)
-  find_path(HEXLOOM_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED PATHS /usr/include)
   hexloom_borrow_headers(${HEXLOOM_CLI11_INCLUDE_DIR}/CLI)
-  hexloom_borrow_headers(${HEXLOOM_JSON_INCLUDE_DIR}/nlohmann)
-  set_target_properties(CLI11::CLI11 nlohmann_json::nlohmann_json PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "")
+  set_target_properties(CLI11::CLI11 PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "")
 endif()
 
 if(HEXLOOM_GGML_LIBRARY_DIR)
@@ -31,11 +28,11 @@ hexloom_group_sources(hexloom command .)
 target_include_directories(hexloom PRIVATE .)
 target_compile_definitions(hexloom PRIVATE
   HEXLOOM_VERSION="${PROJECT_VERSION}" HEXLOOM_GGML_VERSION="${HEXLOOM_GGML_VERSION}")
-target_link_libraries(hexloom PRIVATE hexloom_engine CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(hexloom PRIVATE hexloom_engine CLI11::CLI11)
 add_dependencies(hexloom ggml-hexloom hexloom_static hexloom-planner)
 
 file(GLOB planner_sources CONFIGURE_DEPENDS planner/*.cpp)
-hexloom_add_module(hexloom-planner ADAPTERS ${adapters} SOURCES ${planner_sources} LIBRARIES nlohmann_json::nlohmann_json)
+hexloom_add_module(hexloom-planner ADAPTERS ${adapters} SOURCES ${planner_sources})
 set_target_properties(hexloom-planner PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(WIN32)

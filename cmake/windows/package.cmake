@@ -11,7 +11,7 @@ if(TARGET hexloom)
   install(TARGETS hexloom hexloom-planner RUNTIME LIBRARY DESTINATION ${modules})
   install(TARGETS hexloom-logits LIBRARY DESTINATION ${modules}/preload)
 elseif(SKBUILD)
-  message(FATAL_ERROR "The hexloom command needs CLI11 and nlohmann-json.")
+  message(FATAL_ERROR "The hexloom command needs CLI11.")
 endif()
 
 set(HEXLOOM_DEVICE_DIR "" CACHE PATH "Another build folder, whose Hexagon files are installed in place of this one's")

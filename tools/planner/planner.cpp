@@ -213,7 +213,7 @@ Result<ggml_backend_reg_t> open(const char* model, const char* machine) {
     if (!options) {
         return options.error();
     }
-    const char* profile = std::getenv(profile_variable);
+    const char* profile = os::environment(profile_variable);
     Result<std::unique_ptr<Device>> device =
         profile != nullptr && *profile != 0
             ? open_profiled_device(profile, *options, planner.swaps)
