@@ -34,6 +34,7 @@ enum class StepOp : uint8_t {
 };
 // clang-format on
 
+constexpr bool is_arithmetic(StepOp op) { return op <= StepOp::Div; }
 constexpr bool is_binary(StepOp op) { return op <= StepOp::SwigluClamp; }
 constexpr bool needs_position(StepOp op) { return op >= StepOp::Band; }
 constexpr bool needs_whole_row(StepOp op) { return op >= StepOp::RmsNorm; }

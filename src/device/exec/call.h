@@ -16,11 +16,11 @@ struct Tensor {
     [[nodiscard]] size_t stride(int axis) const { return static_cast<size_t>(desc->stride[axis]); }
     /// Whether a row's blocks are neighbours in memory.
     [[nodiscard]] bool dense_rows() const { return stride(0) == info(type()).bytes; }
-    /// As Piece::clean. No command writes tiles.
-    [[nodiscard]] bool clean() const { return desc->tiled != 0; }
+    [[nodiscard]] bool tiled() const { return desc->tiled != 0; }
 
-    [[nodiscard]] HEXLOOM_INLINE uint8_t* row(uint32_t i1, uint32_t i2 = 0, uint32_t i3 = 0) const {
-        return data + i1 * stride(1) + i2 * stride(2) + i3 * stride(3);
+    template <class T = uint8_t>
+    [[nodiscard]] HEXLOOM_INLINE T* row(uint32_t i1, uint32_t i2 = 0, uint32_t i3 = 0) const {
+        return reinterpret_cast<T*>(data + i1 * stride(1) + i2 * stride(2) + i3 * stride(3));
     }
 
     /// The index along an axis, if the tensor is repeated along it without end.
@@ -90,6 +90,9 @@ public:
         return run_.platform->start_copy(worker_, from, static_cast<uint8_t*>(to), pitch);
     }
     void finish_copy(CopyTicket ticket) const { run_.platform->finish_copy(worker_, ticket); }
+    void multiply_tiles(const TileProduct& product) const {
+        run_.platform->multiply_tiles(worker_, product);
+    }
 
     /// Claims a task. Each worker owns a run of neighbouring tasks, so that it reads memory in one
     /// stream; when that is used up it takes from the others' runs.

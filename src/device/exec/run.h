@@ -16,6 +16,11 @@ struct Piece {
     uint32_t row_bytes = 0;
     size_t stride = 0;
     bool clean = false; ///< no cache holds a dirty line of it, so DMA may bypass the caches
+
+    /// A row past the end is the last one again.
+    template <class T = uint8_t> [[nodiscard]] HEXLOOM_INLINE const T* row(uint32_t i) const {
+        return reinterpret_cast<const T*>(data + smaller(i, rows - 1) * stride);
+    }
 };
 
 /// Names a worker's copy, and all that the worker started before it.

@@ -1,4 +1,5 @@
-#include "device/exec/fence.h"
+#include "batch/plans/collective.h"
+
 #include "device/exec/kernel.h"
 #include "device/exec/stream.h"
 #include "device/kernels/quant/convert.h"
@@ -8,19 +9,66 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
+Fences& fences_of(const Call& call, const FenceOp& params) {
+    return *reinterpret_cast<Fences*>(call.tensor(params.fences).data);
+}
+
+/// How many fences this rank has reached.
+uint32_t fences_reached(const Call& call, const FenceOp& params) {
+    return __atomic_load_n(&fences_of(call, params).reached[params.rank].word, __ATOMIC_RELAXED);
+}
+
+/// One worker calls this, in a stage of its own. Afterwards its rank sees all that the others wrote
+/// before the same fence, or the batch has failed.
+void pass_fence(const Call& call, const FenceOp& params, uint32_t /*task*/) {
+    const Platform& platform = call.platform();
+    const auto sync = [&](const FenceLine* line) {
+        if (platform.sync_cache != nullptr) {
+            platform.sync_cache(line, sizeof(FenceLine));
+        }
+    };
+    const auto put = [&](FenceLine& line, uint32_t word) {
+        __atomic_store_n(&line.word, word, __ATOMIC_RELEASE);
+        sync(&line);
+    };
+    const auto get = [&](const FenceLine& line) {
+        sync(&line);
+        return __atomic_load_n(&line.word, __ATOMIC_ACQUIRE);
+    };
+    Fences& fences = fences_of(call, params);
+    sync(nullptr);
+    const uint32_t number = fences_reached(call, params) + 1;
+    put(fences.reached[params.rank], number);
+    // One gap between two readings of the clock counts for at most a sixteenth of the time-out. A
+    // longer one means that this rank was suspended, and then the others probably were too.
+    const uint64_t timeout = uint64_t{params.timeout_ms} * 1000000;
+    auto is_late = [&, last = platform.nanoseconds(), waited = uint64_t{0}]() mutable {
+        const uint64_t now = platform.nanoseconds();
+        waited += smaller(now - last, timeout / 16);
+        last = now;
+        return waited > timeout;
+    };
+    for (uint32_t rank = 0, spins = 0; rank < params.ranks;) {
+        if (static_cast<int32_t>(get(fences.reached[rank]) - number) >= 0) {
+            ++rank;
+        } else if (get(fences.broken) != 0 || (spins % 16 == 15 && is_late())) {
+            put(fences.broken, 1);
+            call.fail(Status::NoAnswer);
+            return;
+        } else {
+            platform.relax(spins++);
+        }
+    }
+}
+
 class AllReduce {
 public:
-    explicit AllReduce(const Call& call)
-        : call_(call), params_(call.params<AllReduceKernel>()),
-          mailbox_(call.tensor(params_.mailbox)), output_(call.tensor(params_.output)),
-          type_(output_.type()), sum_(call.scratch(params_.sum)),
-          buffer_(call.scratch(params_.operand)) {}
+    explicit AllReduce(const Call& call) : call_(call) {}
 
     void run(ReducePhase phase, uint32_t task) {
         task += phase == ReducePhase::Shard ? params_.first_shard_task : 0;
-        const uint32_t first = task * params_.pieces_per_task;
-        const uint32_t end = first + smaller(params_.pieces_per_task, params_.pieces - first);
-        for (uint32_t piece = first; piece < end; ++piece) {
+        const Span pieces = block_of(task, params_.pieces_per_task, params_.pieces);
+        for (uint32_t piece = pieces.first; piece < pieces.first + pieces.count; ++piece) {
             const PieceCursor cursor(output_.desc->shape, reduce_chunk, piece);
             at_ = cursor.at;
             offset_ = row_bytes(type_, size_t{cursor.row} * output_.shape(0) + at_.column);
@@ -63,9 +111,7 @@ private:
                 to_floats(type_, piece.data, info(type_).bytes, at_.count, i == 0 ? sum_ : buffer_);
                 values = buffer_;
             }
-            for_vectors(i == 0 ? 0 : at_.count, [&](uint32_t at, uint32_t left) HEXLOOM_LAMBDA {
-                store(sum_ + at, add_any(load(sum_ + at, left), load(values + at, left)), left);
-            });
+            transform(sum_, values, sum_, i == 0 ? 0 : at_.count, add_any);
         });
     }
 
@@ -87,12 +133,12 @@ private:
     }
 
     const Call& call_;
-    const AllReduceKernel& params_;
-    Tensor mailbox_;
-    Tensor output_;
-    Type type_;
-    float* sum_;
-    float* buffer_;
+    const AllReduceKernel& params_ = call_.params<AllReduceKernel>();
+    Tensor mailbox_ = call_.tensor(params_.mailbox);
+    Tensor output_ = call_.tensor(params_.output);
+    Type type_ = output_.type();
+    float* sum_ = call_.scratch(params_.sum);
+    float* buffer_ = call_.scratch(params_.operand);
     Position at_{};
     size_t offset_ = 0; ///< of the piece in the tensors and slots, which are all contiguous
 };
@@ -104,17 +150,13 @@ template <> void kernel<AllReduceKernel>(Call& call) {
     const ReducePhase phase = params.phases[call.phase()];
     for (uint32_t task = 0; call.next(task);) {
         if (phase == ReducePhase::Fence) {
-            pass_fence(call, params.fence);
+            pass_fence(call, params.fence, task);
         } else {
             AllReduce(call).run(phase, task);
         }
     }
 }
 
-template <> void kernel<FenceKernel>(Call& call) {
-    for (uint32_t task = 0; call.next(task);) {
-        pass_fence(call, call.params<FenceKernel>());
-    }
-}
+template <> void kernel<FenceKernel>(Call& call) { each_task(call, pass_fence); }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -9,18 +9,6 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-template <class Vector> HEXLOOM_INLINE U32 words_of(Vector a) { return bits_as<U32>(a); }
-template <class Vector> HEXLOOM_INLINE Vector lane_larger(Vector a, Vector b) {
-    return a > b ? a : b;
-}
-template <class Vector> HEXLOOM_INLINE Vector lane_smaller(Vector a, Vector b) {
-    return a < b ? a : b;
-}
-
-template <class Lanes> HEXLOOM_INLINE U32 larger_as(U32 a, U32 b) {
-    return words_of(lane_larger(bits_as<Lanes>(a), bits_as<Lanes>(b)));
-}
-
 struct VectorPair {
     U32 first;
     U32 second;

@@ -73,7 +73,7 @@ struct HvxExact : Portable {
         const U32 half = load_u16(from);
         const U32 magnitude = half & 0x7FFFU;
         // What a subnormal must move up by to have a leading one.
-        const auto rise = bits_as<U32>(at_least(bits_as<I32>(leading_zeros(magnitude)) - 21, 0));
+        const U32 rise = larger_as<I32>(leading_zeros(magnitude) - 21, U32{});
         const U32 finite = (magnitude << (13 + rise)) + ((112 - rise) << 23);
         const U32 word = magnitude >= 0x7C00U ? finite | 0x7F800000U : finite;
         return {(magnitude == 0 ? U32{} : word) | (half & 0x8000U) << 16};
@@ -82,7 +82,7 @@ struct HvxExact : Portable {
     /// In the low half of each word.
     HEXLOOM_INLINE static HVX_Vector to_halves(Floats a) {
         const U32 magnitude = a.words & 0x7FFFFFFFU;
-        const I32 fall = at_least(113 - bits_as<I32>(magnitude >> 23), 0);
+        const I32 fall = lane_larger(113 - bits_as<I32>(magnitude >> 23), I32{});
         U32 half = shifted(fall > 0 ? significand(a) : magnitude - (112U << 23), fall + 13);
         half = magnitude >= (143U << 23) ? U32{} + 0x7C00U : half;
         return raw((magnitude > 0x7F800000U ? U32{} + 0x7E00U : half) | (a.words >> 16 & 0x8000U));
@@ -94,7 +94,7 @@ struct HvxExact : Portable {
 
     // The usual way to these two, through a sum with 1.5 * 2^23, is off by one in qfloat.
     HEXLOOM_INLINE static I32 round(Floats a) {
-        const I32 places = at_least(150 - bits_as<I32>(a.words >> 23 & 0xFFU), 1);
+        const I32 places = lane_larger(150 - bits_as<I32>(a.words >> 23 & 0xFFU), I32{} + 1);
         return signed_as(a, shifted(significand(a), places));
     }
 
@@ -170,9 +170,6 @@ private:
         return bits_as<U32>(Q6_V_lo_W(Q6_Wuw_vunpack_Vuh(halves)));
     }
     HEXLOOM_INLINE static U32 leading_zeros(U32 a) { return bits_as<U32>(Q6_Vuw_vcl0_Vuw(raw(a))); }
-    HEXLOOM_INLINE static I32 at_least(I32 a, int32_t least) {
-        return a > least ? a : I32{} + least;
-    }
     HEXLOOM_INLINE static U32 significand(Floats a) { return (a.words & 0x7FFFFFU) | 0x800000U; }
     HEXLOOM_INLINE static I32 signed_as(Floats sign, U32 magnitude) {
         return bits_as<I32>(bits_as<I32>(sign) < 0 ? -magnitude : magnitude);

@@ -160,10 +160,8 @@ HEXLOOM_INLINE ReducedAngle reduce_in_integers(F32 angle) {
                                   0x7D4D3770, 0x36D8A566, 0x4F10E410};
     const U32 place = (bits(abs(angle)) >> 23) - 118U;
     U32 window[3] = {};
-    unrolled<5>([&](uint32_t word) HEXLOOM_LAMBDA {
-        unrolled<3>([&](uint32_t i) HEXLOOM_LAMBDA {
-            window[i] = place >> 5 == word ? U32{} + words[word + i] : window[i];
-        });
+    unrolled_grid<5, 3>([&](uint32_t word, uint32_t i) HEXLOOM_LAMBDA {
+        window[i] = place >> 5 == word ? U32{} + words[word + i] : window[i];
     });
     const U32 shift = place & 31U;
     const U32 high = window[0] << shift | window[1] >> 1 >> (31U - shift);

@@ -16,9 +16,8 @@ HEXLOOM_INLINE I32 is_nonfinite(F32 a) { return bits(abs(a)) >= 0x7F800000U; }
 /// ordinary. So a kernel that sums looks for them among its inputs, and writes NaN itself.
 inline bool has_nonfinite(const float* values, uint32_t count) {
     I32 found{};
-    for_vectors(count, [&](uint32_t at, uint32_t some) HEXLOOM_LAMBDA {
-        found |= is_nonfinite(first_lanes_or(load(values + at, some), some, 0.0F));
-    });
+    for_vectors(count, [&](uint32_t at, uint32_t some)
+                           HEXLOOM_LAMBDA { found |= is_nonfinite(load(values + at, some)); });
     return any_lane(found);
 }
 

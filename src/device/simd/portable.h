@@ -23,6 +23,18 @@ template <class To, class From> HEXLOOM_INLINE To bits_as(From value) {
     return __builtin_bit_cast(To, value);
 }
 
+template <class Vector> HEXLOOM_INLINE U32 words_of(Vector a) { return bits_as<U32>(a); }
+template <class Vector> HEXLOOM_INLINE Vector lane_larger(Vector a, Vector b) {
+    return a > b ? a : b;
+}
+template <class Vector> HEXLOOM_INLINE Vector lane_smaller(Vector a, Vector b) {
+    return a < b ? a : b;
+}
+
+template <class Lanes> HEXLOOM_INLINE U32 larger_as(U32 a, U32 b) {
+    return words_of(lane_larger(bits_as<Lanes>(a), bits_as<Lanes>(b)));
+}
+
 /// Lane i is value(i).
 template <class Vector, class Value> HEXLOOM_INLINE Vector vector_of(const Value& value) {
     Vector all{};

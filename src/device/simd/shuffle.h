@@ -63,11 +63,13 @@ template <class Combine> HEXLOOM_INLINE U32 across_words(U32 words, const Combin
     }));
 }
 
-/// Whether a condition holds in some lane: for a branch around the handling of rare values.
-HEXLOOM_INLINE bool any_lane(I32 condition) {
-    const auto either = [](U32 a, U32 b) HEXLOOM_LAMBDA { return a | b; };
-    return across_words(bits_as<U32>(condition), either)[0] != 0;
+/// The bits that are set in any lane.
+HEXLOOM_INLINE uint32_t lane_bits(U32 words) {
+    return across_words(words, [](U32 a, U32 b) HEXLOOM_LAMBDA { return a | b; })[0];
 }
+
+/// Whether a condition holds in some lane: for a branch around the handling of rare values.
+HEXLOOM_INLINE bool any_lane(I32 condition) { return lane_bits(words_of(condition)) != 0; }
 
 /// The sums of the lanes of four vectors, in the first four lanes.
 HEXLOOM_INLINE F32 four_lane_sums(F32 a, F32 b, F32 c, F32 d) {

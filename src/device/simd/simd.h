@@ -43,6 +43,7 @@ HEXLOOM_INLINE void store(float* to, F32 a) { write_as(to, a.v); }
 HEXLOOM_INLINE F32 load_half(const void* from) { return Isa::load_half(from); }
 HEXLOOM_INLINE F32 load_bfloat(const void* from) { return from_bits(Isa::load_u16(from) << 16); }
 
+/// The other lanes are zero.
 HEXLOOM_INLINE F32 load(const float* from, uint32_t count) {
     return count == lanes ? load(from) : F32(Isa::load_first(from, count));
 }
@@ -52,6 +53,23 @@ HEXLOOM_INLINE void store(float* to, F32 a, uint32_t count) {
         store(to, a);
     } else {
         Isa::store_first(to, a.v, count);
+    }
+}
+
+/// Calls body(row, column) for each place of a grid, written out row by row.
+template <int Rows, int Columns, class Body> HEXLOOM_INLINE void unrolled_grid(const Body& body) {
+    unrolled<Rows * Columns>([&](int i) HEXLOOM_LAMBDA { body(i / Columns, i % Columns); });
+}
+
+/// Calls block(Constant<n>, first) over `count` items, with the largest n first.
+template <int Largest, int... Smaller, class Block>
+HEXLOOM_INLINE void in_blocks(uint32_t count, const Block& block, uint32_t first = 0) {
+#pragma GCC unroll 1
+    for (; first + Largest <= count; first += Largest) {
+        block(Constant<Largest>{}, first);
+    }
+    if constexpr (sizeof...(Smaller) > 0) {
+        in_blocks<Smaller...>(count, block, first);
     }
 }
 
@@ -73,6 +91,23 @@ HEXLOOM_INLINE void transform(const float* in, float* out, uint32_t elements,
     for_vectors(elements, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
         store(out + at, function(load(in + at, count)), count);
     });
+}
+
+/// out[i] = function(left[i], right[i]); `out` may be either.
+template <class Function>
+HEXLOOM_INLINE void transform(const float* left, const float* right, float* out, uint32_t elements,
+                              const Function& function) {
+    for_vectors(elements, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+        store(out + at, function(load(left + at, count), load(right + at, count)), count);
+    });
+}
+
+HEXLOOM_INLINE void copy_floats(const float* in, float* out, uint32_t elements) {
+    transform(in, out, elements, [](F32 x) HEXLOOM_LAMBDA { return x; });
+}
+
+HEXLOOM_INLINE void scale_floats(const float* in, float* out, uint32_t elements, F32 factor) {
+    transform(in, out, elements, [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
 }
 
 HEXLOOM_INLINE void fill(float* to, uint32_t elements, float value) {

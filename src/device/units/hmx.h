@@ -58,11 +58,9 @@ template <bool Early> struct Unit {
                          : "memory");
     }
 
-    static void store_bytes(Tile& to, bool keep_sums) {
-        Early ? store_bytes_at_once(to, keep_sums) : convert_and_store_bytes(to, keep_sums);
-    }
-
-    static void store_bytes_at_once(Tile& to, bool keep_sums) {
+    static void store_bytes(Tile& to, bool keep_sums)
+        requires Early
+    {
         register Tile* address __asm__("r0") = &to;
         register uint32_t zero __asm__("r1") = 0;
         if (keep_sums) { // mxmem(r0, r1):after:retain.ub = acc
@@ -72,7 +70,9 @@ template <bool Early> struct Unit {
         }
     }
 
-    static void convert_and_store_bytes(Tile& to, bool keep_sums) {
+    static void store_bytes(Tile& to, bool keep_sums)
+        requires(!Early)
+    {
         constexpr uint32_t wrap = 0x8002; // rather than saturate
         register Tile* address __asm__("r0") = &to;
         register uint32_t all_rows __asm__("r1") = 0xF00;

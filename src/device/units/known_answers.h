@@ -28,8 +28,7 @@ inline UnitAnswer try_halves(const Platform& platform, Worker& worker, uint32_t 
     };
 
     Tile* tiles = first_tile_from(worker.scratch);
-    auto* constants = reinterpret_cast<TileConstants*>(tiles);
-    constants->write(0, TileFormat::Halves, worker.has_store_factor);
+    constants_in(tiles).write(0, TileFormat::Halves, worker.has_store_factor);
     __builtin_memset(tiles + MatrixPlan::left_at, 0, 2 * depth * sizeof(Tile));
     for (uint32_t i = 0; i < matrix_side * terms; ++i) {
         const uint32_t line = i / terms;
@@ -49,7 +48,7 @@ inline UnitAnswer try_halves(const Platform& platform, Worker& worker, uint32_t 
                                      .rows = 1,
                                      .columns = 1,
                                      .depth = depth,
-                                     .conversions = constants->conversions});
+                                     .conversions = constants_in(tiles).conversions});
 
     bool right_so_far = true;
     bool zeros = true;

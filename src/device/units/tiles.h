@@ -89,6 +89,8 @@ struct TileConstants {
 };
 static_assert(sizeof(TileConstants) == constant_tiles * sizeof(Tile));
 
+inline TileConstants& constants_in(Tile* tiles) { return *reinterpret_cast<TileConstants*>(tiles); }
+
 /// Runs of tiles, evenly spaced or wherever a list says.
 struct TileRuns {
     const Tile* first = nullptr;

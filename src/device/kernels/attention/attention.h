@@ -35,15 +35,20 @@ template <class Word> struct MaskBits {
         biased |= halves;
     }
 
-    HEXLOOM_INLINE static MaskBits of(const void* halves, uint32_t count) {
+    HEXLOOM_INLINE static Masking masking(const void* halves, uint32_t count) {
         MaskBits found;
         for (size_t i = 0; i < count * sizeof(uint16_t) / sizeof(Word); ++i) {
             found.add(static_cast<const Word*>(halves)[i],
                       static_cast<Word>(masked_half * 0x0001000100010001ULL));
         }
-        return found;
+        if (found.live == 0) {
+            return Masking::Dead;
+        }
+        return found.biased == 0 ? Masking::Clear : Masking::Mixed;
     }
 };
+
+inline constexpr auto& masking_of = MaskBits<uint16_t>::masking;
 
 /// Merges the softmax of the segments so far with that of the next one.
 struct SegmentMerge {
@@ -68,17 +73,12 @@ struct Attention {
           ranks(of.tensor(params.ranks)), order(of.tensor(params.order)),
           group(query.shape(2) / key.shape(2)) {}
 
-    /// Keys `first` onwards of a cache, at most a block, for one KV head and one of the op's
-    /// sequences.
-    [[nodiscard]] Piece block_of(const Tensor& cache, uint32_t first, uint32_t kv_head,
-                                 uint32_t sequence) const {
-        return {cache.row(first, kv_head, sequence / (query.shape(3) / cache.shape(3))),
-                keys_from(first), row_bytes(cache.type(), cache.shape(0)), cache.stride(1),
+    /// Some keys of a cache, for one KV head and one of the op's sequences.
+    [[nodiscard]] Piece rows_of(const Tensor& cache, Span keys, uint32_t kv_head,
+                                uint32_t sequence) const {
+        return {cache.row(keys.first, kv_head, sequence / (query.shape(3) / cache.shape(3))),
+                keys.count, row_bytes(cache.type(), cache.shape(0)), cache.stride(1),
                 call.reads_clean()};
-    }
-
-    [[nodiscard]] uint32_t keys_from(uint32_t first) const {
-        return smaller(params.key_block, key.shape(1) - first);
     }
 
     /// Without ranks, a token has a slot for every cell.
@@ -94,14 +94,6 @@ struct Attention {
     [[nodiscard]] const uint8_t* mask_at(uint32_t first_key, uint32_t token, uint32_t head,
                                          uint32_t sequence) const {
         return mask_row(token, head, sequence) + size_t{first_key} * 2;
-    }
-
-    [[nodiscard]] static Masking masking(const uint8_t* halves, uint32_t count) {
-        const auto [live, biased] = MaskBits<uint16_t>::of(halves, count);
-        if (live == 0) {
-            return Masking::Dead;
-        }
-        return biased == 0 ? Masking::Clear : Masking::Mixed;
     }
 
     /// The rows of a piece as F32, `pitch` floats apart and padded with zeros to whole vectors.

@@ -1,7 +1,7 @@
 #include "batch/plans/attention.h"
 
 #include "device/exec/kernel.h"
-#include "device/kernels/products/vector/panel.h"
+#include "device/kernels/products/panel.h"
 #include "device/simd/math.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -20,7 +20,7 @@ void pack_keys(const Call& call, uint32_t sequence, uint32_t first, uint32_t cou
             rows[i] = reinterpret_cast<const uint8_t*>(expanded);
         }
     }
-    transpose_to_floats({rows, count, is_float(key.type()) ? key.type() : Type::F32}, width,
+    transpose_to_floats(is_float(key.type()) ? key.type() : Type::F32, rows, count, width,
                         panel_width, panel);
 }
 
@@ -30,9 +30,8 @@ void score(const Call& call, const PanelProduct& product, const float* panel, ui
     const auto& params = call.params<IndexerParams>();
     const Tensor mask = call.tensor(params.mask);
     const Tensor weights = call.tensor(params.weights);
-    const auto* factors = reinterpret_cast<const float*>(weights.row(token, 0, sequence));
-    float* scores =
-        reinterpret_cast<float*>(call.tensor(params.output).row(token, 0, sequence)) + first;
+    const auto* factors = weights.row<float>(token, 0, sequence);
+    float* scores = call.tensor(params.output).row<float>(token, 0, sequence) + first;
     float bias[panel_width];
     to_floats(mask.type(), mask.repeated_row(token, 0, sequence) + first * mask.stride(0),
               mask.stride(0), count, bias);
@@ -57,32 +56,29 @@ void score(const Call& call, const PanelProduct& product, const float* panel, ui
     });
 }
 
-void run_indexer(Call& call) {
+} // namespace
+
+template <> void kernel<IndexerKernel>(Call& call) {
     const auto& params = call.params<IndexerParams>();
     const Tensor query = call.tensor(params.query);
-    const uint32_t keys = call.tensor(params.key).shape(2);
-    const uint32_t key_blocks = ceil_div(keys, params.key_block);
-    const uint32_t token_blocks = ceil_div(query.shape(2), params.token_block);
     PanelProduct product(call, params.matrix);
     for (uint32_t task = 0; call.next(task);) {
-        const uint32_t sequence = task / key_blocks / token_blocks;
-        const uint32_t left = task % key_blocks * params.key_block;
-        const uint32_t top = task / key_blocks % token_blocks * params.token_block;
+        const Span keys = take_block(task, params.key_block, call.tensor(params.key).shape(2));
+        const Span tokens = take_block(task, params.token_block, query.shape(2));
+        const uint32_t sequence = task;
         // Calls use(the first key, how many, their panel).
         const auto each_panel = [&](const auto& use) {
-            const uint32_t count = smaller(params.key_block, keys - left);
-            for (uint32_t done = 0; done < count; done += panel_width) {
-                use(left + done, smaller(panel_width, count - done),
+            for (uint32_t done = 0; done < keys.count; done += panel_width) {
+                use(keys.first + done, smaller(panel_width, keys.count - done),
                     call.scratch(params.panels) + size_t{done} * query.shape(0));
             }
         };
         each_panel([&](uint32_t first, uint32_t count, float* panel) {
             pack_keys(call, sequence, first, count, panel);
         });
-        for (uint32_t token = top; token < smaller(top + params.token_block, query.shape(2));
-             ++token) {
-            product.set_left(reinterpret_cast<const float*>(query.row(0, token, sequence)),
-                             query.stride(1) / sizeof(float), query.shape(1), query.shape(0));
+        for (uint32_t token = tokens.first; token < tokens.first + tokens.count; ++token) {
+            product.set_left(query.row<float>(0, token, sequence), query.stride(1) / sizeof(float),
+                             query.shape(1), query.shape(0));
             each_panel([&](uint32_t first, uint32_t count, const float* panel) {
                 score(call, product, panel, sequence, token, first, count);
             });
@@ -90,9 +86,6 @@ void run_indexer(Call& call) {
     }
 }
 
-} // namespace
-
-template <> void kernel<IndexerKernel>(Call& call) { run_indexer(call); }
-template <> void kernel<IndexerHmxKernel>(Call& call) { run_indexer(call); }
+template <> void kernel<IndexerHmxKernel>(Call& call) { kernel<IndexerKernel>(call); }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -10,10 +10,10 @@ struct PrefillQueries : Attention {
         const uint32_t all_queries = query.shape(1) * group;
         const uint32_t blocks = ceil_div(all_queries, plan.query_block);
         // Under a causal mask the last queries have the most work; they go first.
-        first_query = (blocks - 1 - task % blocks) * plan.query_block;
+        first_query = (blocks - 1 - take_index(task, blocks)) * plan.query_block;
         query_count = smaller(plan.query_block, all_queries - first_query);
-        kv_head = task / blocks % key.shape(2);
-        sequence = task / blocks / key.shape(2);
+        kv_head = take_index(task, key.shape(2));
+        sequence = task;
     }
 
     [[nodiscard]] uint32_t token_of(uint32_t i) const { return (first_query + i) / group; }

@@ -3,7 +3,6 @@
 // What becomes of a matmul's sums. The first row of the `sums` region is free for operands.
 
 #include "batch/plans/matmul.h"
-#include "batch/weight_tiles.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/rows/program.h"
 
@@ -18,22 +17,32 @@ struct ResultRow {
     [[nodiscard]] bool direct() const { return type == Type::F32 && stride == sizeof(float); }
 };
 
-/// Takes one token's sums through a part's steps. `partner` is the sums of a pair's other weight.
+/// What an epilogue means: a pair's other weight takes its steps first, and the part's own may then
+/// read those results. Calls run(step, the sums that it changes), but for the part's first
+/// `skipped`.
+template <class Run>
+HEXLOOM_INLINE void each_epilogue_step(const MatMulOp& op, const MatMulPart& part, uint32_t skipped,
+                                       float* sums, float* partner, const Run& run) {
+#pragma GCC unroll 1
+    for (uint32_t i = 0; op.paired && i < op.parts[1].epilogue.count; ++i) {
+        run(op.parts[1].epilogue.at[i], partner);
+    }
+#pragma GCC unroll 1
+    for (uint32_t i = skipped; i < part.epilogue.count; ++i) {
+        run(part.epilogue.at[i], sums);
+    }
+}
+
+/// For one token.
 HEXLOOM_INLINE void run_epilogue(const Call& call, const auto& params, const MatMulPart& part,
                                  const Position& at, float* sums, float* partner,
                                  ResultRow result) {
-    auto* buffer = call.scratch(params.sums);
-    const uint32_t partner_steps = params.paired ? params.parts[1].epilogue.count : 0;
-#pragma GCC unroll 1
-    for (uint32_t s = 0; s < partner_steps; ++s) {
-        elementwise_step(call, params.parts[1].epilogue.at[s], at, partner, partner, buffer);
-    }
-#pragma GCC unroll 1
-    for (const Step& step : part.epilogue) {
-        const bool last = result.direct() && &step == &part.epilogue.back();
-        float* out = last ? reinterpret_cast<float*>(result.data) : sums;
-        elementwise_step(call, step, at, sums, out, buffer, partner);
-    }
+    each_epilogue_step(
+        params, part, 0, sums, partner, [&](const Step& step, float* values) HEXLOOM_LAMBDA {
+            const bool last = result.direct() && &step + 1 == part.epilogue.end();
+            float* out = last ? reinterpret_cast<float*>(result.data) : values;
+            elementwise_step(call, step, at, values, out, call.scratch(params.sums), partner);
+        });
     if (!result.direct() || part.epilogue.count == 0) {
         from_floats(result.type, sums, at.count, result.data, result.stride);
     }
@@ -43,8 +52,7 @@ HEXLOOM_INLINE void run_epilogue(const Call& call, const auto& params, const Mat
 inline void mix_slots(const Call& call, const auto& params, const Position& at, float* sum,
                       uint32_t slots) {
     for (size_t slot = 1; slot < slots; ++slot) {
-        elementwise_step(call, {.op = StepOp::Add, .operand = partner_operand}, at, sum, sum,
-                         nullptr, sum + slot * params.task_columns);
+        flat_step({.op = StepOp::Add}, sum, sum + slot * params.task_columns, at.count, sum);
     }
 #pragma GCC unroll 1
     for (const Step& step : params.after_mixing) {

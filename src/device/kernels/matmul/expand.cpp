@@ -39,9 +39,8 @@ void expand(const uint8_t* tiles, uint32_t columns, const CodebookEntry* codeboo
         if constexpr (Q::words > 0) {
 #pragma GCC unroll 1
             for (size_t v = 0; v < tile_vectors; ++v) {
-                unrolled<runs * words>([&](int i) HEXLOOM_LAMBDA {
-                    entries[v][i / words][i % words] =
-                        Q::indices(TileBlock<Q>{tile, v * lanes}, i / words, i % words);
+                unrolled_grid<runs, words>([&](int run, int word) HEXLOOM_LAMBDA {
+                    entries[v][run][word] = Q::indices(TileBlock<Q>{tile, v * lanes}, run, word);
                 });
             }
             translate<info(Q::type).entries>(codebook, &entries[0][0][0],

@@ -280,7 +280,7 @@ private:
 
     /// Calls body(token, vector) for so many vectors.
     template <int Some = Vectors, class Body> HEXLOOM_INLINE static void each(const Body& body) {
-        unrolled<Tokens * Some>([&](int i) HEXLOOM_LAMBDA { body(i / Some, i % Some); });
+        unrolled_grid<Tokens, Some>(body);
     }
 
     [[nodiscard]] HEXLOOM_INLINE auto rows(size_t block, size_t v) const {

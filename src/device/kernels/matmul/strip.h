@@ -52,6 +52,13 @@ struct Strip {
     }
 };
 
+/// Stores results of the prologue, from `column` on, in the op's format. `token` is where their
+/// token's first span lies.
+void store_activations(const MatMulParams& params, const float* values, uint32_t column,
+                       uint32_t count, uint8_t* token);
+/// Whether the token that was stored there had a value that is not finite.
+bool is_nonfinite_token(const MatMulParams& params, const uint8_t* token);
+
 using StripProduct = void(const Call& call, const MatMulParams& params, const Strip& strip);
 
 /// For quantised weights and 8-bit activations.

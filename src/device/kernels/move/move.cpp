@@ -15,10 +15,7 @@ uint32_t extent(const Tensor& tensor, int axis) {
 
 class Mover {
 public:
-    Mover(const Call& call, uint32_t part)
-        : call_(call), params_(call.params<MoveKernel>()), grid_(params_.grids[part]),
-          from_(call.tensor(params_.parts[part].from)), to_(call.tensor(params_.parts[part].to)),
-          bytes_(info(to_.type()).bytes) {}
+    Mover(const Call& call, uint32_t part) : call_(call), part_(part) {}
 
     void move(uint32_t tile) const {
         if (params_.kind == MoveKind::Flat) {
@@ -26,16 +23,12 @@ public:
             return;
         }
         uint32_t first[4];
-        uint32_t count[2];
+        uint32_t count[4];
         for (int i = 0; i < 4; ++i) {
-            const uint32_t size = extent(to_, grid_.axes[i]);
-            const uint32_t step = i < 2 ? grid_.tile[i] : 1;
-            const uint32_t steps = ceil_div(size, step);
-            first[grid_.axes[i]] = tile % steps * step;
-            tile /= steps;
-            if (i < 2) {
-                count[i] = smaller(step, size - first[grid_.axes[i]]);
-            }
+            const Span own =
+                take_block(tile, i < 2 ? grid_.tile[i] : 1, extent(to_, grid_.axes[i]));
+            first[grid_.axes[i]] = own.first;
+            count[i] = own.count;
         }
         const auto corner = [&](const Tensor& tensor) {
             return tensor.row(first[1], first[2], first[3]) + first[0] * tensor.stride(0);
@@ -137,11 +130,12 @@ private:
     }
 
     const Call& call_;
-    const MoveKernel& params_;
-    const MoveGrid& grid_;
-    Tensor from_;
-    Tensor to_;
-    uint32_t bytes_;
+    uint32_t part_;
+    const MoveKernel& params_ = call_.params<MoveKernel>();
+    const MoveGrid& grid_ = params_.grids[part_];
+    Tensor from_ = call_.tensor(params_.parts[part_].from);
+    Tensor to_ = call_.tensor(params_.parts[part_].to);
+    uint32_t bytes_ = info(to_.type()).bytes;
 };
 
 } // namespace
@@ -155,8 +149,8 @@ template <> void kernel<MoveKernel>(Call& call) {
         }
         const Mover mover(call, part);
         const MoveGrid& grid = params.grids[part];
-        const uint32_t first = task * grid.tiles_per_task;
-        for (uint32_t i = 0; i < smaller(grid.tiles_per_task, grid.tiles - first); ++i) {
+        const auto [first, count] = block_of(task, grid.tiles_per_task, grid.tiles);
+        for (uint32_t i = 0; i < count; ++i) {
             mover.move(first + i);
         }
     }

@@ -45,7 +45,7 @@ template <> void kernel<WeightedSumKernel>(Call& call) {
                       count);
             });
         }
-        transform(sums, sums, at.count, [&](F32 x) HEXLOOM_LAMBDA { return x * params.scale; });
+        scale_floats(sums, sums, at.count, params.scale);
     });
 }
 

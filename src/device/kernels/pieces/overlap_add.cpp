@@ -23,10 +23,8 @@ template <> void kernel<OverlapAddKernel>(Call& call) {
             from.count = smaller(count - skipped, columns.shape(0) - from.column);
             from.index[3] = first_tap + tap;
             const float* terms = operand_values(columns, from, buffer);
-            for_vectors(from.count, [&](uint32_t i, uint32_t some) HEXLOOM_LAMBDA {
-                store(sums + skipped + i, load(sums + skipped + i, some) + load(terms + i, some),
-                      some);
-            });
+            transform(sums + skipped, terms, sums + skipped, from.count,
+                      [](F32 sum, F32 term) HEXLOOM_LAMBDA { return sum + term; });
         }
     };
     for_each_piece(call, params, [&](const Position& at, float* values) {

@@ -7,7 +7,7 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-/// The whole of a kernel whose tiling is ResultPieces. compute(a position in the result, its
+/// The whole of a kernel whose plan is a PiecesPlan. compute(a position in the result, its
 /// values) fills in F32 values, which are then stored in the result's type.
 template <class Params, class Compute>
 HEXLOOM_INLINE void for_each_piece(Call& call, const Params& params, const Compute& compute) {
@@ -15,9 +15,9 @@ HEXLOOM_INLINE void for_each_piece(Call& call, const Params& params, const Compu
     const RowPieces& pieces = params.pieces;
     float* values = call.scratch(pieces.scratch.value);
     for (uint32_t task = 0; call.next(task);) {
-        const uint32_t first = task * pieces.per_task;
+        const auto [first, count] = block_of(task, pieces.per_task, pieces.count);
         PieceCursor cursor(output.desc->shape, pieces.chunk, first);
-        for (uint32_t left = smaller(pieces.per_task, pieces.count - first); left > 0; --left) {
+        for (uint32_t i = 0; i < count; ++i) {
             const Position at = cursor.at;
             compute(at, values);
             from_floats(output.type(), values, at.count, address_of(output, at), output.stride(0));

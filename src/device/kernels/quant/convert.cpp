@@ -50,14 +50,16 @@ HEXLOOM_INLINE void store_bfloat(void* to, F32 a) {
     write_as(to, __builtin_convertvector(kept >> 16, LaneU16));
 }
 
-template <Type T> void transpose_rows(RowList from, uint32_t columns, uint32_t height, float* to) {
+template <Type T>
+void transpose_rows(const uint8_t* const* from, uint32_t count, uint32_t columns, uint32_t height,
+                    float* to) {
     const uint32_t whole_columns = columns / lanes * lanes;
     for (uint32_t top = 0; top < height; top += lanes) {
-        const uint32_t rows = top < from.count ? smaller(lanes, from.count - top) : 0;
+        const uint32_t rows = top < count ? smaller(lanes, count - top) : 0;
         for (uint32_t left = 0; left < whole_columns; left += lanes) {
             F32 square[lanes];
             unrolled<lanes>([&](uint32_t i) HEXLOOM_LAMBDA {
-                square[i] = i < rows ? load_exactly<T>(from.rows[top + i], left) : 0.0F;
+                square[i] = i < rows ? load_exactly<T>(from[top + i], left) : 0.0F;
             });
             transpose(square);
             unrolled<lanes>(
@@ -66,7 +68,7 @@ template <Type T> void transpose_rows(RowList from, uint32_t columns, uint32_t h
         for (uint32_t i = 0; whole_columns < columns && i < lanes; ++i) {
             float rest[lanes] = {};
             if (i < rows) {
-                to_floats(T, from.rows[top + i] + row_bytes(T, whole_columns), info(T).bytes,
+                to_floats(T, from[top + i] + row_bytes(T, whole_columns), info(T).bytes,
                           columns - whole_columns, rest);
             }
             for (size_t column = whole_columns; column < columns; ++column) {
@@ -116,10 +118,7 @@ void from_floats(Type type, const float* from, uint32_t count, uint8_t* to, size
         scatter<uint16_t>(from, count, to, stride,
                           [](void* at, F32 a) HEXLOOM_LAMBDA { Isa::store_half(at, a.v); });
         break;
-    case Type::BF16:
-        scatter<uint16_t>(from, count, to, stride,
-                          [](void* at, F32 a) HEXLOOM_LAMBDA { store_bfloat(at, a); });
-        break;
+    case Type::BF16: scatter<uint16_t>(from, count, to, stride, store_bfloat); break;
     case Type::I32:
         for (size_t i = 0; i < count; ++i) {
             const bool fits = from[i] > -0x1p31F && from[i] < 0x1p31F;
@@ -130,12 +129,13 @@ void from_floats(Type type, const float* from, uint32_t count, uint8_t* to, size
     }
 }
 
-void transpose_to_floats(RowList from, uint32_t columns, uint32_t height, float* to) {
-    switch (from.type) {
-    case Type::F16: transpose_rows<Type::F16>(from, columns, height, to); break;
-    case Type::BF16: transpose_rows<Type::BF16>(from, columns, height, to); break;
-    case Type::F8_E4M3: transpose_rows<Type::F8_E4M3>(from, columns, height, to); break;
-    default: transpose_rows<Type::F32>(from, columns, height, to); break;
+void transpose_to_floats(Type type, const uint8_t* const* from, uint32_t count, uint32_t columns,
+                         uint32_t height, float* to) {
+    switch (type) {
+    case Type::F16: transpose_rows<Type::F16>(from, count, columns, height, to); break;
+    case Type::BF16: transpose_rows<Type::BF16>(from, count, columns, height, to); break;
+    case Type::F8_E4M3: transpose_rows<Type::F8_E4M3>(from, count, columns, height, to); break;
+    default: transpose_rows<Type::F32>(from, count, columns, height, to); break;
     }
 }
 

@@ -46,15 +46,9 @@ template <Type T> HEXLOOM_INLINE F32 load_as(const uint8_t* row, size_t at) {
     }
 }
 
-/// Rows of memory, of which those past `count` read as zeros.
-struct RowList {
-    const uint8_t* const* rows;
-    uint32_t count;
-    Type type; ///< F32, F16, BF16 or F8_E4M3
-};
-
 /// to[column * height + row] = the element of that row and column. `height` is a multiple of
-/// `lanes`.
-void transpose_to_floats(RowList from, uint32_t columns, uint32_t height, float* to);
+/// `lanes`, and rows past `count` read as zeros. For F32, F16, BF16 and F8_E4M3.
+void transpose_to_floats(Type type, const uint8_t* const* from, uint32_t count, uint32_t columns,
+                         uint32_t height, float* to);
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -10,7 +10,7 @@
 // in the scratchpad, transposed, as panels.
 
 #include "device/kernels/layout/tile.h"
-#include "device/kernels/products/vector/panel.h"
+#include "device/kernels/products/panel.h"
 #include "device/kernels/recurrent/head.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -25,13 +25,7 @@ constexpr float forgotten = 1e-18F;
 
 class Chunks {
 public:
-    Chunks(const Call& call, const Head& head)
-        : head_(head), keys_(call.scratch(head.params.keys)),
-          decays_(call.scratch(head.params.squares)), key_key_(decays_ + chunk * chunk),
-          query_key_(key_key_ + chunk * chunk), updates_(query_key_ + chunk * chunk),
-          outputs_(updates_ + chunk * chunk), by_queries_(call, head.params.by_queries),
-          by_keys_(call, head.params.by_keys), by_scores_(call, head.params.by_scores),
-          by_turned_keys_(call, head.params.by_turned_keys) {}
+    Chunks(const Call& call, const Head& head) : call_(call), head_(head) {}
 
     /// Works out what does not depend on the state.
     void begin(uint32_t first, uint32_t count) {
@@ -72,8 +66,7 @@ public:
         by_scores_.multiply(updates_, 1, outputs_);
         const F32 scale = head_.params.scale;
         for (uint32_t t = 0; t < count_; ++t) {
-            transform(outputs_ + t * chunk, head_.output.at(first_ + t) + top, rows,
-                      [&](F32 x) HEXLOOM_LAMBDA { return x * scale; });
+            scale_floats(outputs_ + t * chunk, head_.output.at(first_ + t) + top, rows, scale);
         }
         scale_rows(updates_, decays_ + (count_ - 1) * chunk);
         by_turned_keys_.multiply(updates_, kept_[count_ - 1], state);
@@ -91,8 +84,7 @@ private:
 
     void scale_rows(float* panel, const float* factors) const {
         for (uint32_t t = 0; t < count_; ++t, panel += chunk) {
-            const F32 factor = factors[t];
-            transform(panel, panel, chunk, [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
+            scale_floats(panel, panel, chunk, factors[t]);
         }
     }
 
@@ -119,16 +111,20 @@ private:
         }
     }
 
+    const Call& call_;
     const Head& head_;
-    float* keys_; ///< transposed
+    float* keys_ = call_.scratch(head_.params.keys); ///< transposed
     // Squares of chunk by chunk.
-    float* decays_;
-    float* key_key_;
-    float* query_key_;
-    float* updates_;
-    float* outputs_;
+    float* decays_ = call_.scratch(head_.params.squares);
+    float* key_key_ = decays_ + chunk * chunk;
+    float* query_key_ = key_key_ + chunk * chunk;
+    float* updates_ = query_key_ + chunk * chunk;
+    float* outputs_ = updates_ + chunk * chunk;
 
-    PanelProduct by_queries_, by_keys_, by_scores_, by_turned_keys_;
+    PanelProduct by_queries_{call_, head_.params.by_queries};
+    PanelProduct by_keys_{call_, head_.params.by_keys};
+    PanelProduct by_scores_{call_, head_.params.by_scores};
+    PanelProduct by_turned_keys_{call_, head_.params.by_turned_keys};
     uint32_t first_ = 0;
     uint32_t count_ = 0;
     float rates_[chunk]{};

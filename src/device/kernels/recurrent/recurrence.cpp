@@ -61,15 +61,14 @@ void advance(const Head& head, uint32_t token, float* decay, const float* from, 
     }
 }
 
-void run_task(const Call& call, uint32_t task) {
-    const auto& params = call.params<RecurrenceParams>();
+void run_task(const Call& call, const RecurrenceParams& params, uint32_t task) {
     const Tensor value = call.tensor(params.value);
     const Tensor state = call.tensor(params.state);
     const Tensor snapshots = call.tensor(params.snapshots);
-    const uint32_t blocks = ceil_div(value.shape(0), params.task_rows);
-    const uint32_t top = task % blocks * params.task_rows;
-    const uint32_t number = task / blocks % value.shape(1);
-    const uint32_t sequence = task / blocks / value.shape(1);
+    const Span rows = take_block(task, params.task_rows, value.shape(0));
+    const uint32_t top = rows.first;
+    const uint32_t number = take_index(task, value.shape(1));
+    const uint32_t sequence = task;
 
     // The delta net's heads take the keys in turn; the scan's share them with their neighbours.
     const auto series = [&](Operand operand, size_t first = 0) {
@@ -82,7 +81,7 @@ void run_task(const Call& call, uint32_t task) {
     };
     const Head head{.params = params,
                     .width = state.shape(0),
-                    .rows = smaller(params.task_rows, value.shape(0) - top),
+                    .rows = rows.count,
                     .gates = call.tensor(params.gate).shape(0),
                     .query = series(params.query),
                     .key = series(params.key),
@@ -100,10 +99,9 @@ void run_task(const Call& call, uint32_t task) {
     const uint32_t tokens = value.shape(2);
     const auto after = [&](uint32_t token) {
         const uint32_t age = smaller(tokens - 1 - token, snapshots.shape(3) - 1);
-        return reinterpret_cast<float*>(
-            snapshots.row(number * value.shape(0) + top, sequence, age));
+        return snapshots.row<float>(number * value.shape(0) + top, sequence, age);
     };
-    const auto* from = reinterpret_cast<const float*>(state.row(top, number, place));
+    const auto* from = state.row<float>(top, number, place);
     prefetch_rows({state.row(top, number, place), head.rows, head.width * uint32_t{sizeof(float)},
                    state.stride(1)});
     if (params.chunked_tokens > 0) {
@@ -129,9 +127,7 @@ float Head::rate_and_decay(uint32_t token, float* decay) const {
 
 template <> void kernel<RecurrenceKernel>(Call& call) {
     const SubnormalsAsZero flushed;
-    for (uint32_t task = 0; call.next(task);) {
-        run_task(call, task);
-    }
+    each_task(call, run_task);
 }
 
 template <> void kernel<RecurrenceChunkedKernel>(Call& call) { kernel<RecurrenceKernel>(call); }

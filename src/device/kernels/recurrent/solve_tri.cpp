@@ -9,19 +9,15 @@ template <> void kernel<SolveTriKernel>(Call& call) {
     const Tensor triangle = call.tensor(params.triangle);
     const Tensor right = call.tensor(params.right);
     const Tensor output = call.tensor(params.output);
-    const uint32_t blocks = ceil_div(right.shape(0), params.task_columns);
     auto* solved = call.scratch(params.solved);
     for (uint32_t task = 0; call.next(task);) {
-        const uint32_t left = task % blocks * params.task_columns;
-        const uint32_t columns = smaller(params.task_columns, right.shape(0) - left);
-        const auto row_of = [&](const Tensor& tensor, uint32_t row) {
-            return reinterpret_cast<float*>(
-                tensor.row(row, task / blocks % right.shape(2), task / blocks / right.shape(2)));
-        };
+        const auto [left, columns] = take_block(task, params.task_columns, right.shape(0));
+        const uint32_t plane = take_index(task, right.shape(2));
+        const uint32_t volume = task;
         for (uint32_t row = 0; row < right.shape(1); ++row) {
-            const float* factors = row_of(triangle, row);
-            const float* wanted = row_of(right, row) + left;
-            float* out = row_of(output, row) + left;
+            const float* factors = triangle.row<float>(row, plane, volume);
+            const float* wanted = right.row<float>(row, plane, volume) + left;
+            float* out = output.row<float>(row, plane, volume) + left;
             for_vectors(columns, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
                 F32 known = 0.0F;
                 for (size_t above = 0; above < row; ++above) {

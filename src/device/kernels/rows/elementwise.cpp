@@ -119,26 +119,16 @@ HEXLOOM_INLINE uint32_t in_groups(const float* left, const float* right, uint32_
 void binary_step(const Step& step, const float* left, const float* right, uint32_t elements,
                  float* out) {
     if (has_hexagon_loops && (step.op == StepOp::Add || step.op == StepOp::Mul)) {
-        const uint32_t done =
-            step.op == StepOp::Add
-                ? in_groups(left, right, elements, out,
-                            [](F32 x, F32 y) HEXLOOM_LAMBDA { return add_any(x, y); })
-                : in_groups(left, right, elements, out,
-                            [](F32 x, F32 y) HEXLOOM_LAMBDA { return multiply_any(x, y); });
+        const uint32_t done = step.op == StepOp::Add
+                                  ? in_groups(left, right, elements, out, add_any)
+                                  : in_groups(left, right, elements, out, multiply_any);
         left += done;
         right += done;
         out += done;
         elements -= done;
     }
-    with_binary(step, [&](const auto& function) HEXLOOM_LAMBDA {
-        for_vectors(elements, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
-            store(out + at, function(load(left + at, count), load(right + at, count)), count);
-        });
-    });
-}
-
-bool is_arithmetic(StepOp op) {
-    return op == StepOp::Add || op == StepOp::Sub || op == StepOp::Mul || op == StepOp::Div;
+    with_binary(step, [&](const auto& function)
+                          HEXLOOM_LAMBDA { transform(left, right, out, elements, function); });
 }
 
 /// No gate has one number for its operand.
@@ -169,7 +159,7 @@ void band_step(const Step& step, const Position& at, const float* in, float* out
     const auto end = static_cast<uint32_t>(
         smaller<int64_t>(at.count, larger<int64_t>(first, column_of(step.b) + 1)));
     fill(out, first, step.c);
-    transform(in + first, out + first, end - first, [](F32 x) HEXLOOM_LAMBDA { return x; });
+    copy_floats(in + first, out + first, end - first);
     fill(out + end, at.count - end, step.c);
 }
 
@@ -178,7 +168,7 @@ void add_row_step(const Call& call, const Step& step, const Position& at, const 
                   float* out, float* buffer) {
     const Tensor table = call.tensor(step.operand);
     if (read_as<int32_t>(at.row_in(call.tensor(step.second))) == -1) {
-        transform(in, out, at.count, [](F32 x) HEXLOOM_LAMBDA { return x; });
+        copy_floats(in, out, at.count);
     } else if (Position row = at; look_up(call, {.index = step.second}, table, row)) {
         row.index[2] = row.index[3] = 0;
         binary_step({.op = StepOp::Add}, in, operand_values(table, row, buffer), at.count, out);
@@ -207,10 +197,15 @@ const float* operand_values(const Tensor& operand, const Position& at, float* bu
         done += run;
     }
     for (; done < at.count; done *= 2) { // whole periods repeat
-        transform(buffer, buffer + done, smaller(done, at.count - done),
-                  [](F32 x) HEXLOOM_LAMBDA { return x; });
+        copy_floats(buffer, buffer + done, smaller(done, at.count - done));
     }
     return buffer;
+}
+
+void flat_step(const Step& step, const float* in, const float* other, uint32_t count, float* out) {
+    is_binary(step.op)
+        ? binary_step(step, step.swapped ? other : in, step.swapped ? in : other, count, out)
+        : unary_step(step, in, count, out);
 }
 
 void elementwise_step(const Call& call, const Step& step, const Position& at, const float* in,
@@ -223,12 +218,8 @@ void elementwise_step(const Call& call, const Step& step, const Position& at, co
         add_row_step(call, step, at, in, out, buffer);
         return;
     }
-    if (!is_binary(step.op)) {
-        unary_step(step, in, at.count, out);
-        return;
-    }
     const float* other = partner;
-    if (step.operand != partner_operand) {
+    if (is_binary(step.op) && step.operand != partner_operand) {
         const Tensor operand = call.tensor(step.operand);
         if (operand.shape(0) == 1 && operand.type() == Type::F32 && !step.swapped &&
             is_arithmetic(step.op)) {
@@ -237,7 +228,7 @@ void elementwise_step(const Call& call, const Step& step, const Position& at, co
         }
         other = operand_values(operand, at, buffer);
     }
-    binary_step(step, step.swapped ? other : in, step.swapped ? in : other, at.count, out);
+    flat_step(step, in, other, at.count, out);
 }
 
 } // namespace hexloom::HEXLOOM_ISA

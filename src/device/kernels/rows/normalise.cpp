@@ -116,20 +116,19 @@ void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
         return;
     }
     if (takes_vector_root(step, squares)) {
-        const F32 factor = rms_factor(squares, count, step.a);
-        transform(in, out, count, [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
+        scale_floats(in, out, count, rms_factor(squares, count, step.a));
         return;
     }
     float epsilon = step.a;
     if (!(squares < 0x1p120F)) { // the sum may have overflowed, and no norm depends on the scale
-        transform(in, out, count, [](F32 x) HEXLOOM_LAMBDA { return x * 0x1p-80F; });
+        scale_floats(in, out, count, 0x1p-80F);
         in = out;
         squares = sum_of_squares(in, count);
         epsilon = epsilon * 0x1p-80F * (step.op == StepOp::L2Norm ? 1 : 0x1p-80F);
     }
     const F32 factor = 1 / (step.op == StepOp::L2Norm ? larger(__builtin_sqrtf(squares), epsilon)
                                                       : __builtin_sqrtf(squares / size + epsilon));
-    transform(in, out, count, [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
+    scale_floats(in, out, count, factor);
 }
 
 bool find_rms_factor(const Step& step, uint32_t count, F32 squares, F32& factor) {
@@ -191,8 +190,7 @@ void softmax_step(const Call& call, const Step& step, const Position& at, uint32
         F32 lesser = load(in + i, count);
         F32 score = lesser * scale;
         if constexpr (Isa::qfloat) {
-            const F32 own = first_lanes_or(lesser, count, 0.0F);
-            undefined |= is_nonfinite(own) & (bits(own) != bits(-infinity));
+            undefined |= is_nonfinite(lesser) & (bits(lesser) != bits(-infinity));
         }
         if (bias != nullptr) {
             score = fma(load(bias + i, count), slope, score);
@@ -226,7 +224,7 @@ void softmax_step(const Call& call, const Step& step, const Position& at, uint32
         });
     const float total = sinks ? sum + first_lane(weight(larger(sink, no_score))) : sum;
     const F32 factor = total == 0 ? 0 : 1 / total; // a row that is all masked gives zeros
-    transform(out, out, at.count, [&](F32 x) HEXLOOM_LAMBDA { return x * factor; });
+    scale_floats(out, out, at.count, factor);
 }
 
 } // namespace hexloom::HEXLOOM_ISA

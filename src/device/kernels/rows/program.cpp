@@ -12,7 +12,7 @@ namespace {
 void read_scattered(const Tensor& source, const CodebookEntry* codebook, Position at, float* to) {
     const Type type = source.type();
     const uint32_t row = at.index[1];
-    if (source.desc->tiled != 0 && row < source.shape(1) / tile_rows * tile_rows) {
+    if (source.tiled() && row < source.shape(1) / tile_rows * tile_rows) {
         at.index[1] = row - row % tile_rows;
         const uint8_t* tiles = at.row_in(source) + row_bytes(type, size_t{at.column}) * tile_rows;
         dequantise_tiled(type, tiles, tile_bytes(type), row % tile_rows, at.count, to, codebook);
@@ -38,11 +38,7 @@ HEXLOOM_INLINE void prefetch_operands(const Call& call, const RowProgram& progra
 
 class TensorSink final : public RowSink {
 public:
-    TensorSink(const Call& call, const RowAccess& access, bool writes_back)
-        : call_(call), writes_back_(writes_back), access_(access),
-          tensor_(call.tensor(access.tensor)),
-          direct_(tensor_.type() == Type::F32 && tensor_.dense_rows() &&
-                  access.index == no_operand) {}
+    explicit TensorSink(const Call& call) : call_(call) {}
 
     float* destination(const Position& at) override {
         return direct_ ? reinterpret_cast<float*>(at.row_in(tensor_)) + at.column : nullptr;
@@ -62,10 +58,11 @@ public:
 
 private:
     const Call& call_;
-    bool writes_back_;
-    const RowAccess& access_;
-    Tensor tensor_;
-    bool direct_;
+    bool writes_back_ = call_.command().cache_use == CacheUse::WritesBack;
+    const RowAccess& access_ = call_.params<RowsParams>().sink;
+    Tensor tensor_ = call_.tensor(access_.tensor);
+    bool direct_ =
+        tensor_.type() == Type::F32 && tensor_.dense_rows() && access_.index == no_operand;
 };
 
 } // namespace
@@ -74,7 +71,7 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
                  uint32_t first, uint32_t count, RowSink& sink) {
     const Tensor source = call.tensor(program.source.tensor);
     const Type type = source.type();
-    const bool streamed = source.dense_rows() && source.desc->tiled == 0;
+    const bool streamed = source.dense_rows() && !source.tiled();
     auto* work = call.scratch(pieces.scratch.value);
     uint32_t angles_token = UINT32_MAX;
     PieceCursor ahead(program.shape, pieces.chunk, first);
@@ -135,7 +132,7 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
 
 template <> void kernel<RowsKernel>(Call& call) {
     const auto& params = call.params<RowsParams>();
-    TensorSink sink(call, params.sink, call.command().cache_use == CacheUse::WritesBack);
+    TensorSink sink(call);
     for (uint32_t task = 0; call.next(task);) {
         run_program_task(call, params.program, params.pieces, task, sink);
     }

@@ -23,8 +23,8 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
 /// Runs the pieces of one task.
 inline void run_program_task(const Call& call, const RowProgram& program, const RowPieces& pieces,
                              uint32_t task, RowSink& sink) {
-    const uint32_t first = task * pieces.per_task;
-    run_program(call, program, pieces, first, smaller(pieces.per_task, pieces.count - first), sink);
+    const auto [first, count] = block_of(task, pieces.per_task, pieces.count);
+    run_program(call, program, pieces, first, count, sink);
 }
 
 /// Calls use(the first row, how many) for the runs along axis 1 among a task's rows.

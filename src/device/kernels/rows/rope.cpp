@@ -102,9 +102,8 @@ void rope_step(const RopeParams& rope, const float* angles, uint32_t count, cons
     const uint32_t pairs = rope.pairs;
     const uint32_t end = rope.first + 2 * pairs;
     if (in != out) {
-        const auto same = [](F32 x) HEXLOOM_LAMBDA { return x; };
-        transform(in, out, rope.first, same);
-        transform(in + end, out + end, count - end, same);
+        copy_floats(in, out, rope.first);
+        copy_floats(in + end, out + end, count - end);
     }
     in += rope.first;
     out += rope.first;

@@ -45,12 +45,11 @@ void run_short_rows(const Call& call, const RowsParams& params, uint32_t task) {
             read_tile(from.type(), {at.row_in(from), step(0), step(1)}, to, width, width, rows);
         };
         read(program.source.tensor, values);
-        for (Step step : program.steps) {
+        for (const Step& step : program.steps) {
             if (is_binary(step.op)) {
                 read(step.operand, others);
-                step.operand = partner_operand;
             }
-            elementwise_step(call, step, {0, width * rows, {}}, values, values, nullptr, others);
+            flat_step(step, values, others, width * rows, values);
         }
         copy_tile(sizeof(float), {values, sizeof(float), width * sizeof(float)},
                   {at.row_in(sink), sink.stride(0), sink.stride(1)}, width, rows);

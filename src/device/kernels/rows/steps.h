@@ -1,7 +1,7 @@
 #pragma once
 
 #include "batch/plans/rows.h"
-#include "device/exec/call.h"
+#include "device/exec/kernel.h"
 #include "device/simd/simd.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -62,6 +62,8 @@ float sum_of(const float* values, uint32_t count);
 /// The steps below read `in` and write `out`, which may be the same.
 void elementwise_step(const Call& call, const Step& step, const Position& at, const float* in,
                       float* out, float* buffer, const float* partner = nullptr);
+/// For a step that needs no position. If it has an operand, `other` has its values.
+void flat_step(const Step& step, const float* in, const float* other, uint32_t count, float* out);
 void norm_step(const Step& step, uint32_t count, const float* in, float* out);
 /// As `norm_step` on each of some neighbouring heads of whole vectors, in place.
 void norm_heads(const Step& step, uint32_t width, uint32_t heads, float* values);

@@ -3,7 +3,7 @@
 
 #include "device/exec/kernel.h"
 #include "device/kernels/layout/tile.h"
-#include "device/kernels/products/vector/panel.h"
+#include "device/kernels/products/panel.h"
 #include "device/kernels/window/patches.h"
 #include "device/simd/subnormals.h"
 
@@ -79,9 +79,6 @@ void convolve(const Call& call, PanelProduct& product, uint32_t image, Span plac
 template <> void kernel<ConvolutionKernel>(Call& call) {
     const SubnormalsAsZero flushed;
     const auto& params = call.params<WindowParams>();
-    const uint32_t filters = call.tensor(params.weights).shape(3);
-    const uint32_t filter_blocks = ceil_div(filters, params.filter_block);
-    const uint32_t place_blocks = ceil_div(params.places(), params.place_block);
     PanelProduct product(call, params.matrix);
     for (uint32_t task = 0; call.next(task);) {
         if (params.expand_weights != 0 && call.phase() == 0) {
@@ -90,9 +87,10 @@ template <> void kernel<ConvolutionKernel>(Call& call) {
                           all + size_t{task} * params.taps() * params.channels);
             continue;
         }
-        convolve(call, product, task / filter_blocks / place_blocks,
-                 block_of(task / filter_blocks % place_blocks, params.place_block, params.places()),
-                 block_of(task % filter_blocks, params.filter_block, filters));
+        const Span filters =
+            take_block(task, params.filter_block, call.tensor(params.weights).shape(3));
+        const Span places = take_block(task, params.place_block, params.places());
+        convolve(call, product, task, places, filters);
     }
 }
 

@@ -25,8 +25,7 @@ Patches::Patches(const Call& call, uint32_t image, Span places)
       image_(source_.row(0, 0, params_.volumetric ? image * params_.channels : image)),
       channel_stride_(source_.stride(params_.volumetric ? 3 : 2)), count_(places.count) {
     for (int axis = 0; axis < 3; ++axis) {
-        start_[axis] = places.first % params_.axes[axis].places;
-        places.first /= params_.axes[axis].places;
+        start_[axis] = take_index(places.first, params_.axes[axis].places);
     }
 }
 
@@ -34,9 +33,8 @@ void Patches::read_tap(uint32_t tap, Span channels, float outside, float* to, si
     const WindowAxis* axes = params_.axes;
     int32_t offset[3];
     for (int axis = 0; axis < 3; ++axis) {
-        offset[axis] =
-            static_cast<int32_t>(tap % axes[axis].taps) * axes[axis].dilation - axes[axis].padding;
-        tap /= axes[axis].taps;
+        const auto own = static_cast<int32_t>(take_index(tap, axes[axis].taps));
+        offset[axis] = own * axes[axis].dilation - axes[axis].padding;
     }
     uint32_t place[3] = {start_[0], start_[1], start_[2]};
     const auto at = [&](int axis) {

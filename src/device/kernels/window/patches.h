@@ -1,20 +1,9 @@
 #pragma once
 
 #include "batch/plans/window.h"
-#include "device/exec/call.h"
+#include "device/exec/kernel.h"
 
 namespace hexloom::HEXLOOM_ISA {
-
-/// Some neighbours among places, channels or filters.
-struct Span {
-    uint32_t first;
-    uint32_t count;
-};
-
-/// Block number `index` of `total` things.
-HEXLOOM_INLINE Span block_of(uint32_t index, uint32_t block, uint32_t total) {
-    return {index * block, smaller(block, total - index * block)};
-}
 
 /// What the window sees at a run of places in one image.
 class Patches {

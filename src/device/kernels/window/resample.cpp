@@ -71,12 +71,7 @@ private:
 
 class Resampler {
 public:
-    explicit Resampler(const Call& call)
-        : params_(call.params<ResampleKernel>()), source_(call.tensor(params_.source)),
-          output_(call.tensor(params_.output)), width_(output_.shape(0)),
-          columns_(call.scratch<uint32_t>(params_.columns)),
-          weights_(call.scratch(params_.weights)), line_(call.scratch(params_.lines)),
-          spare_(line_ + source_.shape(0)) {}
+    explicit Resampler(const Call& call) : call_(call) {}
 
     void make_table() const {
         for (uint32_t x = 0; x < width_; ++x) {
@@ -135,21 +130,20 @@ private:
         for (uint32_t tap = 0; tap < params_.taps[1]; ++tap) {
             read(tap, spare_);
             const F32 weight = taps.weight(tap);
-            for_vectors(width, [&](uint32_t x, uint32_t count) HEXLOOM_LAMBDA {
-                store(line_ + x, fma(load(spare_ + x, count), weight, load(line_ + x, count)),
-                      count);
-            });
+            transform(spare_, line_, line_, width,
+                      [&](F32 x, F32 sum) HEXLOOM_LAMBDA { return fma(x, weight, sum); });
         }
     }
 
-    const ResampleKernel& params_;
-    Tensor source_;
-    Tensor output_;
-    uint32_t width_;
-    uint32_t* columns_;
-    float* weights_;
-    float* line_;
-    float* spare_; ///< as wide as the wider of source and output
+    const Call& call_;
+    const ResampleKernel& params_ = call_.params<ResampleKernel>();
+    Tensor source_ = call_.tensor(params_.source);
+    Tensor output_ = call_.tensor(params_.output);
+    uint32_t width_ = output_.shape(0);
+    uint32_t* columns_ = call_.scratch<uint32_t>(params_.columns);
+    float* weights_ = call_.scratch(params_.weights);
+    float* line_ = call_.scratch(params_.lines);
+    float* spare_ = line_ + source_.shape(0); ///< as wide as the wider of source and output
 };
 
 } // namespace
@@ -162,8 +156,8 @@ template <> void kernel<ResampleKernel>(Call& call) {
         if (call.claimed() == 1) {
             resampler.make_table();
         }
-        const uint32_t first = task * params.task_rows;
-        const uint32_t count = smaller(params.task_rows, shape[1] * shape[2] * shape[3] - first);
+        const auto [first, count] =
+            block_of(task, params.task_rows, shape[1] * shape[2] * shape[3]);
         for (uint32_t i = 0; i < count; ++i) {
             resampler.make_row(first + i);
         }

@@ -58,16 +58,10 @@ float pool(const Tensor& source, const uint8_t* plane, Span across, Span down, b
 
 class WindowTask {
 public:
-    WindowTask(const Call& call, uint32_t task)
-        : call_(call), params_(call.params<WindowParams>()), output_(call.tensor(params_.output)),
-          patches_(call.scratch(params_.patches)), results_(call.scratch(params_.results)),
-          filters_(call.scratch(params_.filters)) {
-        const uint32_t channel_blocks = ceil_div(params_.channels, params_.channel_block);
-        const uint32_t place_blocks = ceil_div(params_.places(), params_.place_block);
-        channels_ = block_of(task % channel_blocks, params_.channel_block, params_.channels);
-        places_ =
-            block_of(task / channel_blocks % place_blocks, params_.place_block, params_.places());
-        image_ = task / channel_blocks / place_blocks;
+    WindowTask(const Call& call, uint32_t task) : call_(call) {
+        channels_ = take_block(task, params_.channel_block, params_.channels);
+        places_ = take_block(task, params_.place_block, params_.places());
+        image_ = task;
     }
 
     void write_columns() const {
@@ -210,11 +204,11 @@ private:
     }
 
     const Call& call_;
-    const WindowParams& params_;
-    Tensor output_;
-    float* patches_;
-    float* results_;
-    float* filters_;
+    const WindowParams& params_ = call_.params<WindowParams>();
+    Tensor output_ = call_.tensor(params_.output);
+    float* patches_ = call_.scratch(params_.patches);
+    float* results_ = call_.scratch(params_.results);
+    float* filters_ = call_.scratch(params_.filters);
     Span channels_{};
     Span places_{};
     uint32_t image_ = 0;

@@ -50,9 +50,7 @@ struct Partial {
 
 class Decode : Attention {
 public:
-    explicit Decode(const Call& of)
-        : Attention(of), plan_(call.params<DecodeHmxKernel>()),
-          tiles_(first_tile_from(call.scratch<uint8_t>(plan_.tiles))) {}
+    explicit Decode(const Call& of) : Attention(of) {}
 
     void run(uint32_t task) {
         if (task - team_ * plan_.segments >= plan_.segments || heads_ == 0) {
@@ -95,9 +93,6 @@ public:
 
 private:
     [[nodiscard]] uint32_t value_vectors() const { return value.shape(0) / lanes; }
-    [[nodiscard]] const TileConstants& constants() const {
-        return *reinterpret_cast<TileConstants*>(tiles_);
-    }
     [[nodiscard]] Partial* partial_of(uint32_t task) const {
         return reinterpret_cast<Partial*>(call.workspace() + size_t{task} * plan_.partial_bytes);
     }
@@ -116,23 +111,22 @@ private:
         first_head_ = first_kv_head * group;
         heads_ = kv_heads_ * group;
         for (int i = 0; i < 2; ++i) {
-            caches_[i] = block_of(i == 0 ? key : value, 0, first_kv_head, sequence_);
+            caches_[i] = rows_of(i == 0 ? key : value, {}, first_kv_head, sequence_);
             caches_[i].row_bytes *= kv_heads_;
         }
         has_queries_ = false;
     }
 
     [[nodiscard]] LiveKeys live_keys(uint32_t first_key, uint32_t count) const {
-        const uint16_t* halves = mask ? mask_from(first_key) : nullptr;
-        const bool whole_words = (reinterpret_cast<uintptr_t>(halves) | count * 2) % 8 == 0;
-        using Words = MaskBits<uint64_t>;
-        using Halves = MaskBits<uint16_t>;
-        if (halves == nullptr || (whole_words ? Words::of(halves, count).biased
-                                              : Halves::of(halves, count).biased) == 0) {
+        if (!mask) {
             return {count, false};
         }
-        if ((whole_words ? Words::of(halves, count).live : Halves::of(halves, count).live) == 0) {
-            return {};
+        const uint16_t* halves = mask_from(first_key);
+        const bool whole_words = (reinterpret_cast<uintptr_t>(halves) | count * 2) % 8 == 0;
+        const Masking masking =
+            whole_words ? MaskBits<uint64_t>::masking(halves, count) : masking_of(halves, count);
+        if (masking != Masking::Mixed) {
+            return {masking == Masking::Clear ? count : 0, false};
         }
         while (halves[count - 1] == masked_half) {
             --count;
@@ -141,7 +135,7 @@ private:
     }
 
     __attribute__((noinline)) void pack_queries() {
-        reinterpret_cast<TileConstants*>(tiles_)->write(sum_bits, TileFormat::ExactHalves, true);
+        constants_in(tiles_).write(sum_bits, TileFormat::ExactHalves, true);
         const uint8_t* rows[lanes];
         Lanes slopes(log2_e);
         alignas(vector_bytes) uint32_t kv_head_of[lanes] = {};
@@ -159,7 +153,7 @@ private:
         slopes_ = slopes.vector();
         const uint32_t width = key.shape(0);
         auto* columns = call.scratch<F32>(params.scores);
-        transpose_to_floats({rows, heads_, Type::F32}, width, lanes,
+        transpose_to_floats(Type::F32, rows, heads_, width, lanes,
                             reinterpret_cast<float*>(columns));
         F32 magnitude = 0.0F;
         for (uint32_t column = 0; column < width; column += 2) {
@@ -201,30 +195,28 @@ private:
         if (!has_queries_) {
             pack_queries();
         }
-        const Conversion* conversion = constants().conversions;
+        const Conversion* conversion = constants_in(tiles_).conversions;
         Tile* sums = tiles_ + plan_.sums_at;
-        const TileProduct tiles = values
-                                      ? TileProduct{.format = TileFormat::Halves,
-                                                    .left = {tiles_ + plan_.weights_at},
-                                                    .right = {packed, key_tiles},
-                                                    .sums = sums,
-                                                    .rows = 1,
-                                                    .columns = column_tiles,
-                                                    .depth = key_tiles,
-                                                    .conversions = conversion}
-                                      : TileProduct{.format = TileFormat::ExactHalves,
-                                                    .left = {packed, row_tiles},
-                                                    .right = {tiles_ + HmxDecodePlan::queries_at},
-                                                    .sums = sums,
-                                                    .rows = key_tiles,
-                                                    .columns = 1,
-                                                    .depth = column_tiles,
-                                                    .conversions = conversion,
-                                                    .undo = &constants().undo};
-        call.platform().multiply_tiles(call.worker(), tiles);
         if (values) {
+            call.multiply_tiles({.format = TileFormat::Halves,
+                                 .left = {tiles_ + plan_.weights_at},
+                                 .right = {packed, key_tiles},
+                                 .sums = sums,
+                                 .rows = 1,
+                                 .columns = column_tiles,
+                                 .depth = key_tiles,
+                                 .conversions = conversion});
             add_means(factor);
         } else {
+            call.multiply_tiles({.format = TileFormat::ExactHalves,
+                                 .left = {packed, row_tiles},
+                                 .right = {tiles_ + HmxDecodePlan::queries_at},
+                                 .sums = sums,
+                                 .rows = key_tiles,
+                                 .columns = 1,
+                                 .depth = column_tiles,
+                                 .conversions = conversion,
+                                 .undo = &constants_in(tiles_).undo});
             weigh(piece.rows, halves, factor);
         }
     }
@@ -391,7 +383,7 @@ private:
         const Lanes inverse(count > 0 ? F32(1.0F) / total : 0.0F);
         const size_t vectors = value_vectors();
         for (uint32_t head = 0; head < heads_; ++head) {
-            auto* to = reinterpret_cast<float*>(output.row(first_head_ + head, token_, sequence_));
+            auto* to = output.row<float>(first_head_ + head, token_, sequence_);
             for (size_t at = 0; at < vectors; ++at) {
                 F32 sum = 0.0F;
 #pragma GCC unroll 1
@@ -403,8 +395,8 @@ private:
         }
     }
 
-    const HmxDecodePlan& plan_;
-    Tile* tiles_;
+    const HmxDecodePlan& plan_ = call.params<DecodeHmxKernel>();
+    Tile* tiles_ = first_tile_from(call.scratch<uint8_t>(plan_.tiles));
 
     // The team at hand.
     uint32_t team_ = 0;

@@ -9,7 +9,6 @@
 // score is beyond `score_limit` or it sees no key, or a value that it loads may not be a finite
 // half.
 
-#include "device/exec/target.h"
 #include "device/kernels/attention/hmx/prefill_task.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -43,19 +42,21 @@ HEXLOOM_INLINE U32 weights_of(U32 distances) {
 
 class HalfTask : TiledTask {
 public:
-    HalfTask(const Attention& attention, uint32_t task) : TiledTask(attention, task, 1) {}
+    HalfTask(const Attention& attention, uint32_t task)
+        : TiledTask(attention, task, 1, ones_exponent) {}
 
     /// False, with nothing written, if the task must go to the other kernel.
     bool run() {
+        // Each time, since the other kernel may have used the same bytes.
+        constants_.write(value_sum_shift, TileFormat::ExactHalves, call.worker().has_store_factor);
+        if constexpr (counts_on_store_factor) {
+            constants_.conversions[1].set(half_power(0));
+            constants_.conversions[2].set(half_power(10));
+        }
         for (uint32_t pair = 0; pair < pairs(); ++pair) {
             highest_[pair] = I16{} - score_limit;
         }
-        const auto edit = [&]([[maybe_unused]] const CacheRows& rows) {
-            if constexpr (!counts_on_store_factor) {
-                clear_dead(rows);
-            }
-        };
-        if (!pack_queries() || !each_block(edit, [&] { return attend(); })) {
+        if (!pack_queries() || !each_block<!counts_on_store_factor>([&] { return attend(); })) {
             return false;
         }
         U32 lowest{};
@@ -65,28 +66,25 @@ public:
         if (largest_halfword(lowest) != 0) {
             return false;
         }
-        if (sinks) {
-            add_sinks();
-        }
-        normalise();
-        move_rows(output, true);
+        finish([&](uint32_t i, F32 sink) HEXLOOM_LAMBDA {
+            const I32 top = bits_as<I32>(words_of(highest_[i / 2]) << (i % 2 == 0 ? 16 : 0)) >> 16;
+            return sink - to_float(top) +
+                   float{top_weight_exponent + ones_exponent - value_sum_shift};
+        });
         return true;
     }
 
 private:
-    [[nodiscard]] TileConstants& constants() const {
-        return *reinterpret_cast<TileConstants*>(tiles_);
-    }
     void multiply_scores(uint32_t depth, const Conversion& conversion) const {
         const size_t run = plan_.key_width + 1;
-        call.platform().multiply_tiles(call.worker(), {.format = TileFormat::Halves,
-                                                       .left = {query_run(0), run},
-                                                       .right = {tiles_ + plan_.keys_at(), run},
-                                                       .sums = tiles_ + plan_.scores_at(),
-                                                       .rows = rows_,
-                                                       .columns = columns_,
-                                                       .depth = depth,
-                                                       .conversions = &conversion});
+        call.multiply_tiles({.format = TileFormat::Halves,
+                             .left = {query_run(0), run},
+                             .right = {tiles_ + plan_.keys_at(), run},
+                             .sums = tiles_ + plan_.scores_at(),
+                             .rows = rows_,
+                             .columns = columns_,
+                             .depth = depth,
+                             .conversions = &conversion});
     }
 
     /// Calls use(i, where, scores) for the two vectors that each of `Pairs` pairs of queries has in
@@ -192,27 +190,9 @@ private:
 
     /// Returns what their sums must be multiplied by, to have the unit of the total weight.
     [[nodiscard]] float make_values_small() const {
-        const size_t run = size_t{columns_} * vectors_per_tile;
-        U32* const values = vectors_of(tiles_ + plan_.values_at());
-        U32* const ones = values + plan_.value_width * run;
-        U32 largest{};
-        for (const U32* at = values; at != ones; at += 8) {
-            unrolled<8>([&](size_t i) HEXLOOM_LAMBDA { see_halves(largest, at[i]); });
-        }
-        const int above = static_cast<int>(largest_halfword(largest) >> 10) - 14;
+        const int above = static_cast<int>(largest_value_ >> 10) - 14;
         const auto power = [](int exponent) { return bits_as<float>((127 + exponent) << 23); };
-        const F32 factor = power(small_value_exponent - above);
-#pragma GCC unroll 1
-        for (U32* at = values; at != ones; at += 4) {
-            U32 some[4];
-            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
-                some[i] = scaled_halves(floats_of_halves(at[i]), {factor, factor});
-            });
-            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { at[i] = some[i]; });
-        }
-        for (size_t i = 0; i < run; ++i) {
-            ones[i] = words_of(U16{} + half_power(ones_exponent));
-        }
+        scale_values(power(small_value_exponent - above));
         return power(above);
     }
 
@@ -220,62 +200,40 @@ private:
         if constexpr (!counts_on_store_factor) {
             value_factor_ *= make_values_small();
         }
-        multiply_scores(plan_.key_width, constants().conversions[counts_on_store_factor ? 1 : 0]);
+        multiply_scores(plan_.key_width, constants_.conversions[counts_on_store_factor ? 1 : 0]);
         if (!find_highest()) {
             return false;
         }
         multiply_scores(plan_.key_width + 1,
-                        constants().conversions[counts_on_store_factor ? 2 : 0]);
+                        constants_.conversions[counts_on_store_factor ? 2 : 0]);
         for (uint32_t pair = 0; pair < pairs(); pair += 4) {
             each_score<4>(pair,
                           [](int, U32& to, U32 scores) HEXLOOM_LAMBDA { to = weights_of(scores); });
         }
-        call.platform().multiply_tiles(call.worker(),
-                                       {.format = TileFormat::ExactHalves,
-                                        .left = {tiles_ + plan_.scores_at(), columns_},
-                                        .right = {tiles_ + plan_.values_at(), columns_},
-                                        .sums = tiles_ + plan_.results_at(),
-                                        .rows = rows_,
-                                        .columns = plan_.value_width + 1,
-                                        .depth = columns_,
-                                        .conversions = constants().conversions,
-                                        .undo = &constants().undo});
+        call.multiply_tiles({.format = TileFormat::ExactHalves,
+                             .left = {tiles_ + plan_.scores_at(), columns_},
+                             .right = {tiles_ + plan_.values_at(), columns_},
+                             .sums = tiles_ + plan_.results_at(),
+                             .rows = rows_,
+                             .columns = plan_.value_width + 1,
+                             .depth = columns_,
+                             .conversions = constants_.conversions,
+                             .undo = &constants_.undo});
         has_sums_ ? add_sums<false>(value_factor_) : add_sums<true>(value_factor_);
-        has_sums_ = true;
         return true;
     }
 
-    /// Adds each sink's weight to a total, in the unit of the others.
-    void add_sinks() const {
-        each_query(0, query_count, [&](uint32_t i, uint32_t, uint32_t head) {
-            const I32 top = bits_as<I32>(words_of(highest_[i / 2]) << (i % 2 == 0 ? 16 : 0)) >> 16;
-            const F32 distance = F32(sink_score(head)) - to_float(top);
-            F32& total = floats_[size_t{i} * plan_.pitch() + plan_.value_width];
-            total = total + exp2(min(100.0F, distance + float{top_weight_exponent + ones_exponent -
-                                                              value_sum_shift}));
-        });
-    }
-
+    TileConstants& constants_ = constants_in(tiles_);
     I16* highest_ = call.scratch<I16>(plan_.highest); ///< for each pair of queries, in all lanes
     U32* kept_ = call.scratch<U32>(plan_.kept);
-    bool has_sums_ = false;
 };
-
-bool attend_in_halves(const Attention& attention, uint32_t task) {
-    // Each time, since the other kernel may have used the same bytes.
-    auto* constants = reinterpret_cast<TileConstants*>(first_tile_from(
-        attention.call.scratch<uint8_t>(attention.call.params<HmxPrefillParams>().tiled.tiles)));
-    constants->write(value_sum_shift, TileFormat::ExactHalves,
-                     attention.call.worker().has_store_factor);
-    if constexpr (counts_on_store_factor) {
-        constants->conversions[1].set(half_power(0));
-        constants->conversions[2].set(half_power(10));
-    }
-    return HalfTask(attention, task).run();
-}
 
 } // namespace
 
-template <> void kernel<PrefillHmxKernel>(Call& call) { run_prefill(call, attend_in_halves); }
+template <> void kernel<PrefillHmxKernel>(Call& call) {
+    run_prefill(call, [](const Attention& attention, uint32_t task) {
+        return HalfTask(attention, task).run();
+    });
+}
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -25,20 +25,14 @@ constexpr float top_distance = least_distance + 15.875F;
 /// 2^13.875
 constexpr float top_weight = 15024.1943F;
 
-HEXLOOM_INLINE I32 is_lane(uint32_t lane) {
-    U32 numbers{};
-    unrolled<lanes>([&](uint32_t i) HEXLOOM_LAMBDA { numbers[i] = i; });
-    return numbers == lane;
-}
+HEXLOOM_INLINE I32 is_lane(uint32_t lane) { return lane_numbers<U32>() == lane; }
 
-/// Halves times factors that leave them below 2^15, rounded. The sum has six bits to spare, since
-/// qfloat's last is off by one.
+/// Halves times factors that leave them below 2^15, rounded.
 HEXLOOM_INLINE I16 fixed_point(U32 halves, FloatPair factors) {
-    constexpr int guard = 6;
-    constexpr float magic = (0x1.8p23F + (1 << guard >> 1)) / (1 << guard);
+    constexpr float magic = (0x1.8p23F + (1 << guard_bits >> 1)) / (1 << guard_bits);
     const FloatPair values = floats_of_halves(halves);
-    const U32 even = bits(fma(values.even, factors.even, magic)) >> guard;
-    const U32 odd = bits(fma(values.odd, factors.odd, magic)) >> guard;
+    const U32 even = bits(fma(values.even, factors.even, magic)) >> guard_bits;
+    const U32 odd = bits(fma(values.odd, factors.odd, magic)) >> guard_bits;
     return bits_as<I16>(swap_runs<2>(even, odd).first);
 }
 
@@ -94,7 +88,7 @@ struct ByQuery {
 
 class ByteTask : TiledTask {
 public:
-    ByteTask(const Attention& attention, uint32_t task) : TiledTask(attention, task, 2) {}
+    ByteTask(const Attention& attention, uint32_t task) : TiledTask(attention, task, 2, 0) {}
 
     /// False, with nothing written, if the task must go to the other kernel.
     bool run() {
@@ -104,8 +98,7 @@ public:
         for (uint32_t row = 0; row < byte_rows(); ++row) {
             round_queries(row);
         }
-        if (!each_block([&](const CacheRows& rows) { clear_dead(rows); },
-                        [&] { return attend(); })) {
+        if (!each_block<true>([&] { return attend(); })) {
             return false;
         }
         U32 blind{};
@@ -115,13 +108,8 @@ public:
         if (largest_halfword(blind) != 0) {
             return false;
         }
-        each_query(0, sinks ? query_count : 0, [&](uint32_t i, uint32_t, uint32_t head) {
-            F32& total = floats_[size_t{i} * plan_.pitch() + plan_.value_width];
-            total = total + exp2(min(100.0F, F32(sink_score(head)) -
-                                                 highest_[i / row_queries].of(i % row_queries)));
-        });
-        normalise();
-        move_rows(output, true);
+        finish([&](uint32_t i, F32 sink)
+                   HEXLOOM_LAMBDA { return sink - highest_[i / row_queries].of(i % row_queries); });
         return true;
     }
 
@@ -187,17 +175,16 @@ private:
                                            128, split_cache() + column * depth,
                                            conversions() + column * planes_of(split));
         }
-        call.platform().multiply_tiles(call.worker(),
-                                       {.format = split,
-                                        .left = {split_queries(0), size_t{2} * depth},
-                                        .right = {split_cache(), depth},
-                                        .sums = scores(),
-                                        .rows = byte_rows(),
-                                        .columns = columns_,
-                                        .depth = depth,
-                                        .conversions = conversions(),
-                                        .left_low = depth,
-                                        .right_low = depth / 2});
+        call.multiply_tiles({.format = split,
+                             .left = {split_queries(0), size_t{2} * depth},
+                             .right = {split_cache(), depth},
+                             .sums = scores(),
+                             .rows = byte_rows(),
+                             .columns = columns_,
+                             .depth = depth,
+                             .conversions = conversions(),
+                             .left_low = depth,
+                             .right_low = depth / 2});
     }
 
     /// Leaves the masked scores of four queries as floats, each in a plane, and their highest in
@@ -290,13 +277,11 @@ private:
 #pragma GCC unroll 1
         for (size_t four = 0; four < vectors_per_tile; ++four, to += 4 * pitch) {
             const FourSums whole = join_integers<split>(tile, byte_rows() * columns, four);
-            F32 sums[4];
-            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
+            store_group<4>(to, pitch, [&](size_t i) HEXLOOM_LAMBDA {
                 const F32 sum = to_float(whole.rows[i % 2 * 2 + i / 2]) *
                                 (from_bits(steps) * gains_[row].of(4 * four + i));
-                sums[i] = First ? sum : fma(to[i * pitch], kept_[row].of(4 * four + i), sum);
+                return First ? sum : fma(to[i * pitch], kept_[row].of(4 * four + i), sum);
             });
-            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { to[i * pitch] = sums[i]; });
         }
     }
 
@@ -317,30 +302,28 @@ private:
             const float factor = column + 1 < columns ? value_factor_ : 1;
             steps[column] = bits(from_bits(step) * (factor * (joined_unit * 256 / top_weight)));
         }
-        call.platform().multiply_tiles(call.worker(), {.format = split,
-                                                       .left = {scores(), columns_},
-                                                       .right = {split_cache(), columns_},
-                                                       .sums = tiles_ + plan_.results_at(),
-                                                       .rows = byte_rows(),
-                                                       .columns = columns,
-                                                       .depth = columns_,
-                                                       .conversions = conversions(),
-                                                       .left_low = plane_tiles(),
-                                                       .right_low = columns_ / 2});
+        call.multiply_tiles({.format = split,
+                             .left = {scores(), columns_},
+                             .right = {split_cache(), columns_},
+                             .sums = tiles_ + plan_.results_at(),
+                             .rows = byte_rows(),
+                             .columns = columns,
+                             .depth = columns_,
+                             .conversions = conversions(),
+                             .left_low = plane_tiles(),
+                             .right_low = columns_ / 2});
         for (uint32_t row = 0; row < byte_rows(); ++row) {
             for (uint32_t column = 0; column < columns; ++column) {
                 has_sums_ ? add_sums<false>(row, column, steps[column])
                           : add_sums<true>(row, column, steps[column]);
             }
         }
-        has_sums_ = true;
         return true;
     }
 
     static constexpr uint32_t max_rows = max_query_block / row_queries;
     ByQuery query_steps_[max_rows];
     ByQuery highest_[max_rows];
-    bool has_sums_ = false;
 
     // The block at hand.
     ByQuery kept_[max_rows];

@@ -9,10 +9,10 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-/// Values are packed below this. Those that are not are multiplied by `value_shrink` first, which
+/// Values are packed below this. Those that are not are divided by 2^value_shrink first, which
 /// brings any finite half there.
 inline constexpr uint16_t value_limit = half_power(6);
-inline constexpr float value_shrink = 0x1p-10F;
+inline constexpr int value_shrink = 10;
 /// Queries must be below this, since one that is too large for a half comes out above it.
 inline constexpr uint16_t query_limit = half_power(15);
 inline constexpr uint16_t infinite_half = 0x7C00;
@@ -22,28 +22,14 @@ inline constexpr uint32_t any_live = 1;
 inline constexpr uint32_t any_masked = any_live << max_tiled_key_block / key_granule;
 inline constexpr uint32_t any_other = any_masked << max_tiled_key_block / key_granule;
 
-HEXLOOM_INLINE void see_halves(U32& largest, U32 halves) {
-    largest = larger_as<U16>(largest, halves & 0x7FFF7FFFU);
-}
-
-/// Rows of halves in the scratch.
-struct HalfRows {
-    const uint8_t* data;
-    size_t stride;
-    uint32_t count;
-
-    /// A row past the end is the last one again.
-    [[nodiscard]] HEXLOOM_INLINE const U32* operator[](uint32_t row) const {
-        return reinterpret_cast<const U32*>(data + smaller(row, count - 1) * stride);
-    }
-};
-
 class TiledTask : protected PrefillQueries {
 protected:
-    /// Its rows of tiles come in multiples of `together`.
-    TiledTask(const Attention& attention, uint32_t task, uint32_t together)
+    /// Its rows of tiles come in multiples of `together`. The column of values that gives the total
+    /// weight holds 2^ones_exponent.
+    TiledTask(const Attention& attention, uint32_t task, uint32_t together, int ones_exponent)
         : PrefillQueries(attention, task),
-          rows_(align_up(ceil_div(query_count, matrix_side), together)) {}
+          rows_(align_up(ceil_div(query_count, matrix_side), together)),
+          one_(half_power(ones_exponent)) {}
 
     [[nodiscard]] uint32_t block_keys() const { return plan_.block * matrix_side; }
     [[nodiscard]] uint32_t pairs() const { return rows_ * vectors_per_tile; }
@@ -72,12 +58,9 @@ protected:
     /// As halves, with the op's scale; false if one is too large. Rows past the last repeat it.
     HEXLOOM_INLINE bool pack_queries() {
         move_rows(query, false);
-        const uint32_t first_token = first_query / group;
-        tokens_ = (first_query + query_count - 1) / group - first_token + 1;
-        first_token_ = first_token;
         const uint32_t mask_pitch = mask ? block_keys() * 2 / vector_bytes : 0;
         each_query(0, query_count, [&](uint32_t i, uint32_t token, uint32_t) HEXLOOM_LAMBDA {
-            mask_rows_[i] = mask_ + size_t{token - first_token} * mask_pitch;
+            mask_rows_[i] = mask_ + size_t{token - first_token_} * mask_pitch;
         });
         const size_t pitch = plan_.pitch();
         for (uint32_t i = query_count; i < 2 * pairs(); ++i) {
@@ -95,21 +78,20 @@ protected:
                 const F32* from = floats_ + 2 * size_t{pair} * pitch + v;
                 U32* to =
                     vectors_of(query_run(pair / vectors_per_tile) + v) + pair % vectors_per_tile;
-                U32 some[8];
-                unrolled<8>([&](size_t i) HEXLOOM_LAMBDA {
+                store_group<8>(to, 1, [&](size_t i) HEXLOOM_LAMBDA {
                     const FloatPair two{from[2 * i * pitch], from[(2 * i + 1) * pitch]};
-                    some[i] = scaled_halves(two, {scale, scale}) & wanted;
-                    see_halves(largest, some[i]);
+                    const U32 halves = scaled_halves(two, {scale, scale}) & wanted;
+                    see_halves(largest, halves);
+                    return halves;
                 });
-                unrolled<8>([&](size_t i) HEXLOOM_LAMBDA { to[i] = some[i]; });
             }
         }
         return largest_halfword(largest) < query_limit;
     }
 
-    /// Packs the live part of each block, and calls attend(). Rows of the cache first go
-    /// through edit(rows). False if the task must be given up, by this or by `attend`.
-    template <class Edit, class Attend> bool each_block(const Edit& edit, const Attend& attend) {
+    /// Packs the live part of each block, and calls attend(). False if the task must be given up,
+    /// by this or by `attend`.
+    template <bool ClearsDead, class Attend> bool each_block(const Attend& attend) {
         for (uint32_t first_key = 0; first_key < key.shape(1); first_key += block_keys()) {
             const uint32_t keys = smaller(block_keys(), key.shape(1) - first_key);
             const uint32_t found = read_mask(first_key, keys);
@@ -125,14 +107,15 @@ protected:
             const uint32_t end = 32 - __builtin_clz(live);
             columns_ = 2 * (end - first_granule_);
             const uint32_t skipped = first_granule_ * key_granule;
-            const uint32_t wanted = smaller(keys, end * key_granule) - skipped;
-            const Arriving key_rows = request(key, plan_.keys, first_key + skipped, wanted);
-            const Arriving value_rows = request(value, plan_.values, first_key + skipped, wanted);
-            const bool finite_keys = pack_keys(receive(key, key_rows, edit));
-            value_factor_ = pack_values(receive(value, value_rows, edit));
-            if (!finite_keys || value_factor_ == 0 || !attend()) {
+            const Span wanted{first_key + skipped, smaller(keys, end * key_granule) - skipped};
+            const Arriving key_rows = request(key, plan_.keys, wanted);
+            const Arriving value_rows = request(value, plan_.values, wanted);
+            const bool finite_keys = pack_keys(receive<ClearsDead>(key_rows));
+            const bool finite_values = pack_values(receive<ClearsDead>(value_rows));
+            if (!finite_keys || !finite_values || !attend()) {
                 return false;
             }
+            has_sums_ = true;
         }
         return true;
     }
@@ -159,9 +142,29 @@ protected:
         }
     }
 
-    HEXLOOM_INLINE void normalise() const {
+    /// Multiplies the block's packed values, but for their ones.
+    void scale_values(F32 factor) const {
+        U32* at = vectors_of(tiles_ + plan_.values_at());
+#pragma GCC unroll 1
+        for (const U32* ones = at + size_t{plan_.value_width} * columns_ * vectors_per_tile;
+             at != ones; at += 4) {
+            store_group<4>(at, 1, [&](size_t i) HEXLOOM_LAMBDA {
+                return scaled_halves(floats_of_halves(at[i]), {factor, factor});
+            });
+        }
+    }
+
+    /// Divides the sums by their total weights, and writes them. A sink's weight, in the unit of
+    /// query i's others, is 2^sink_exponent(i, its score).
+    template <class Exponent> HEXLOOM_INLINE void finish(const Exponent& sink_exponent) const {
         constexpr int some = 8;
         const size_t pitch = plan_.pitch();
+        if (sinks) {
+            each_query(0, query_count, [&](uint32_t i, uint32_t, uint32_t head) {
+                F32& total = floats_[i * pitch + plan_.value_width];
+                total = total + exp2(min(100.0F, sink_exponent(i, sink_score(head))));
+            });
+        }
         for (F32 *row = floats_, *end = row + query_count * pitch; row < end; row += some * pitch) {
             F32 factors[some];
             unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
@@ -169,12 +172,12 @@ protected:
             });
 #pragma GCC unroll 1
             for (size_t v = 0; v < plan_.value_width; ++v) {
-                F32 results[some];
-                unrolled<some>(
-                    [&](size_t i) HEXLOOM_LAMBDA { results[i] = row[i * pitch + v] * factors[i]; });
-                unrolled<some>([&](size_t i) HEXLOOM_LAMBDA { row[i * pitch + v] = results[i]; });
+                store_group<some>(row + v, pitch, [&](size_t i) HEXLOOM_LAMBDA {
+                    return row[i * pitch + v] * factors[i];
+                });
             }
         }
+        move_rows(output, true);
     }
 
     const PrefillTiles& plan_ = call.params<HmxPrefillParams>().tiled;
@@ -183,14 +186,17 @@ protected:
     U32* mask_ = call.scratch<U32>(plan_.mask); ///< [token][granule]
     const U32* mask_rows_[max_query_block];
     uint32_t rows_; ///< of tiles
-    uint32_t first_token_ = 0;
-    uint32_t tokens_ = 0;
+    uint16_t one_;
+    uint32_t first_token_ = token_of(0);
+    uint32_t tokens_ = token_of(query_count - 1) - first_token_ + 1;
+    bool has_sums_ = false; ///< of an earlier block
 
     // The live part of the block at hand.
     uint32_t first_granule_ = 0;
-    uint32_t columns_ = 0;   ///< of tiles
-    uint32_t masked_ = 0;    ///< a bit for each granule
-    float value_factor_ = 1; ///< what its weighted sums must be multiplied by
+    uint32_t columns_ = 0;       ///< of tiles
+    uint32_t masked_ = 0;        ///< a bit for each granule
+    float value_factor_ = 1;     ///< what its weighted sums must be multiplied by
+    uint32_t largest_value_ = 0; ///< as packed: the bits of a half
 
 private:
     /// Loads the mask of some keys, and rules out those past the end. Returns `any_` bits.
@@ -224,44 +230,41 @@ private:
                      (words_of(seen.biased != 0) & any_masked << granule) |
                      (words_of(other != 0) & any_other);
         }
-        return across_words(found, [](U32 a, U32 b) HEXLOOM_LAMBDA { return a | b; })[0];
+        return lane_bits(found);
     }
 
     struct Arriving {
-        HalfRows rows;
+        CacheRows rows;
         CopyTicket ticket;
     };
 
-    [[nodiscard]] Arriving request(const Tensor& cache, Region region, uint32_t first_key,
-                                   uint32_t keys) const {
-        Piece piece = block_of(cache, first_key, kv_head, sequence);
-        piece.rows = keys;
+    [[nodiscard]] Arriving request(const Tensor& cache, Region region, Span keys) const {
+        const Piece piece = rows_of(cache, keys, kv_head, sequence);
         auto* to = call.scratch<uint8_t>(region);
         const size_t pitch = streamed_pitch(piece.row_bytes);
-        return {{to, pitch, keys}, call.start_copy(piece, to, pitch)};
+        return {{cache.type(), {to, keys.count, 0, pitch}, cache.shape(0)},
+                call.start_copy(piece, to, pitch)};
     }
 
-    /// Gives no rows if a quantised number may be too large for a half.
-    template <class Edit>
-    [[nodiscard]] HalfRows receive(const Tensor& cache, const Arriving& arriving,
-                                   const Edit& edit) const {
+    /// Gives rows of halves, or none if a quantised number may be too large for a half.
+    template <bool ClearsDead> [[nodiscard]] Piece receive(const Arriving& arriving) const {
         call.finish_copy(arriving.ticket);
-        const HalfRows& rows = arriving.rows;
-        const CacheRows stored{
-            cache.type(), {rows.data, rows.count, 0, rows.stride}, cache.shape(0)};
-        edit(stored);
-        if (cache.type() == Type::F16) {
-            return rows;
+        const CacheRows& stored = arriving.rows;
+        if constexpr (ClearsDead) {
+            clear_dead(stored);
         }
-        auto* halves = call.scratch<U32>(plan_.halves);
-        const size_t pitch = streamed_pitch(cache.shape(0) * 2);
+        if (stored.type == Type::F16) {
+            return stored.piece;
+        }
+        const size_t pitch = streamed_pitch(stored.columns * 2);
         stored.pad();
-        return {reinterpret_cast<const uint8_t*>(halves), pitch,
-                stored.to_halves(halves, pitch / vector_bytes) ? rows.count : 0};
+        const bool in_range =
+            stored.to_halves(call.scratch<U32>(plan_.halves), pitch / vector_bytes);
+        return {call.scratch<uint8_t>(plan_.halves), in_range ? stored.piece.rows : 0, 0, pitch};
     }
 
-    [[nodiscard]] HEXLOOM_INLINE bool pack_keys(const HalfRows rows) const {
-        if (rows.count == 0) {
+    [[nodiscard]] HEXLOOM_INLINE bool pack_keys(const Piece keys) const {
+        if (keys.rows == 0) {
             return false;
         }
         U32 largest{};
@@ -270,8 +273,9 @@ private:
             for (uint32_t v = 0; v < plan_.key_width / 2; ++v, run += 2) {
                 const U32 wanted = first_halves(key.shape(0) - v * 2 * lanes);
                 transpose_halves(
-                    [&](uint32_t row) HEXLOOM_LAMBDA { return rows[top + row][v] & wanted; }, run,
-                    [&](U32 halves) HEXLOOM_LAMBDA { see_halves(largest, halves); });
+                    [&](uint32_t row)
+                        HEXLOOM_LAMBDA { return keys.row<U32>(top + row)[v] & wanted; },
+                    run, largest);
             }
             U32* last = vectors_of(run++);
             unrolled<vectors_per_tile>([&](int i) HEXLOOM_LAMBDA {
@@ -281,14 +285,13 @@ private:
         return largest_halfword(largest) < infinite_half;
     }
 
-    /// Returns what the sums must be multiplied by; zero if a value is not finite.
-    [[nodiscard]] HEXLOOM_INLINE float pack_values(const HalfRows rows) const {
-        if (rows.count == 0) {
-            return 0;
+    /// False if a value is not finite.
+    [[nodiscard]] HEXLOOM_INLINE bool pack_values(const Piece values) {
+        if (values.rows == 0) {
+            return false;
         }
         const size_t run = size_t{columns_} * vectors_per_tile;
-        U32* const start = vectors_of(tiles_ + plan_.values_at());
-        U32* to = start;
+        U32* to = vectors_of(tiles_ + plan_.values_at());
         U32 largest{};
         for (uint32_t v = 0; v < plan_.value_width / 2; ++v, to += 2 * run) {
             const U32 wanted = first_halves(value.shape(0) - v * 2 * lanes);
@@ -296,7 +299,8 @@ private:
                 VectorPair some[4];
                 unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
                     const uint32_t row = 2 * (pair + i);
-                    some[i] = interleave_halves(rows[row][v] & wanted, rows[row + 1][v] & wanted);
+                    some[i] = interleave_halves(values.row<U32>(row)[v] & wanted,
+                                                values.row<U32>(row + 1)[v] & wanted);
                 });
                 unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
                     see_halves(largest, to[pair + i] = some[i].first);
@@ -305,16 +309,16 @@ private:
             }
         }
         for (size_t i = 0; i < run; ++i) {
-            to[i] = words_of(U16{} + half_power(0));
+            to[i] = words_of(U16{} + one_);
         }
-        const uint32_t top = largest_halfword(largest);
-        if (top < value_limit || top >= infinite_half) {
-            return top < value_limit ? 1 : 0;
+        largest_value_ = largest_halfword(largest);
+        value_factor_ = 1;
+        if (largest_value_ >= value_limit && largest_value_ < infinite_half) {
+            scale_values(1.0F / (1 << value_shrink));
+            value_factor_ = 1 << value_shrink;
+            largest_value_ -= value_shrink << 10;
         }
-        for (U32* at = start; at != to; ++at) {
-            *at = scaled_halves(floats_of_halves(*at), {value_shrink, value_shrink});
-        }
-        return 1 / value_shrink;
+        return largest_value_ < infinite_half;
     }
 };
 

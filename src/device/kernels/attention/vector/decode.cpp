@@ -58,11 +58,10 @@ public:
     DecodeTask(const Attention& attention, uint32_t task)
         : Attention(attention), members_(ceil_div(key.shape(1), params.segment_keys)),
           member_(task % members_), team_(task / members_) {
-        const uint32_t teams_per_token = ceil_div(key.shape(2), plan_.heads_per_task);
-        first_kv_head_ = team_ % teams_per_token * plan_.heads_per_task;
-        kv_heads_ = smaller(plan_.heads_per_task, key.shape(2) - first_kv_head_);
-        token_ = team_ / teams_per_token % query.shape(1);
-        sequence_ = team_ / teams_per_token / query.shape(1);
+        uint32_t rest = team_;
+        kv_heads_ = take_block(rest, plan_.heads_per_task, key.shape(2));
+        token_ = take_index(rest, query.shape(1));
+        sequence_ = rest;
     }
 
     /// A team has a task for each segment of the cache. A window may straddle one more.
@@ -90,13 +89,13 @@ private:
         // Where F16 rows can be read in place, a piece has all of the task's heads: then the cache
         // is read in the order in which it lies. Pieces count through heads, keys and values,
         // blocks.
-        const uint32_t turns = plan_.all_heads != 0 ? 1 : kv_heads_;
+        const uint32_t turns = plan_.all_heads != 0 ? 1 : kv_heads_.count;
         KeyWalk walk(*this, token_, token_, sequence_, segment);
         KeyBlock blocks[2]; // the one at hand, and the next
         const auto is_value = [&](uint32_t i) { return i / turns % 2 != 0; };
         const auto rows_at = [&](uint32_t i, const KeyBlock& block) {
-            return block.rows_of(*this, is_value(i) ? value : key, first_kv_head_ + i % turns,
-                                 sequence_);
+            return rows_of(is_value(i) ? value : key, block.rows(), kv_heads_.first + i % turns,
+                           sequence_);
         };
         const auto piece_at = [&](uint32_t i) {
             KeyBlock& block = blocks[i / turns / 2 % 2];
@@ -113,8 +112,13 @@ private:
             }
             const Piece piece = block.scattered() != nullptr ? rows_at(i, block) : streamed;
             const Tensor& cache = is_value(i) ? value : key;
-            Rows rows{piece.data,        piece.rows, piece.stride, cache.stride(2), i % turns,
-                      kv_heads_ / turns, 0};
+            Rows rows{piece.data,
+                      piece.rows,
+                      piece.stride,
+                      cache.stride(2),
+                      i % turns,
+                      kv_heads_.count / turns,
+                      0};
             rows.ahead = 4 * piece.stride * block.spacing *
                          ceil_div(stream_ahead, rows.heads * piece.row_bytes);
             if (cache.type() == Type::F16 && cache.shape(0) % lanes == 0) {
@@ -136,8 +140,8 @@ private:
         return block.masked_by(mask_row(token_, head, sequence_), halves_);
     }
 
-    [[nodiscard]] uint32_t queries() const { return kv_heads_ * group; }
-    [[nodiscard]] uint32_t head_of(uint32_t q) const { return first_kv_head_ * group + q; }
+    [[nodiscard]] uint32_t queries() const { return kv_heads_.count * group; }
+    [[nodiscard]] uint32_t head_of(uint32_t q) const { return kv_heads_.first * group + q; }
     [[nodiscard]] float* query_row(size_t q) const { return queries_ + q * pitch_; }
     [[nodiscard]] float* output_row(size_t q) const { return outputs_ + q * pitch_; }
     [[nodiscard]] float* scores_of(size_t q) const { return scores_ + q * scores_pitch_; }
@@ -147,8 +151,7 @@ private:
     void begin() const {
         const F32 scale = query_scale();
         for (uint32_t q = 0; q < queries(); ++q) {
-            const auto* from =
-                reinterpret_cast<const float*>(query.row(token_, head_of(q), sequence_));
+            const auto* from = query.row<float>(token_, head_of(q), sequence_);
             float* to = query_row(q);
             for_vectors(query.shape(0), [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
                 store(to + at, load(from + at, count) * scale);
@@ -171,7 +174,7 @@ private:
         const uint8_t* row = mask_of(block, 0);
         for (; count > 0; count = (count - 1) / 4 * 4) {
             const size_t last = (count - 1) / 4 * 4;
-            if (masking(row + 2 * last, count - last) != Masking::Dead) {
+            if (masking_of(row + 2 * last, count - last) != Masking::Dead) {
                 break;
             }
         }
@@ -184,7 +187,7 @@ private:
             return block.padding == 0 && ranks_of(token_, sequence_).biased == 0;
         }
         return !mask ||
-               (mask.shape(2) == 1 && masking(mask_of(block, 0), block.count) == Masking::Clear);
+               (mask.shape(2) == 1 && masking_of(mask_of(block, 0), block.count) == Masking::Clear);
     }
 
     template <Type T> void visit(bool values, const KeyBlock& block, const Rows& rows) const {
@@ -243,7 +246,7 @@ private:
         F32 kept = 1.0F;
         if (first_lane(top) != highest(row)) {
             kept = exp2(highest(row) - top);
-            transform(row, row, value.shape(0), [&](F32 x) HEXLOOM_LAMBDA { return x * kept; });
+            scale_floats(row, row, value.shape(0), kept);
             highest(row) = first_lane(top);
         }
         for (uint32_t at = 0; at < keys; at += lanes) {
@@ -279,21 +282,20 @@ private:
         constexpr uint32_t exponents = T == Type::F16 ? 0x7C007C00U : 0x7F800000U;
         constexpr uint32_t ones = exponents & ~(exponents << 1);
         const uint32_t words = T == Type::F16 ? width / 2 : width;
-        U32 carries{}; // into the sign, from an exponent that is all ones
-        const auto scan = [&](uint32_t, uint32_t, const uint8_t* const(&four)[4]) HEXLOOM_LAMBDA {
-            for_vectors(words, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
-                unrolled<4>([&](int i) HEXLOOM_LAMBDA {
-                    const F32 some = load(reinterpret_cast<const float*>(four[i]) + at, count);
-                    carries |= (bits(first_lanes_or(some, count, 0.0F)) & exponents) + ones;
-                });
-            });
-        };
         for (uint32_t i = 0; i < rows.heads; ++i) {
             Rows one = rows;
             one.data += i * rows.head_stride;
             one.heads = 1;
-            carries = U32{};
-            one.each_four(scan);
+            U32 carries{}; // into the sign, from an exponent that is all ones
+            one.each_four([&](uint32_t, uint32_t, const uint8_t* const(&four)[4]) HEXLOOM_LAMBDA {
+                for_vectors(words, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
+                    unrolled<4>([&](int row) HEXLOOM_LAMBDA {
+                        const F32 some =
+                            load(reinterpret_cast<const float*>(four[row]) + at, count);
+                        carries |= (bits(some) & exponents) + ones;
+                    });
+                });
+            });
             const bool found = any_lane((carries & (exponents + ones)) != 0);
             for (uint32_t q = begin; found && q < end; ++q) {
                 total(output_row((rows.first_head + i) * group + q)) = not_a_number;
@@ -362,8 +364,7 @@ private:
             }
             const F32 factor = normaliser(head_of(q), highest(row), total(row));
             const F32 weight = total(row);
-            transform(row, reinterpret_cast<float*>(output.row(head_of(q), token_, sequence_)),
-                      value.shape(0),
+            transform(row, output.row<float>(head_of(q), token_, sequence_), value.shape(0),
                       [&](F32 x) HEXLOOM_LAMBDA { return keep_nonfinite(weight, x * factor); });
         }
     }
@@ -378,8 +379,7 @@ private:
     uint32_t member_;
     uint32_t team_;         ///< the tasks that differ only in their segment
     uint32_t segments_ = 0; ///< that the token's keys touch
-    uint32_t first_kv_head_;
-    uint32_t kv_heads_;
+    Span kv_heads_;
     uint32_t token_;
     uint32_t sequence_;
     mutable uint16_t halves_[max_ranked_block];

@@ -22,13 +22,7 @@ struct KeyBlock {
     }
 
     /// Its rows of a cache. Scattered ones count from the cache's first cell.
-    [[nodiscard]] Piece rows_of(const Attention& attention, const Tensor& cache, uint32_t kv_head,
-                                uint32_t sequence) const {
-        Piece piece =
-            attention.block_of(cache, first_cell == no_cell ? 0 : first_cell, kv_head, sequence);
-        piece.rows = count;
-        return piece;
-    }
+    [[nodiscard]] Span rows() const { return {first_cell == no_cell ? 0 : first_cell, count}; }
 
     /// Its part of a row of the mask: where that lies, or else in `buffer`.
     const uint8_t* masked_by(const uint8_t* row, uint16_t* buffer) const;

@@ -3,7 +3,7 @@
 
 #include "device/kernels/attention/prefill.h"
 #include "device/kernels/attention/vector/key_walk.h"
-#include "device/kernels/products/hmx/product.h"
+#include "device/kernels/products/panel.h"
 #include "device/simd/nonfinite.h"
 #include "device/simd/subnormals.h"
 
@@ -63,7 +63,7 @@ public:
                 walk.next(block);
                 live_ = classify(block, maskings_[i / 2 % 2]);
             }
-            return live_ ? block.rows_of(*this, i % 2 == 0 ? key : value, kv_head, sequence)
+            return live_ ? rows_of(i % 2 == 0 ? key : value, block.rows(), kv_head, sequence)
                          : Piece{};
         };
         const auto use = [&](uint32_t i, const Piece& piece) {
@@ -76,14 +76,11 @@ public:
             if (i % 2 != 0) {
                 set_aside_nonfinite(piece.rows, maskings_[i / 2 % 2]);
             }
-            on_matrix_unit([&](auto& product) {
-                if (i % 2 == 0) {
-                    product.set_rows(piece.rows, key.shape(0),
-                                     [&](size_t k) { return rows + k * params.pitch; });
-                } else {
-                    product.set_columns(value.shape(0), piece.rows, rows, params.pitch);
-                }
-            });
+            if (has_matrix_kernels && plan.matrix.used()) {
+                i % 2 == 0
+                    ? product_.set_left(rows, params.pitch, piece.rows, key.shape(0))
+                    : product_.set_turned_left(rows, params.pitch, value.shape(0), piece.rows);
+            }
             for (uint32_t panel = 0; panel < panels_; ++panel) {
                 const Masking masking = maskings_[i / 2 % 2][panel];
                 if (masking != Masking::Dead && i % 2 == 0) {
@@ -102,17 +99,6 @@ public:
     }
 
 private:
-    /// Calls use(product), if the op runs on the matrix unit.
-    template <class Use> HEXLOOM_INLINE bool on_matrix_unit(const Use& use) const {
-        if constexpr (has_matrix_kernels) {
-            if (plan.matrix.used()) {
-                use(product_);
-                return true;
-            }
-        }
-        return false;
-    }
-
     [[nodiscard]] uint32_t width_of(uint32_t panel) const {
         return smaller(panel_width, query_count - panel * panel_width);
     }
@@ -142,11 +128,8 @@ private:
             slots.biased = slots.biased || ranks_of(token, sequence).biased != 0;
         });
         float* queries = panel_of(plan.queries, panel, query.shape(0));
-        transpose_to_floats({rows, width_of(panel), Type::F32}, query.shape(0), panel_width,
-                            queries);
-        const F32 scale = query_scale();
-        transform(queries, queries, query.shape(0) * panel_width,
-                  [&](F32 x) HEXLOOM_LAMBDA { return x * scale; });
+        transpose_to_floats(Type::F32, rows, width_of(panel), query.shape(0), panel_width, queries);
+        scale_floats(queries, queries, query.shape(0) * panel_width, query_scale());
         fill(panel_of(plan.outputs, panel, value.shape(0)), value.shape(0) * panel_width, 0);
     }
 
@@ -163,7 +146,7 @@ private:
                     const uint8_t* row = mask_at(block.first_cell, token, head, sequence);
                     if (row != last && all != Masking::Mixed) {
                         prefetch(row, size_t{params.key_block} * 2, size_t{params.key_block} * 2);
-                        all = all | masking(row, block.count);
+                        all = all | masking_of(row, block.count);
                     }
                     last = row;
                 });
@@ -177,13 +160,13 @@ private:
     void score(uint32_t panel, const float* keys, uint32_t count) const {
         float* scores = panel_of(params.scores, panel, params.key_block);
         const size_t pitch = params.pitch;
-        if (!on_matrix_unit([&](auto& product) {
-                product.multiply(panel_of(plan.queries, panel, key.shape(0)), scores, panel_width,
-                                 Into::Nothing);
-            })) {
+        const float* queries = panel_of(plan.queries, panel, key.shape(0));
+        if (has_matrix_kernels && plan.matrix.used()) {
+            product_.multiply(queries, 0, scores);
+        } else {
             ordered_outer_products<false>(
                 count, key.shape(0), [&](size_t k) HEXLOOM_LAMBDA { return keys + k * pitch; },
-                panel_of(plan.queries, panel, key.shape(0)),
+                queries,
                 [&](size_t k, size_t v)
                     HEXLOOM_LAMBDA { return scores + k * panel_width + v * lanes; });
         }
@@ -209,7 +192,7 @@ private:
                 last = row;
             });
             auto* bias = call.scratch(params.bias);
-            transpose_to_floats({rows, width_of(panel), Type::F16}, count, panel_width, bias);
+            transpose_to_floats(Type::F16, rows, width_of(panel), count, panel_width, bias);
             for (size_t at = 0; at < size_t{count} * panel_width; at += lanes) {
                 const F32 own = load(bias + at);
                 const F32 biased =
@@ -341,22 +324,15 @@ private:
     void accumulate(uint32_t panel, const float* values, uint32_t count) const {
         float* outputs = panel_of(plan.outputs, panel, value.shape(0));
         const float* kept = statistics(panel).kept;
-        if (on_matrix_unit([&](auto& product) {
-                transform(outputs, outputs, value.shape(0) * panel_width,
-                          [&](F32 sum) HEXLOOM_LAMBDA { return sum * load(kept); });
-                product.multiply(panel_of(params.scores, panel, params.key_block), outputs,
-                                 panel_width, Into::Sums);
-            })) {
+        const float* weights = panel_of(params.scores, panel, params.key_block);
+        if (has_matrix_kernels && plan.matrix.used()) {
+            scale_floats(outputs, outputs, value.shape(0) * panel_width, load(kept));
+            product_.multiply(weights, 1, outputs);
             return;
         }
-        outer_products(
-            value.shape(0), count, [&](size_t column) HEXLOOM_LAMBDA { return values + column; },
-            params.pitch, panel_of(params.scores, panel, params.key_block),
-            [&](size_t column, size_t v) HEXLOOM_LAMBDA {
-                return load(outputs + column * panel_width + v * lanes) * load(kept + v * lanes);
-            },
-            [&](size_t column, size_t v, F32 sum)
-                HEXLOOM_LAMBDA { store(outputs + column * panel_width + v * lanes, sum); });
+        outer_products(value.shape(0), count, values, 1, params.pitch, weights, outputs,
+                       [&](F32 sum, size_t v)
+                           HEXLOOM_LAMBDA { return sum * load(kept + v * lanes); });
     }
 
     void finish(uint32_t panel) {
@@ -371,7 +347,7 @@ private:
         float* rows[panel_width] = {};
         each_query(panel, [&](uint32_t lane, uint32_t token, uint32_t head) {
             factors[lane] = normaliser(head, highest[lane], total[lane]);
-            rows[lane] = reinterpret_cast<float*>(output.row(head, token, sequence));
+            rows[lane] = output.row<float>(head, token, sequence);
         });
         const float* outputs = panel_of(merged ? plan.merged : plan.outputs, panel, value.shape(0));
         for (uint32_t top = 0; top < width_of(panel); top += lanes) {
@@ -401,7 +377,7 @@ private:
     mutable float nonfinite_[Isa::qfloat ? max_panels : 1][panel_width] = {};
     Progress progress_[max_panels];
     PanelSlots slots_[max_panels];
-    mutable MatrixProduct product_{call, plan.matrix};
+    PanelProduct product_{call, plan.matrix};
     Masking maskings_[2][max_panels] = {}; ///< of this block and the next
 };
 

@@ -8,18 +8,16 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-uint32_t* words_at(uint8_t* bytes) { return reinterpret_cast<uint32_t*>(bytes); }
-
 /// An index that is out of range is left for the op that writes the cache to report.
 void note_writes(const Tensor& history, const Tensor& written) {
     const uint32_t cells = history.shape(0) - 1;
-    uint32_t* times = words_at(history.row(0));
+    uint32_t* times = history.row<uint32_t>(0);
     for (uint32_t i = 0; i < written.shape(1); ++i) {
         const int64_t cell = written.type() == Type::I64 ? read_as<int64_t>(written.row(i))
                                                          : read_as<int32_t>(written.row(i));
         if (cell >= 0 && cell < cells) {
             times[cell] = ++times[cells];
-            words_at(history.row(1))[cell] = 0;
+            history.row<uint32_t>(1)[cell] = 0;
         }
     }
 }
@@ -30,14 +28,14 @@ public:
     KeyRanker(const Call& call, uint32_t sequence)
         : params_(call.params<RankKeysKernel>()), mask_(call.tensor(params_.mask)),
           ranks_(call.tensor(params_.ranks)), sequence_(sequence), keys_(mask_.shape(0)),
-          order_(words_at(call.tensor(params_.order).row(0, 0, sequence))),
-          descents_(words_at(call.workspace())), list_(descents_ + keys_),
+          order_(call.tensor(params_.order).row<uint32_t>(0, 0, sequence)),
+          descents_(reinterpret_cast<uint32_t*>(call.workspace())), list_(descents_ + keys_),
           previous_(list_ + keys_) {
         if (const Tensor history = call.tensor(params_.history)) {
             const size_t first = params_.first_cell + size_t{sequence} * params_.sequence_cells;
-            times_ = words_at(history.row(0)) + first;
-            clock_ = words_at(history.row(0))[history.shape(0) - 1];
-            positions_ = words_at(history.row(1)) + first;
+            times_ = history.row<uint32_t>(0) + first;
+            clock_ = history.row<uint32_t>(0)[history.shape(0) - 1];
+            positions_ = history.row<uint32_t>(1) + first;
         } else if (params_.whole_sequences) {
             positions_ = previous_ + keys_;
             __builtin_memset(positions_, 0, keys_ * sizeof(uint32_t));
@@ -53,7 +51,8 @@ public:
         KeyRanks before{};
         for (uint32_t token = 0; token < mask_.shape(1); ++token) {
             uint8_t* row = ranks_.row(token, 0, sequence_);
-            before = rank(mask_.row(token, 0, sequence_), before, words_at(row + sizeof before));
+            before = rank(mask_.row(token, 0, sequence_), before,
+                          reinterpret_cast<uint32_t*>(row + sizeof before));
             write_as(row, before);
         }
     }

@@ -60,14 +60,12 @@ struct Drain {
         for (size_t i = 0; i < vectors_per_tile; ++i) {
             const FourSums whole = join_integers<Format>(tile, plane_tiles, i);
             F32* to = at.sums + 4 * i * at.width;
-            F32 rows[4];
-            unrolled<4>([&](size_t r) HEXLOOM_LAMBDA {
+            store_group<4>(to, at.width, [&](size_t r) HEXLOOM_LAMBDA {
                 const F32 sum = to_float(whole.rows[r]);
                 const F32 factor =
                     from_bits(at.column_factors) * from_bits(at.token_factors[4 * i + r]);
-                rows[r] = Adds ? fma(sum, factor, to[r * at.width]) : sum * factor;
+                return Adds ? fma(sum, factor, to[r * at.width]) : sum * factor;
             });
-            unrolled<4>([&](size_t r) HEXLOOM_LAMBDA { to[r * at.width] = rows[r]; });
         }
     }
 };

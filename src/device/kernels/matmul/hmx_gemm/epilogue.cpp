@@ -14,15 +14,13 @@ void swiglu_block(const F32* gates, const F32* ups, uint32_t vectors, F32* out) 
     constexpr int group = 4;
 #pragma GCC unroll 1
     for (uint32_t at = 0; at < vectors; at += group) {
-        F32 results[group];
-        unrolled<group>([&](int i) HEXLOOM_LAMBDA {
+        store_group<group>(out + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
             const F32 gate = gates[at + i];
             const I32 below = lane_smaller(bits_as<I32>(gate), bits_as<I32>(F32(80.0F)));
             const F32 bounded = from_bits(lane_smaller(words_of(below), bits(-80.0F)));
             const F32 power = minus_exp2_of_fixed(fma(bounded, -log2_e, exp2_fixed_zero));
-            results[i] = gate * rough_inverse(F32(1.0F) - power) * ups[at + i];
+            return gate * rough_inverse(F32(1.0F) - power) * ups[at + i];
         });
-        unrolled<group>([&](int i) HEXLOOM_LAMBDA { out[at + i] = results[i]; });
     }
 }
 
@@ -31,19 +29,13 @@ void add_block(const F32* others, uint32_t vectors, F32* sums) {
     constexpr int group = 8;
 #pragma GCC unroll 1
     for (uint32_t at = 0; at < vectors; at += group) {
-        U32 results[group];
-        unrolled<group>([&](int i) HEXLOOM_LAMBDA {
+        store_group<group>(sums + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
             const F32 sum = sums[at + i];
             const F32 other = others[at + i];
             const U32 own = bits(abs(other)) < 0x7F800000U ? bits(sum + other) : bits(other);
-            results[i] = bits(abs(sum)) < 0x7F800000U ? own : bits(sum);
+            return from_bits(bits(abs(sum)) < 0x7F800000U ? own : bits(sum));
         });
-        unrolled<group>([&](int i) HEXLOOM_LAMBDA { sums[at + i] = from_bits(results[i]); });
     }
-}
-
-HEXLOOM_INLINE void copy_row(const float* from, float* to, uint32_t columns) {
-    transform(from, to, columns, [](F32 x) HEXLOOM_LAMBDA { return x; });
 }
 
 /// An expert's widest rows, to aligned places. That takes fewer packets than a descriptor would.
@@ -74,7 +66,7 @@ void gather(const GemmEpilogue& at, const Tensor& operand, float* to) {
             fill(to, width, read_as<float>(operand.data + at.rows[i] * stride));
         } else {
             const Position row = position_of(at.rows[i], at.shape, at.left, at.columns);
-            copy_row(operand_values(operand, row, to), to, at.columns);
+            copy_floats(operand_values(operand, row, to), to, at.columns);
         }
     }
 }
@@ -92,36 +84,29 @@ bool has_even_rows(const Tensor& tensor, const uint32_t* shape) {
     return tensor.type() == Type::F32 && tensor.dense_rows();
 }
 
-void GemmEpilogue::run(const MatMulPart& part, float* sums, const float* partner,
-                       float* spare) const {
-    const Position all{0, rows.count * width(), {}};
-    for (uint32_t number = params.folded_steps; number < part.epilogue.count; ++number) {
-        Step step = part.epilogue.at[number];
-        if (needs_position(step.op)) {
-            for (size_t i = 0; i < rows.count; ++i) {
-                float* row = sums + i * width();
-                elementwise_step(call, step, position_of(rows[i], shape, left, columns), row, row,
-                                 spare);
-            }
-            continue;
+void GemmEpilogue::run(const Step& step, float* sums) const {
+    float* spare = call.scratch(params.spare);
+    if (needs_position(step.op)) {
+        for (size_t i = 0; i < rows.count; ++i, sums += width()) {
+            elementwise_step(call, step, position_of(rows[i], shape, left, columns), sums, sums,
+                             spare);
         }
-        const float* other = partner;
-        if (is_binary(step.op) && step.operand != partner_operand) {
-            gather(*this, call.tensor(step.operand), spare);
-            step.operand = partner_operand;
-            other = spare;
-        }
-        const bool rounded = params.format != TileFormat::ExactHalves;
-        if (step.op == StepOp::Add && rounded) {
-            add_block(reinterpret_cast<const F32*>(other), all.count / lanes,
-                      reinterpret_cast<F32*>(sums));
-        } else if (step.op == StepOp::Swiglu && rounded) {
-            swiglu_block(reinterpret_cast<const F32*>(step.swapped ? other : sums),
-                         reinterpret_cast<const F32*>(step.swapped ? sums : other),
-                         all.count / lanes, reinterpret_cast<F32*>(sums));
-        } else {
-            elementwise_step(call, step, all, sums, sums, nullptr, other);
-        }
+        return;
+    }
+    const float* other = step.operand == partner_operand ? call.scratch(params.partner) : spare;
+    if (step.operand < partner_operand) {
+        gather(*this, call.tensor(step.operand), spare);
+    }
+    const uint32_t count = rows.count * width();
+    const bool rounded = params.format != TileFormat::ExactHalves;
+    auto* own = reinterpret_cast<F32*>(sums);
+    const auto* others = reinterpret_cast<const F32*>(other);
+    if (step.op == StepOp::Add && rounded) {
+        add_block(others, count / lanes, own);
+    } else if (step.op == StepOp::Swiglu && rounded) {
+        swiglu_block(step.swapped ? others : own, step.swapped ? own : others, count / lanes, own);
+    } else {
+        flat_step(step, sums, other, count, sums);
     }
 }
 
@@ -142,7 +127,7 @@ bool GemmEpilogue::write(const Tensor& output, const float* sums, CopyTicket& ti
     }
     for (uint32_t i = 0; i < rows.count; ++i, sums += width()) {
         if (even) {
-            copy_row(sums, reinterpret_cast<float*>(first + rows[i] * stride), columns);
+            copy_floats(sums, reinterpret_cast<float*>(first + rows[i] * stride), columns);
         } else {
             from_floats(output.type(), sums, columns,
                         address_of(output, position_of(rows[i], shape, left, columns)),

@@ -2,6 +2,7 @@
 // and meanwhile the others unpack, drain and wait for DMA.
 
 #include "device/exec/kernel.h"
+#include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/hmx_gemm/drain.h"
 #include "device/kernels/matmul/hmx_gemm/round.h"
 #include "device/simd/nonfinite.h"
@@ -15,7 +16,7 @@ public:
 
     /// Runs this task and all others that the worker gets.
     void run(Call& call, uint32_t task) {
-        constants().write(gemm_sum_shift, params_.format, call_.worker().has_store_factor);
+        constants_in(tiles_).write(gemm_sum_shift, params_.format, call_.worker().has_store_factor);
         find_nonfinite_tokens();
         do {
             multiply(task);
@@ -24,16 +25,12 @@ public:
     }
 
 private:
-    [[nodiscard]] TileConstants& constants() const {
-        return *reinterpret_cast<TileConstants*>(tiles_);
-    }
-
     /// Those of integers take the place of all the constants.
     [[nodiscard]] Conversion* conversions() const {
         static_assert(max_gemm_strips * planes_of(TileFormat::SplitIntegers) * sizeof(Conversion) <=
                       sizeof(TileConstants));
         return is_integer(params_.format) ? reinterpret_cast<Conversion*>(tiles_)
-                                          : constants().conversions;
+                                          : constants_in(tiles_).conversions;
     }
 
     void multiply(uint32_t task) {
@@ -62,14 +59,13 @@ private:
                                     smaller(params_.task_columns, output.shape(0) - left)};
         float* sums = call_.scratch(params_.sums);
         float* partner = call_.scratch(params_.partner);
-        float* spare = call_.scratch(params_.spare);
         unrolled<max_gemm_strips>([&](int i) HEXLOOM_LAMBDA { largest_factors_[i] = 0.0F; });
         if (params_.paired) { // first, since the last results may still be leaving `sums`
             sum_block(params_.parts[1], block, epilogue, partner);
-            epilogue.run(params_.parts[1], partner, nullptr, spare);
         }
         sum_block(part, block, epilogue, sums);
-        epilogue.run(part, sums, partner, spare);
+        each_epilogue_step(params_, part, params_.folded_steps, sums, partner,
+                           [&](const Step& step, float* values) { epilogue.run(step, values); });
         F32 largest = largest_token_factor_;
         unrolled<max_gemm_strips>([&](int i) HEXLOOM_LAMBDA {
             largest = larger_magnitude(largest, largest_factors_[i]);
@@ -145,7 +141,7 @@ private:
             return smaller(tile_rows, at.columns - strip * tile_rows);
         };
         const auto is_tiled = [&](uint32_t strip) {
-            return weight.desc->tiled != 0 && rows_in(strip) == tile_rows;
+            return weight.tiled() && rows_in(strip) == tile_rows;
         };
         // Pieces count through strips, then chunks.
         struct Cursor {
@@ -197,10 +193,10 @@ private:
                                   .columns = strips,
                                   .depth = ceil_div(columns_of(chunk), matrix_side),
                                   .conversions = conversions(),
-                                  .undo = &constants().undo,
+                                  .undo = &constants_in(tiles_).undo,
                                   .left_low = split_tiles(columns_of(chunk)),
                                   .right_low = split_tiles(columns_of(chunk)) / 2};
-        call_.platform().multiply_tiles(call_.worker(), product);
+        call_.multiply_tiles(product);
         finish_writing();
 
         const size_t plane_tiles = product.plane_tiles();
@@ -222,7 +218,9 @@ private:
     CopyTicket written_ = 0;
 };
 
-void run_gemm(Call& call) {
+} // namespace
+
+template <> void kernel<MatmulHmxKernel>(Call& call) {
     uint32_t task = 0;
     if (!call.next(task)) {
         return;
@@ -238,11 +236,8 @@ void run_gemm(Call& call) {
     }
 }
 
-} // namespace
-
-template <> void kernel<MatmulHmxKernel>(Call& call) { run_gemm(call); }
-template <> void kernel<MatmulHmxExactKernel>(Call& call) { run_gemm(call); }
-template <> void kernel<MatmulHmxInt8Kernel>(Call& call) { run_gemm(call); }
-template <> void kernel<MatmulHmxInt16Kernel>(Call& call) { run_gemm(call); }
+template <> void kernel<MatmulHmxExactKernel>(Call& call) { kernel<MatmulHmxKernel>(call); }
+template <> void kernel<MatmulHmxInt8Kernel>(Call& call) { kernel<MatmulHmxKernel>(call); }
+template <> void kernel<MatmulHmxInt16Kernel>(Call& call) { kernel<MatmulHmxKernel>(call); }
 
 } // namespace hexloom::HEXLOOM_ISA

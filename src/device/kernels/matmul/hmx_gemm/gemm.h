@@ -10,7 +10,6 @@
 #include "batch/plans/hmx_gemm.h"
 #include "batch/weight_tiles.h"
 #include "device/exec/stream.h"
-#include "device/exec/target.h"
 #include "device/kernels/products/hmx/pack.h"
 #include "device/kernels/rows/program.h"
 
@@ -87,7 +86,7 @@ struct GemmEpilogue {
 
     [[nodiscard]] uint32_t width() const { return align_up(columns, lanes); }
 
-    void run(const MatMulPart& part, float* sums, const float* partner, float* spare) const;
+    void run(const Step& step, float* sums) const;
     /// True if the results are still on their way: then the sums must stay until `ticket`.
     bool write(const Tensor& output, const float* sums, CopyTicket& ticket) const;
 };

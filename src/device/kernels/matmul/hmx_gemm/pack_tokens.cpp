@@ -85,21 +85,17 @@ void pack_bytes(const float* values, uint32_t columns, F32 factor, uint32_t plac
     const uint32_t own = 0xFFU << 8 * place;
     in_groups(values, columns, [&]<int N>(Constant<N>, size_t at, const F32* some) HEXLOOM_LAMBDA {
         U32* first = to + at * vectors_per_tile;
-        U32 merged[N];
-        unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+        store_group<N>(first, vectors_per_tile, [&](size_t i) HEXLOOM_LAMBDA {
             const U32 fixed = bits(fma(some[i], factor, 0x1.8p23F + 128.5F * 256));
-            merged[i] = (first[i * vectors_per_tile] & ~own) | (fixed >> 8 << 8 * place & own);
+            return (first[i * vectors_per_tile] & ~own) | (fixed >> 8 << 8 * place & own);
         });
-        unrolled<N>([&](size_t i) HEXLOOM_LAMBDA { first[i * vectors_per_tile] = merged[i]; });
     });
 }
 
-/// Both bytes are offset by 128, so the low one is as often below zero as above. The sum has six
-/// more bits than they, since qfloat's last is off by one.
+/// Both bytes are offset by 128, so the low one is as often below zero as above.
 void pack_split(const float* values, uint32_t columns, F32 factor, uint32_t place,
                 U32* __restrict to) {
-    constexpr int guard = 6;
-    const F32 raised = factor * float{1 << guard};
+    const F32 raised = factor * float{1 << guard_bits};
     const auto own = bits_as<U8>(U32{} + (0xFFU << 8 * place));
     const auto merged = [&](U32 others, U32 byte) HEXLOOM_LAMBDA {
         return words_of(own != 0 ? bits_as<U8>(byte << 8 * place) : bits_as<U8>(others));
@@ -108,15 +104,13 @@ void pack_split(const float* values, uint32_t columns, F32 factor, uint32_t plac
     in_groups(values, columns, [&]<int N>(Constant<N>, size_t at, const F32* some) HEXLOOM_LAMBDA {
         U32 fixed[N];
         unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
-            fixed[i] = bits(fma(some[i], raised, 0x1.8p23F + (0x8080 + 0.5F) * (1 << guard)));
+            fixed[i] = bits(fma(some[i], raised, 0x1.8p23F + (0x8080 + 0.5F) * (1 << guard_bits)));
         });
         unrolled<2>([&](int high) HEXLOOM_LAMBDA {
             U32* first = to + at * vectors_per_tile + (high != 0 ? 0 : low);
-            U32 bytes[N];
-            unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
-                bytes[i] = merged(first[i * vectors_per_tile], fixed[i] >> (guard + 8 * high));
+            store_group<N>(first, vectors_per_tile, [&](size_t i) HEXLOOM_LAMBDA {
+                return merged(first[i * vectors_per_tile], fixed[i] >> (guard_bits + 8 * high));
             });
-            unrolled<N>([&](size_t i) HEXLOOM_LAMBDA { first[i * vectors_per_tile] = bytes[i]; });
         });
     });
 }
@@ -125,24 +119,13 @@ void pack_split(const float* values, uint32_t columns, F32 factor, uint32_t plac
 /// so they need none of the general step's care for ties and infinities.
 HEXLOOM_INLINE F32 multiply_rows(const F32* values, const F32* weights, uint32_t vectors, F32* to) {
     F32 squares[2] = {0.0F, 0.0F};
-    const auto some = [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
-        F32 products[N];
-        unrolled<N>([&](uint32_t i) HEXLOOM_LAMBDA {
+    in_blocks<8, 2>(vectors, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
+        store_group<N>(to + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
             const F32 x = values[at + i];
-            products[i] = x * weights[at + i];
             squares[i % 2] = fma(x, x, squares[i % 2]);
+            return x * weights[at + i];
         });
-        unrolled<N>([&](uint32_t i) HEXLOOM_LAMBDA { to[at + i] = products[i]; });
-    };
-    uint32_t at = 0;
-#pragma GCC unroll 1
-    for (; at + 8 <= vectors; at += 8) {
-        some(Constant<8>{}, at);
-    }
-#pragma GCC unroll 1
-    for (; at < vectors; at += 2) {
-        some(Constant<2>{}, at);
-    }
+    });
     return squares[0] + squares[1];
 }
 

@@ -51,10 +51,6 @@ HEXLOOM_INLINE void finish_here([[maybe_unused]] I16& value) {
 #endif
 }
 
-/// Fixed-point numbers are rounded from floats with this many more bits, since a sum with
-/// 1.5 * 2^23 is off by one in qfloat.
-inline constexpr int guard_bits = 6;
-
 HEXLOOM_INLINE I16 fixed_point(F32 value, F32 factor) {
     constexpr float magic = 0x1.8p23F;
     return narrowed_twice<guard_bits>(bits_as<I32>(bits(fma(value, factor, magic)) - bits(magic)));

@@ -65,32 +65,24 @@ __attribute__((noinline)) F32 unpack_expanded(const WeightChunk& chunk, const ui
 template <Type T> F32 unpack_floats(const WeightChunk& chunk, Tile* to) {
     const uint32_t pairs = ceil_div(chunk.columns, 2 * lanes);
     const Piece piece = chunk.piece;
-    U16 highest{};
+    U32 highest{};
     for (uint32_t i = 0; i < pairs; ++i) {
         const U32 wanted = first_halves(chunk.columns - i * 2 * lanes);
-        transpose_halves(
-            [&](uint32_t row) HEXLOOM_LAMBDA {
-                const uint8_t* from = piece.data + smaller(row, piece.rows - 1) * piece.stride;
-                return reinterpret_cast<const U32*>(from)[i] & wanted;
-            },
-            to + 2 * i,
-            [&](U32 both) HEXLOOM_LAMBDA {
-                highest = lane_larger(highest, bits_as<U16>(both & 0x7FFF7FFFU));
-            });
+        transpose_halves([&](uint32_t row)
+                             HEXLOOM_LAMBDA { return piece.row<U32>(row)[i] & wanted; },
+                         to + 2 * i, highest);
     }
     const auto widened = [](U32 both) HEXLOOM_LAMBDA {
         return T == Type::F16 ? floats_of_halves(both)
                               : FloatPair{from_bits(both << 16), from_bits(both & 0xFFFF0000U)};
     };
-    const U32 top = lane_larger(words_of(highest) & 0xFFFFU, words_of(highest) >> 16);
+    const U32 top = lane_larger(highest & 0xFFFFU, highest >> 16);
     const I32 finite = top < (T == Type::F16 ? 0x7C00U : 0x7F80U);
     const PowerScale<gemm_sum_shift, 0> scale(select(finite, widened(top).even, 0.0F));
     for (U32 *at = vectors_of(to), *end = vectors_of(to + 2 * pairs); at != end; at += 8) {
-        U32 some[8];
-        unrolled<8>([&](int i) HEXLOOM_LAMBDA {
-            some[i] = scaled_halves(widened(at[i] & words_of(finite)), {scale.down, scale.down});
+        store_group<8>(at, 1, [&](size_t i) HEXLOOM_LAMBDA {
+            return scaled_halves(widened(at[i] & words_of(finite)), {scale.down, scale.down});
         });
-        unrolled<8>([&](int i) HEXLOOM_LAMBDA { at[i] = some[i]; });
     }
     return select(finite, scale.up, __builtin_nanf(""));
 }

@@ -10,8 +10,6 @@ namespace {
 
 constexpr uint32_t rows_together = 8;
 
-template <uint32_t First> constexpr uint32_t every_other(uint32_t lane) { return First + 2 * lane; }
-
 /// Adds neighbouring runs of lanes: those of `a` into the even runs, and of `b` into the odd ones.
 template <int Run> HEXLOOM_INLINE F32 folded(F32 a, F32 b) {
     const VectorPair runs = swap_runs<4 * Run>(bits(a), bits(b));
@@ -42,8 +40,8 @@ template <> struct Products<Type::F32> {
 template <> struct Products<Type::BF16> {
     F32 even, odd;
     explicit Products(const float* x)
-        : even(shuffle<every_other<0>>(load(x), load(x + lanes))),
-          odd(shuffle<every_other<1>>(load(x), load(x + lanes))) {}
+        : even(shuffle<pattern::unzip<0>>(load(x), load(x + lanes))),
+          odd(shuffle<pattern::unzip<1>>(load(x), load(x + lanes))) {}
     HEXLOOM_INLINE Unrounded operator()(U32 weights) const {
         return product(from_bits(swap_runs<2>(U32{}, weights).first), even) +
                product(from_bits(weights & 0xFFFF0000U), odd);
@@ -63,7 +61,7 @@ template <Type T> HEXLOOM_INLINE F32 dots_of(const Piece& piece, uint32_t top, c
     const uint8_t* rows[rows_together];
     Unrounded sums[rows_together];
     unrolled<rows_together>([&](uint32_t i) HEXLOOM_LAMBDA {
-        rows[i] = piece.data + smaller(top + i, piece.rows - 1) * piece.stride;
+        rows[i] = piece.row(top + i);
         sums[i] = zero_for(rows[i]);
     });
     uint32_t at = 0;

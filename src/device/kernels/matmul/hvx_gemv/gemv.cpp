@@ -15,9 +15,7 @@ namespace {
 
 class Gemv final : RowSink {
 public:
-    explicit Gemv(const Call& call)
-        : call_(call), params_(call.params<MatmulGemvKernel>()), activations_(call.workspace()),
-          width_(params_.task_columns), sums_(call.scratch(params_.sums) + width_) {}
+    explicit Gemv(const Call& call) : call_(call) {}
 
     /// Multiplies all of this command's chunks that a queue brings. Gives the number of tasks.
     uint32_t drain(WeightQueue& queue) {
@@ -127,10 +125,11 @@ private:
     }
 
     const Call& call_;
-    const MatmulGemvKernel& params_;
-    uint8_t* activations_;
-    size_t width_;
-    float* sums_; ///< behind a row for the epilogue's operands
+    const MatmulGemvKernel& params_ = call_.params<MatmulGemvKernel>();
+    uint8_t* activations_ = call_.workspace();
+    size_t width_ = params_.task_columns;
+    float* sums_ =
+        call_.scratch(params_.sums) + width_; ///< behind a row for the epilogue's operands
     bool prepared_ = false;
     bool any_nonfinite_ = false;
     Type type_ = Type::Count;

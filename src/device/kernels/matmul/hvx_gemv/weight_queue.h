@@ -49,7 +49,7 @@ public:
     }
 
     /// Starts copies until the plan's `queue_bytes` are queued. The worker is in command `current`.
-    void fill(uint32_t current) { fill(current, 0); }
+    void fill(uint32_t current, uint32_t least_bytes = 0);
     /// Starts one more copy, if the ring has room: for an op that leaves the DMA engine idle.
     void extend(uint32_t current) { fill(current, queued_bytes_ + 1); }
 
@@ -72,7 +72,6 @@ private:
     static constexpr uint32_t capacity = 32;
 
     [[nodiscard]] bool empty() const { return pushed_ == popped_; }
-    void fill(uint32_t current, uint32_t least_bytes);
     bool claim_task(uint32_t current);
     [[nodiscard]] bool may_enter(const Call& call, uint32_t current) const;
     void start_task(const Call& call, uint32_t task);

@@ -1,5 +1,4 @@
-#include "device/kernels/matmul/vector/activations.h"
-
+#include "device/kernels/matmul/strip.h"
 #include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -10,13 +9,9 @@ template <uint32_t Count> HEXLOOM_INLINE float quantise_group(const float* value
     // As integers, magnitudes order the same way, and a NaN wins: it reaches the scale.
     U32 highest{};
     for (uint32_t at = 0; at < Count; at += lanes) {
-        const U32 magnitude = bits(abs(load(values + at)));
-        highest = magnitude > highest ? magnitude : highest;
+        highest = lane_larger(bits(abs(load(values + at))), highest);
     }
-    const float largest =
-        first_lane(across_lanes(from_bits(highest), [](F32 a, F32 b) HEXLOOM_LAMBDA {
-            return from_bits(bits(a) > bits(b) ? bits(a) : bits(b));
-        }));
+    const float largest = first_lane(from_bits(across_words(highest, lane_larger<U32>)));
     const F32 factor = largest > 0x1p-120F ? 127 / largest : 0.0F;
     for (uint32_t at = 0; at < Count; at += lanes) {
         Isa::store_i8(to + at, round(load(values + at) * factor));
@@ -57,24 +52,23 @@ void write_record(const float* values, SuperBlockRecord& record) {
 
 } // namespace
 
-void ActivationSink::put(uint32_t row, const Position& at, const float* values) {
-    uint8_t* token = prepared_ + size_t{row} * params_.token_stride;
-    if (params_.format == ActivationFormat::Floats) {
-        float* to = reinterpret_cast<float*>(token) + at.column;
-        const bool padded = params_.whole_vectors != 0;
-        for_vectors(at.count, [&](uint32_t i, uint32_t count) HEXLOOM_LAMBDA {
-            store(to + i, load(values + i, count), padded ? lanes : count);
+void store_activations(const MatMulParams& params, const float* values, uint32_t column,
+                       uint32_t count, uint8_t* token) {
+    if (params.format == ActivationFormat::Floats) {
+        float* to = reinterpret_cast<float*>(token) + column;
+        const bool padded = params.whole_vectors != 0;
+        for_vectors(count, [&](uint32_t i, uint32_t some) HEXLOOM_LAMBDA {
+            store(to + i, load(values + i, some), padded ? lanes : some);
         });
         return;
     }
-    for (uint32_t done = 0; done < at.count; done += span_columns) {
-        uint8_t* record = token + size_t{(at.column + done) / span_columns} * params_.span_stride;
-        if (params_.format == ActivationFormat::Blocks) {
-            write_record(values + done, smaller(span_columns, at.count - done),
-                         *reinterpret_cast<BlockRecord*>(record));
-        } else if (params_.format == ActivationFormat::HalfBlocks) {
-            write_record(values + done, smaller(span_columns, at.count - done),
-                         *reinterpret_cast<HalfBlockRecord*>(record));
+    for (uint32_t done = 0; done < count; done += span_columns) {
+        uint8_t* record = token + size_t{(column + done) / span_columns} * params.span_stride;
+        const uint32_t some = smaller(span_columns, count - done);
+        if (params.format == ActivationFormat::Blocks) {
+            write_record(values + done, some, *reinterpret_cast<BlockRecord*>(record));
+        } else if (params.format == ActivationFormat::HalfBlocks) {
+            write_record(values + done, some, *reinterpret_cast<HalfBlockRecord*>(record));
         } else {
             write_record(values + done, *reinterpret_cast<SuperBlockRecord*>(record));
         }
@@ -92,8 +86,7 @@ bool is_nonfinite_token(const MatMulParams& params, const uint8_t* token) {
     I32 found{};
     for (uint32_t done = 0; done < columns; done += span_columns, token += params.span_stride) {
         const uint32_t count = super ? 1 : smaller(span_columns, columns - done) / 32;
-        found |= is_nonfinite(
-            first_lanes_or(load(reinterpret_cast<const float*>(token), count), count, 0.0F));
+        found |= is_nonfinite(load(reinterpret_cast<const float*>(token), count));
     }
     return any_lane(found);
 }

@@ -3,8 +3,7 @@
 
 #include "device/kernels/matmul/amx/panel.h"
 #include "device/kernels/matmul/expand.h"
-#include "device/kernels/matmul/retile.h"
-#include "device/kernels/matmul/vector/gemm_panel.h"
+#include "device/kernels/matmul/vector/spans.h"
 #include "device/kernels/quant/expanded_formats.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -15,16 +14,13 @@ template <class Shape> void multiply_panel(const Strip& strip, uint32_t span, co
     if constexpr (has_amx_kernels) {
         done = strip.on_amx ? multiply_on_amx<Shape>(strip, span, panel) : 0;
     }
-    over_panel(
-        strip, span,
-        [&]<int Tokens>(Constant<Tokens>, const uint8_t* const* records, size_t vector, float* sums)
-            HEXLOOM_LAMBDA {
-                MicroKernel<Shape, panel_pass_vectors, Tokens, Packed<Shape>>(
-                    {&panel, records[0], Tokens * record_bytes}, vector, records, sums,
-                    strip.sums_stride)
-                    .add_span(1);
-            },
-        done);
+    const auto product = [&]<int Tokens>(Constant<Tokens>, const uint8_t* const* records,
+                                         size_t vector, float* sums) HEXLOOM_LAMBDA {
+        MicroKernel<Shape, panel_pass_vectors, Tokens, Packed<Shape>>(
+            {&panel, records[0], Tokens * record_bytes}, vector, records, sums, strip.sums_stride)
+            .add_span(1);
+    };
+    over_panel(strip, span, product, done);
 }
 
 /// The micro-kernel for a float scale on each 16 weights: it adds 32 columns to the totals.
@@ -63,25 +59,23 @@ HEXLOOM_INLINE void add_half_blocks(const Panel& panel, size_t group, size_t vec
 template <>
 void multiply_panel<quant::NVFP4::Shape>(const Strip& strip, uint32_t span, const Panel& panel) {
     const size_t groups = strip.columns_of(span) / 32;
-    over_panel(strip, span,
-               [&]<int Tokens>(Constant<Tokens>, const uint8_t* const* records, size_t vector,
-                               float* sums) HEXLOOM_LAMBDA {
-                   F32 totals[Tokens][panel_pass_vectors];
-                   const auto each = [&](const auto& body) HEXLOOM_LAMBDA {
-                       unrolled<Tokens * panel_pass_vectors>([&](size_t i) HEXLOOM_LAMBDA {
-                           const size_t t = i / panel_pass_vectors;
-                           const size_t v = i % panel_pass_vectors;
-                           body(totals[t][v], aligned_in_scratchpad(sums + t * strip.sums_stride +
-                                                                    (vector + v) * lanes));
-                       });
-                   };
-                   each([](F32& total, const float* at) HEXLOOM_LAMBDA { total = load(at); });
+    const auto product = [&]<int Tokens>(Constant<Tokens>, const uint8_t* const* records,
+                                         size_t vector, float* sums) HEXLOOM_LAMBDA {
+        F32 totals[Tokens][panel_pass_vectors];
+        const auto each = [&](const auto& body) HEXLOOM_LAMBDA {
+            unrolled_grid<Tokens, panel_pass_vectors>([&](size_t t, size_t v) HEXLOOM_LAMBDA {
+                body(totals[t][v],
+                     aligned_in_scratchpad(sums + t * strip.sums_stride + (vector + v) * lanes));
+            });
+        };
+        each([](F32& total, const float* at) HEXLOOM_LAMBDA { total = load(at); });
 #pragma GCC unroll 1
-                   for (size_t group = 0; group < groups; ++group) {
-                       add_half_blocks(panel, group, vector, records, totals);
-                   }
-                   each([](F32 total, float* at) HEXLOOM_LAMBDA { store(at, total); });
-               });
+        for (size_t group = 0; group < groups; ++group) {
+            add_half_blocks(panel, group, vector, records, totals);
+        }
+        each([](F32 total, float* at) HEXLOOM_LAMBDA { store(at, total); });
+    };
+    over_panel(strip, span, product);
 }
 
 } // namespace
@@ -92,17 +86,10 @@ void multiply_expanded(const Call& call, const MatMulParams& params, const Strip
         multiply = multiply_panel<typename Q::Shape>;
     });
     Expand* const expand = expansion_of(strip.type);
-    Panel& panel = *call.scratch<Panel>(params.panel);
-    stream(
-        call, params.stream, strip.spans(),
-        [&](uint32_t span) HEXLOOM_LAMBDA { return strip.span_at(span); },
-        [&](uint32_t span, const Piece& piece) HEXLOOM_LAMBDA {
-            const uint8_t* tiles =
-                strip.tiled ? piece.data
-                            : retile(strip.type, piece, call.scratch<uint8_t>(params.retiled));
-            expand(tiles, strip.columns_of(span), strip.codebook, panel);
-            multiply(strip, span, panel);
-        });
+    each_span(call, params, strip, [&](uint32_t span, const uint8_t* tiles, Panel& panel) {
+        expand(tiles, strip.columns_of(span), strip.codebook, panel);
+        multiply(strip, span, panel);
+    });
 }
 
 } // namespace hexloom::HEXLOOM_ISA

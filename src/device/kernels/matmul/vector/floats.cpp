@@ -35,23 +35,24 @@ void multiply_panel(const Strip& strip, uint32_t span, uint32_t top, const float
 
 void float_gemm(const Call& call, const MatMulParams& params, const Strip& strip) {
     auto* panel = call.scratch(params.panel);
+    const bool quantised = info(strip.type).quantised();
     const auto use = [&](uint32_t span, const Piece& piece) {
         const uint32_t columns = strip.columns_of(span);
         for (uint32_t top = 0; top < strip.rows; top += panel_width) {
             const uint8_t* rows[panel_width];
-            RowList list{rows, smaller(panel_width, strip.rows - top), strip.type};
-            for (uint32_t i = 0; i < list.count; ++i) {
-                if (!info(strip.type).quantised()) {
+            const uint32_t count = smaller(panel_width, strip.rows - top);
+            for (uint32_t i = 0; i < count; ++i) {
+                if (!quantised) {
                     rows[i] = piece.data + (top + i) * piece.stride;
                     prefetch(rows[i], piece.row_bytes, piece.row_bytes);
                 } else {
                     float* expanded = call.scratch(params.retiled) + size_t{i} * span_columns;
                     expand_row(strip, piece, top + i, columns, expanded);
                     rows[i] = reinterpret_cast<const uint8_t*>(expanded);
-                    list.type = Type::F32;
                 }
             }
-            transpose_to_floats(list, columns, panel_width, panel);
+            transpose_to_floats(quantised ? Type::F32 : strip.type, rows, count, columns,
+                                panel_width, panel);
             multiply_panel(strip, span, top, panel);
         }
     };
@@ -66,10 +67,7 @@ uint32_t quarter_of(const Strip& strip) { return ceil_div(strip.rows, dot_rows);
 template <Type T>
 void add_dots(const Strip& strip, const Piece& piece, uint32_t top, uint32_t left,
               uint32_t columns) {
-    const uint8_t* rows[dot_rows];
-    for (uint32_t i = 0; i < dot_rows; ++i) {
-        rows[i] = piece.data + smaller(i, piece.rows - 1) * piece.stride;
-    }
+    const uint8_t* rows[dot_rows] = {piece.row(0), piece.row(1), piece.row(2), piece.row(3)};
     const size_t quarter = quarter_of(strip);
     const size_t distance = bytes_in_flight / dot_rows;
     const bool at_end =

@@ -5,7 +5,6 @@
 #include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/routing.h"
 #include "device/kernels/matmul/strip.h"
-#include "device/kernels/matmul/vector/activations.h"
 #include "device/kernels/quant/convert.h"
 #include "device/simd/nonfinite.h"
 #include "device/simd/subnormals.h"
@@ -13,16 +12,10 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-class MatMul {
+class MatMul final : RowSink {
 public:
     MatMul(const Call& call, StripProduct* product, bool on_amx)
-        : call_(call), product_(product), on_amx_(on_amx), params_(call.params<MatMulParams>()),
-          ids_(call.tensor(params_.experts)),
-          shape_(call.tensor(params_.parts[0].output).desc->shape),
-          weight_shape_(call.tensor(params_.parts[0].weight).desc->shape), prepared_(home()),
-          routing_(prepared_ + (ids_ ? params_.routing_at : 0), weight_shape_[2]),
-          output_rows_(call.scratch<uint32_t>(params_.tokens)),
-          token_offsets_(output_rows_ + params_.token_block) {
+        : call_(call), product_(product), on_amx_(on_amx) {
         if (params_.mixes) {
             slot_shape_[1] = ids_.shape(0);
             slot_shape_[2] = ids_.shape(1);
@@ -31,7 +24,7 @@ public:
     }
 
     /// Prepares all activations, while the first weights of a task are on their way.
-    void prepare_all(uint32_t task) const {
+    void prepare_all(uint32_t task) {
         if (params_.groups == 1 && !ids_) {
             const auto [part, left] = params_.columns_of(task % params_.column_tasks);
             const Tensor weight = call_.tensor(params_.parts[part].weight);
@@ -41,14 +34,12 @@ public:
                          bytes_in_flight / max_interleaved);
             }
         }
-        ActivationSink sink(params_, prepared_);
-        run_program(call_, params_.activations, params_.pieces, 0, params_.pieces.count, sink);
+        run_program(call_, params_.activations, params_.pieces, 0, params_.pieces.count, *this);
         route();
     }
 
-    void prepare(uint32_t task) const {
-        ActivationSink sink(params_, prepared_);
-        run_program_task(call_, params_.activations, params_.pieces, task, sink);
+    void prepare(uint32_t task) {
+        run_program_task(call_, params_.activations, params_.pieces, task, *this);
         if (task == 0) {
             route();
         }
@@ -62,28 +53,33 @@ public:
         const uint32_t block = task / params_.column_tasks % params_.token_blocks;
         const uint32_t group = task / params_.column_tasks / params_.token_blocks;
         const auto [part, left] = params_.columns_of(task % params_.column_tasks);
-        if (ids_ && group >= routing_.experts_in_use()) {
-            return;
-        }
-        const uint32_t total =
-            ids_ ? routing_.pair_count(routing_.expert(group)) : params_.group_tokens;
-        // A plane has one block for each task. An expert's tokens take as many blocks as they need.
-        const uint32_t step = params_.token_block * params_.token_blocks;
-        for (uint32_t first = block * params_.token_block; first < total; first += step) {
-            list_tokens(group, first, smaller(params_.token_block, total - first));
-            multiply_columns(params_.parts[part], left);
+        if (!ids_ || group < routing_.experts_in_use()) {
+            multiply_group(group, block, params_.token_blocks, params_.parts[part], left);
         }
     }
 
 private:
+    void put(uint32_t row, const Position& at, const float* values) override {
+        store_activations(params_, values, at.column, at.count,
+                          prepared_ + size_t{row} * params_.token_stride);
+    }
+
+    /// Takes every `step`-th block of a group's tokens, from `block` on. A plane has one for each
+    /// task. An expert's tokens take as many blocks as they need.
+    void multiply_group(uint32_t group, uint32_t block, uint32_t step, const MatMulPart& part,
+                        uint32_t left) {
+        const uint32_t total =
+            ids_ ? routing_.pair_count(routing_.expert(group)) : params_.group_tokens;
+        for (; block * params_.token_block < total; block += step) {
+            list_tokens(group, block_of(block, params_.token_block, total));
+            multiply_columns(part, left);
+        }
+    }
+
     /// Takes some columns through every expert, and adds up each token's slots.
     void mix(uint32_t left) {
         for (uint32_t group = 0; group < routing_.experts_in_use(); ++group) {
-            const uint32_t total = routing_.pair_count(routing_.expert(group));
-            for (uint32_t first = 0; first < total; first += params_.token_block) {
-                list_tokens(group, first, smaller(params_.token_block, total - first));
-                multiply_columns(params_.parts[0], left);
-            }
+            multiply_group(group, 0, 1, params_.parts[0], left);
         }
         const Tensor output = call_.tensor(params_.parts[0].output);
         const size_t width = params_.task_columns;
@@ -109,7 +105,8 @@ private:
     }
 
     /// Notes each token's output row and activations, and the group's matrix.
-    void list_tokens(uint32_t group, uint32_t first, uint32_t count) {
+    void list_tokens(uint32_t group, Span tokens) {
+        const auto [first, count] = tokens;
         if (group == group_ && first == first_) {
             return;
         }
@@ -144,7 +141,7 @@ private:
         const SubnormalsAsZero flushed;
         for (uint32_t done = 0, interleaved = 1; done < count; done += tile_rows * interleaved) {
             const uint32_t rows = smaller(tile_rows, count - done);
-            const bool tiled = weight.desc->tiled != 0 && rows == tile_rows;
+            const bool tiled = weight.tiled() && rows == tile_rows;
             const bool few = tokens_ <= vector_tokens &&
                              params_.format != ActivationFormat::Floats &&
                              !is_expanded(weight.type());
@@ -216,17 +213,18 @@ private:
     const Call& call_;
     StripProduct* product_;
     bool on_amx_;
-    const MatMulParams& params_;
-    Tensor ids_;
-    const uint32_t* shape_;                 ///< of the outputs, but for their width
+    const MatMulParams& params_ = call_.params<MatMulParams>();
+    Tensor ids_ = call_.tensor(params_.experts);
+    /// Of the outputs, but for their width.
+    const uint32_t* shape_ = call_.tensor(params_.parts[0].output).desc->shape;
     uint32_t slot_shape_[4] = {1, 1, 1, 1}; ///< stands in for that, before mixing
-    const uint32_t* weight_shape_;
-    uint8_t* prepared_;
-    Routing routing_;
+    const uint32_t* weight_shape_ = call_.tensor(params_.parts[0].weight).desc->shape;
+    uint8_t* prepared_ = home();
+    Routing routing_{prepared_ + (ids_ ? params_.routing_at : 0), weight_shape_[2]};
 
     // The tokens at hand.
-    uint32_t* output_rows_;
-    uint32_t* token_offsets_;
+    uint32_t* output_rows_ = call_.scratch<uint32_t>(params_.tokens);
+    uint32_t* token_offsets_ = output_rows_ + params_.token_block;
     uint32_t group_ = UINT32_MAX;
     uint32_t first_ = 0;
     uint32_t tokens_ = 0;

@@ -15,6 +15,15 @@ HEXLOOM_INLINE const U32* vectors_of(const Tile* tile) {
     return reinterpret_cast<const U32*>(tile);
 }
 
+/// to[i * pitch] = value(i). All are worked out before the first is stored, since no load could
+/// move up past a store, and an in-order core would wait for each.
+template <int Count, class Vector, class Value>
+HEXLOOM_INLINE void store_group(Vector* to, size_t pitch, const Value& value) {
+    Vector values[Count];
+    unrolled<Count>([&](size_t i) HEXLOOM_LAMBDA { values[i] = value(i); });
+    unrolled<Count>([&](size_t i) HEXLOOM_LAMBDA { to[i * pitch] = values[i]; });
+}
+
 /// A vector in cached memory, from which a lane can be broadcast by a quick scalar load.
 struct Lanes {
     alignas(vector_bytes) float at[lanes];
@@ -26,8 +35,17 @@ struct Lanes {
 
 /// Magnitudes order as their bits do, and a NaN wins.
 HEXLOOM_INLINE F32 larger_magnitude(F32 largest, F32 value) {
-    return from_bits(words_of(lane_larger(bits_as<I32>(largest), bits_as<I32>(abs(value)))));
+    return from_bits(larger_as<I32>(bits(largest), bits(abs(value))));
 }
+
+/// Keeps the largest magnitude that each 16-bit lane has had.
+HEXLOOM_INLINE void see_halves(U32& largest, U32 halves) {
+    largest = larger_as<U16>(largest, halves & 0x7FFF7FFFU);
+}
+
+/// Fixed-point numbers are rounded from floats with this many more bits, since a sum with
+/// 1.5 * 2^23 is off by one in qfloat.
+inline constexpr int guard_bits = 6;
 
 /// The power of two that brings `largest` to between 2^Top and twice that, and the one that turns
 /// 2^Back into its binade again: NaN if `largest` is not finite.
@@ -147,9 +165,9 @@ template <int Count, int Run, int Bytes> HEXLOOM_INLINE void transpose_stages(U3
 }
 
 /// Makes two right tiles of 32 rows of 64 halves, row_at(0) to row_at(31): each row is a column.
-/// Calls see(vector) for each that it stores. Neither of its passes runs out of registers.
-template <class RowAt, class See>
-HEXLOOM_INLINE void transpose_halves(const RowAt& row_at, Tile* two, const See& see) {
+/// `largest` sees each that it stores. Neither of its passes runs out of registers.
+template <class RowAt>
+HEXLOOM_INLINE void transpose_halves(const RowAt& row_at, Tile* two, U32& largest) {
     U32* to = vectors_of(two);
 #pragma GCC unroll 1
     for (uint32_t top = 0; top < lanes; top += 8) {
@@ -165,7 +183,7 @@ HEXLOOM_INLINE void transpose_halves(const RowAt& row_at, Tile* two, const See& 
         unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { rows[i] = *place(i); });
         transpose_stages<4, 1, 32>(rows);
         transpose_stages<4, 1, 32>(rows + 4);
-        unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { see(*place(i) = rows[i]); });
+        unrolled<8>([&](uint32_t i) HEXLOOM_LAMBDA { see_halves(largest, *place(i) = rows[i]); });
     }
 }
 

@@ -1,6 +1,10 @@
-#include "device/kernels/products/hmx/product.h"
+// Float products on the matrix unit. A half has little range, so every row of the left side and
+// every column of the right is scaled by a power of two that brings its largest value to between 4
+// and 8, and the sums are scaled back in F32. What is left is the rounding of the inputs to 11
+// bits, or to 22 if the plan splits them.
 
 #include "device/kernels/products/hmx/pack.h"
+#include "device/kernels/products/panel.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -23,26 +27,24 @@ HEXLOOM_INLINE void put_terms(FloatPair values, FloatPair factors, uint32_t term
 
 } // namespace
 
-void MatrixProduct::begin(uint32_t rows, uint32_t depth) {
+void PanelProduct::begin_tiles(uint32_t rows, uint32_t depth) {
     if (tiles_ == nullptr) {
         tiles_ = first_tile_from(call_.scratch<uint8_t>(plan_.region));
-        reinterpret_cast<TileConstants*>(tiles_)->write(0, plan_.format,
-                                                        call_.worker().has_store_factor);
+        constants_in(tiles_).write(0, plan_.format, call_.worker().has_store_factor);
     }
     rows_ = rows;
     depth_ = depth;
     // The last tiles may have rows to spare, which nobody reads, but which the unit multiplies.
     const size_t depth_tiles = size_t{term_tiles()} * plan_.terms;
     if (rows % matrix_side != 0) {
-        auto* last =
-            reinterpret_cast<U32*>(tiles_ + MatrixPlan::left_at + rows / matrix_side * depth_tiles);
+        U32* last = vectors_of(tiles_ + MatrixPlan::left_at + rows / matrix_side * depth_tiles);
         for (size_t i = 0; i < depth_tiles * vectors_per_tile; ++i) {
             last[i] = U32{};
         }
     }
 }
 
-void MatrixProduct::set_pair(uint32_t row, const float* even, const float* odd) const {
+void PanelProduct::set_pair(uint32_t row, const float* even, const float* odd) const {
     FloatPair largest{0.0F, 0.0F};
     for_vectors(depth_, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
         largest = {larger_magnitude(largest.even, load(even + at, count)),
@@ -58,14 +60,20 @@ void MatrixProduct::set_pair(uint32_t row, const float* even, const float* odd) 
         tiles_ + MatrixPlan::left_at + size_t{row / matrix_side} * term_tiles() * plan_.terms;
     for_vectors(depth_, [&](uint32_t at, uint32_t count) HEXLOOM_LAMBDA {
         put_terms({load(even + at, count), load(odd + at, count)}, {of_even.down, of_odd.down},
-                  plan_.terms, 1,
-                  reinterpret_cast<U32*>(run + at / matrix_side) + row / 2 % vectors_per_tile,
+                  plan_.terms, 1, vectors_of(run + at / matrix_side) + row / 2 % vectors_per_tile,
                   term_tiles() * vectors_per_tile);
     });
 }
 
-void MatrixProduct::set_columns(uint32_t rows, uint32_t depth, const float* from, size_t pitch) {
-    begin(rows, depth);
+void PanelProduct::set_rows(uint32_t top, uint32_t count, const float* rows, size_t pitch) const {
+    for (uint32_t i = 0; i < count; i += 2) {
+        set_pair(top + i, rows + i * pitch, rows + smaller(i + 1, count - 1) * pitch);
+    }
+}
+
+void PanelProduct::set_turned_left(const float* from, size_t pitch, uint32_t rows, uint32_t depth) {
+    begin_tiles(rows, depth);
+    auto* turned = reinterpret_cast<float*>(tiles_ + plan_.panel_at());
     const size_t width = align_up(depth, lanes);
     for (uint32_t top = 0; top < rows; top += lanes) {
         for (size_t left = 0; left < width; left += lanes) {
@@ -75,18 +83,15 @@ void MatrixProduct::set_columns(uint32_t rows, uint32_t depth, const float* from
             }
             transpose(square);
             for (size_t i = 0; i < lanes; ++i) {
-                store(panel() + i * width + left, square[i]);
+                store(turned + i * width + left, square[i]);
             }
         }
-        const uint32_t count = smaller(lanes, rows - top);
-        for (uint32_t i = 0; i < count; i += 2) {
-            set_pair(top + i, panel() + i * width, panel() + smaller(i + 1, count - 1) * width);
-        }
+        set_rows(top, smaller(lanes, rows - top), turned, width);
     }
 }
 
-void MatrixProduct::multiply(const float* panel, float* out, size_t stride, Into into) const {
-    const auto* lines = reinterpret_cast<const F32*>(panel);
+void PanelProduct::multiply_in_tiles(const float* right, bool adds, float* sums) const {
+    const auto* lines = reinterpret_cast<const F32*>(right);
     F32 largest = 0.0F;
     for (uint32_t k = 0; k < depth_; ++k) {
         largest = larger_magnitude(largest, lines[k]);
@@ -98,13 +103,12 @@ void MatrixProduct::multiply(const float* panel, float* out, size_t stride, Into
     const auto line = [&](uint32_t k) HEXLOOM_LAMBDA {
         return k < depth_ ? select(finite, lines[k], 0.0F) : 0.0F;
     };
-    auto* right = reinterpret_cast<U32*>(tiles_ + plan_.right_at());
+    U32* packed = vectors_of(tiles_ + plan_.right_at());
     for (uint32_t k = 0; k < align_up(depth_, matrix_side); k += 2) {
-        put_terms({line(k), line(k + 1)}, {scale.down, scale.down}, plan_.terms, 2, right + k / 2,
+        put_terms({line(k), line(k + 1)}, {scale.down, scale.down}, plan_.terms, 2, packed + k / 2,
                   term_tiles() * vectors_per_tile);
     }
 
-    const auto* constants = reinterpret_cast<const TileConstants*>(tiles_);
     const uint32_t depth = term_tiles() * plan_.terms;
     const TileProduct product{.format = plan_.format,
                               .left = {tiles_ + MatrixPlan::left_at, depth},
@@ -113,25 +117,25 @@ void MatrixProduct::multiply(const float* panel, float* out, size_t stride, Into
                               .rows = ceil_div(rows_, matrix_side),
                               .columns = 1,
                               .depth = depth,
-                              .conversions = constants->conversions,
-                              .undo = &constants->undo};
-    call_.platform().multiply_tiles(call_.worker(), product);
+                              .conversions = constants_in(tiles_).conversions,
+                              .undo = &constants_in(tiles_).undo};
+    call_.multiply_tiles(product);
 
-    const auto* rounded = reinterpret_cast<const U32*>(product.sums);
-    const auto* left_over = reinterpret_cast<const U32*>(product.sums + product.rows);
+    const U32* rounded = vectors_of(product.sums);
+    const U32* left_over = vectors_of(product.sums + product.rows);
     const auto* row_scales = reinterpret_cast<const F32*>(tiles_ + plan_.scales_at());
     const auto put = [&](size_t row, F32 sum) HEXLOOM_LAMBDA {
-        F32& to = *reinterpret_cast<F32*>(out + row * stride);
+        F32& to = reinterpret_cast<F32*>(sums)[row];
         const F32 factor = scale.up * row_scales[row];
-        to = fma(sum, factor, into == Into::Sums ? to : 0.0F);
+        to = fma(sum, factor, adds ? to : 0.0F);
     };
     for (uint32_t row = 0; row < rows_; row += 2) {
-        const FloatPair sums = plan_.format == TileFormat::Halves
+        const FloatPair both = plan_.format == TileFormat::Halves
                                    ? floats_of_halves(rounded[row / 2])
                                    : sum_of_halves(rounded[row / 2], left_over[row / 2]);
-        put(row, sums.even);
+        put(row, both.even);
         if (row + 1 < rows_) {
-            put(row + 1, sums.odd);
+            put(row + 1, both.odd);
         }
     }
 }

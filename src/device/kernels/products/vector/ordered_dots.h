@@ -20,10 +20,8 @@ template <bool Adds, class Scalars, class Place>
 HEXLOOM_INLINE void ordered_outer_products(uint32_t rows, uint32_t depth, const Scalars& scalars,
                                            const float* panel, const Place& place) {
     const auto block = [&]<int Rows>(Constant<Rows>, uint32_t top) HEXLOOM_LAMBDA {
-        const auto each = [](const auto& body) HEXLOOM_LAMBDA {
-            unrolled<Rows * panel_vectors>(
-                [&](uint32_t i) HEXLOOM_LAMBDA { body(i / panel_vectors, i % panel_vectors); });
-        };
+        const auto each = [](const auto& body)
+                              HEXLOOM_LAMBDA { unrolled_grid<Rows, panel_vectors>(body); };
         const float* from[Rows];
         unrolled<Rows>([&](uint32_t r) HEXLOOM_LAMBDA { from[r] = scalars(top + r); });
 #pragma GCC unroll 1
@@ -142,10 +140,8 @@ HEXLOOM_INLINE void ordered_dots(const uint8_t* const (&rows)[4], uint32_t colum
     using Raw = typename Elements<info(T).bytes>::Vector;
     constexpr uint32_t squares = 4 / quads;
     const auto block = [&]<int Count>(Constant<Count>, uint32_t first) HEXLOOM_LAMBDA {
-        const auto each = [&](const auto& body) HEXLOOM_LAMBDA {
-            unrolled<Count * squares>([&](uint32_t n)
-                                          HEXLOOM_LAMBDA { body(n / squares, n % squares); });
-        };
+        const auto each = [](const auto& body)
+                              HEXLOOM_LAMBDA { unrolled_grid<Count, squares>(body); };
         F32 totals[Count][squares];
         each([&](uint32_t i, size_t s) HEXLOOM_LAMBDA {
             totals[i][s] = 0.0F;

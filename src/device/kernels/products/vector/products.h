@@ -13,46 +13,27 @@ inline constexpr uint32_t panel_vectors = panel_width / lanes;
 /// So many rows share each load of a panel.
 inline constexpr int outer_product_rows = Isa::registers > 16 && panel_vectors <= 2 ? 8 : 6;
 
-/// Calls block(Constant<n>, first) over `count` items, with the largest n first.
-template <int Largest, int... Smaller, class Block>
-HEXLOOM_INLINE void in_blocks(uint32_t count, const Block& block, uint32_t first = 0) {
-    for (; first + Largest <= count; first += Largest) {
-        block(Constant<Largest>{}, first);
-    }
-    if constexpr (sizeof...(Smaller) > 0) {
-        in_blocks<Smaller...>(count, block, first);
-    }
-}
-
-/// For each row r below `rows`, and each vector v of a panel's row:
-///   finish(r, v, start(r, v) + the sum over k of scalars(r)[k * step] * panel[k][v])
-template <class Scalars, class Start, class Finish>
-HEXLOOM_INLINE void outer_products(uint32_t rows, uint32_t depth, const Scalars& scalars,
-                                   size_t step, const float* panel, const Start& start,
-                                   const Finish& finish) {
-    const auto block = [&]<int Rows>(Constant<Rows>, uint32_t top) HEXLOOM_LAMBDA {
+/// Each vector v of each row r below `rows` of the panel `results` becomes
+///   start(that vector, v) + the sum over k of left[r * pitch + k * step] * panel[k][v]
+template <class Start>
+HEXLOOM_INLINE void outer_products(uint32_t rows, uint32_t depth, const float* left, size_t pitch,
+                                   size_t step, const float* panel, float* results,
+                                   const Start& start) {
+    const auto block = [&]<int Rows>(Constant<Rows>, size_t top) HEXLOOM_LAMBDA {
         F32 sums[Rows][panel_vectors];
-        const float* from[Rows];
-        unrolled<Rows>([&](uint32_t r) HEXLOOM_LAMBDA {
-            from[r] = scalars(top + r);
-            unrolled<panel_vectors>([&](uint32_t v)
-                                        HEXLOOM_LAMBDA { sums[r][v] = start(top + r, v); });
+        float* own = results + top * panel_width;
+        unrolled_grid<Rows, panel_vectors>([&](size_t r, size_t v) HEXLOOM_LAMBDA {
+            sums[r][v] = start(load(own + r * panel_width + v * lanes), v);
         });
 #pragma GCC unroll 2
         for (size_t k = 0; k < depth; ++k) {
-            F32 across[panel_vectors];
-            unrolled<panel_vectors>([&](size_t v) HEXLOOM_LAMBDA {
-                across[v] = load(panel + k * panel_width + v * lanes);
-            });
-            unrolled<Rows>([&](int r) HEXLOOM_LAMBDA {
-                const F32 scalar = from[r][k * step];
-                unrolled<panel_vectors>(
-                    [&](int v) HEXLOOM_LAMBDA { sums[r][v] = fma(scalar, across[v], sums[r][v]); });
+            unrolled_grid<Rows, panel_vectors>([&](size_t r, size_t v) HEXLOOM_LAMBDA {
+                sums[r][v] = fma(left[(top + r) * pitch + k * step],
+                                 load(panel + k * panel_width + v * lanes), sums[r][v]);
             });
         }
-        unrolled<Rows>([&](uint32_t r) HEXLOOM_LAMBDA {
-            unrolled<panel_vectors>([&](uint32_t v)
-                                        HEXLOOM_LAMBDA { finish(top + r, v, sums[r][v]); });
+        unrolled_grid<Rows, panel_vectors>([&](size_t r, size_t v) HEXLOOM_LAMBDA {
+            store(own + r * panel_width + v * lanes, sums[r][v]);
         });
     };
     in_blocks<outer_product_rows, 4, 1>(rows, block);

@@ -8,21 +8,6 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-/// Calls turn(Constant<n>, first) for the same vector of n heads, until all are done.
-template <class Turn>
-HEXLOOM_INLINE void down_heads(F32* first, size_t pitch, uint32_t heads, const Turn& turn) {
-    constexpr int some = 4;
-    uint32_t head = 0;
-#pragma GCC unroll 1
-    for (; head + some <= heads; head += some) {
-        turn(Constant<some>{}, first + head * pitch);
-    }
-#pragma GCC unroll 1
-    for (; head < heads; ++head) {
-        turn(Constant<1>{}, first + head * pitch);
-    }
-}
-
 /// As `rope_step`, in place, where all that turns is whole vectors.
 void rope_heads(const RopeParams& rope, const float* angles, F32* values, size_t pitch,
                 uint32_t heads) {
@@ -31,14 +16,17 @@ void rope_heads(const RopeParams& rope, const float* angles, F32* values, size_t
     for (size_t v = 0; v < vectors; ++v) {
         const F32 cosine = load(angles + v * lanes);
         const F32 sine = load(angles + size_t{2} * rope.pairs + v * lanes);
-        const auto within = [&]<int N>(Constant<N>, F32* at) HEXLOOM_LAMBDA {
+        F32* first = values + rope.first / lanes + v;
+        const auto within = [&]<int N>(Constant<N>, size_t head) HEXLOOM_LAMBDA {
+            F32* at = first + head * pitch;
             U32 x[N];
             unrolled<N>([&](size_t i) HEXLOOM_LAMBDA { x[i] = bits(at[i * pitch]); });
             unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
                 at[i * pitch] = fma(from_bits(x[i]), cosine, exchange<1>(from_bits(x[i])) * sine);
             });
         };
-        const auto between = [&]<int N>(Constant<N>, F32* at) HEXLOOM_LAMBDA {
+        const auto between = [&]<int N>(Constant<N>, size_t head) HEXLOOM_LAMBDA {
+            F32* at = first + head * pitch;
             FloatPair x[N];
             unrolled<N>([&](size_t i)
                             HEXLOOM_LAMBDA { x[i] = {at[i * pitch], at[i * pitch + vectors]}; });
@@ -47,9 +35,7 @@ void rope_heads(const RopeParams& rope, const float* angles, F32* values, size_t
                 at[i * pitch + vectors] = fma(x[i].odd, cosine, x[i].even * sine);
             });
         };
-        F32* first = values + rope.first / lanes + v;
-        neighbours ? down_heads(first, pitch, heads, within)
-                   : down_heads(first, pitch, heads, between);
+        neighbours ? in_blocks<4, 1>(heads, within) : in_blocks<4, 1>(heads, between);
     }
 }
 
@@ -81,10 +67,7 @@ void run_steps(const Call& call, const RowsParams& params, Position at, float* v
                     reinterpret_cast<F32*>(buffer + head * width)[v] = some;
                 }
             }
-            Step whole = step;
-            whole.operand = partner_operand;
-            elementwise_step(call, whole, {0, heads * at.count, {}}, values, values, nullptr,
-                             buffer);
+            flat_step(step, values, buffer, heads * at.count, values);
             continue;
         }
         for (Position in = at; in.index[1] < heads; ++in.index[1]) {
@@ -102,8 +85,7 @@ void run_heads(const Call& call, const RowsParams& params, uint32_t task) {
     const uint32_t heads = program.shape[1];
     const uint32_t floats = heads * program.shape[0];
     const uint32_t bytes = floats * uint32_t{sizeof(float)};
-    const uint32_t first = task * params.pieces.per_task;
-    const uint32_t tokens = smaller(params.pieces.per_task, params.pieces.count - first);
+    const auto [first, tokens] = block_of(task, params.pieces.per_task, params.pieces.count);
     float* values = call.scratch(params.pieces.scratch.value);
     CopyTicket ticket =
         call.start_copy({source.row(0, first), tokens, bytes, source.stride(2)}, values, bytes);
