@@ -32,13 +32,6 @@ inline bool runs(const ggml_tensor& node) { return is_computed(node) && !costs_n
 /// this much.
 inline constexpr uint64_t band_floats = 1 << 19;
 
-/// Positions `first` to `end - 1` along an axis.
-inline View part_along(View view, size_t axis, uint64_t first, uint64_t end) {
-    view.offset += first * view.stride[axis];
-    view.shape[axis] = end - first;
-    return view;
-}
-
 /// The start of a contiguous tensor, as one of another shape.
 inline View front_of(View view, const Shape& shape) {
     view.shape = shape;

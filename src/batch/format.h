@@ -32,6 +32,9 @@ template <class Meaning, class Tiling> struct Params : Meaning, Tiling {
 /// What a kernel needs of a machine. Any machine has `Vectors`.
 enum class Unit : uint8_t { Vectors, Hvx, HmxHalves, HmxBytes, Amx };
 
+/// For a kernel that needs to be told nothing but its op.
+struct NoPlan {};
+
 /// The base of a row of the table of kernels.
 template <class Op, class Plan, Unit Needs = Unit::Vectors> struct Row : Params<Op, Plan> {
     static constexpr Unit needs = Needs;

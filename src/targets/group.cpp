@@ -130,7 +130,7 @@ private:
 Result<std::unique_ptr<Device>> make_group(std::vector<std::unique_ptr<Device>> cores,
                                            uint32_t timeout_ms) {
     for (const std::unique_ptr<Device>& core : cores) {
-        if (core->machine(0).switched_off[static_cast<size_t>(code_of<FenceKernel>)]) {
+        if (core->machine(0).is_switched_off(code_of<FenceKernel>)) {
             return error("a group of cores needs the kernel fence, which is switched off");
         }
     }

@@ -38,11 +38,6 @@ struct AllReduceOp {
     bool may_shard = false;
     uint32_t contributors = 0; ///< a bit for each rank that has a partial
     Step residual;             ///< applied to the sum if it has an operand
-
-    /// It has posted its partial before it writes.
-    [[nodiscard]] static bool may_run_in_place(Operand /*output*/, Operand /*input*/) {
-        return true;
-    }
 };
 
 } // namespace hexloom

@@ -29,17 +29,6 @@ struct MatMulOp {
     bool exact_sums = false; ///< the op's precision flag asks for sums of more than 11 bits
     uint8_t unused[2]{};
     Steps<2> after_mixing;
-
-    [[nodiscard]] bool is_weight(Operand operand) const { return operand == parts[0].weight; }
-    [[nodiscard]] bool reads_tiles(Operand operand) const { return is_weight(operand); }
-
-    [[nodiscard]] bool may_run_in_place(Operand output, Operand input) const {
-        bool in_epilogue = after_mixing.has_binary_operand(input);
-        for (const MatMulPart& part : parts) {
-            in_epilogue |= part.output == output && part.epilogue.has_binary_operand(input);
-        }
-        return in_epilogue;
-    }
 };
 
 } // namespace hexloom

@@ -61,14 +61,6 @@ template <uint32_t Capacity> struct Steps {
     [[nodiscard]] const Step* end() const { return at + count; }
     [[nodiscard]] const Step& back() const { return at[count - 1]; }
 
-    [[nodiscard]] bool has_binary_operand(Operand operand) const {
-        bool found = false;
-        for (const Step& step : *this) {
-            found |= is_binary(step.op) && step.operand == operand;
-        }
-        return found;
-    }
-
     /// False, and no change, if the list is full.
     bool push(const Step& step) {
         if (count == Capacity) {
@@ -115,17 +107,6 @@ struct RowProgram {
 struct RowsOp {
     RowProgram program;
     RowAccess sink;
-
-    /// A lookup reads tiles, since an embedding often doubles as the output head.
-    [[nodiscard]] bool reads_tiles(Operand operand) const {
-        return operand == program.source.tensor && program.source.index != no_operand;
-    }
-
-    [[nodiscard]] bool may_run_in_place(Operand /*output*/, Operand input) const {
-        return sink.index == no_operand &&
-               ((input == program.source.tensor && program.source.index == no_operand) ||
-                program.steps.has_binary_operand(input));
-    }
 };
 
 } // namespace hexloom

@@ -51,11 +51,9 @@ struct DecodePlan : KeyBlocks {
 struct DecodeKernel : Row<AttentionOp, DecodePlan> {};
 
 /// One task. Its workspace has this many arrays, each with a word for every key.
-struct RankKeysPlan {
-    uint32_t arrays = 4;
-};
+inline constexpr uint32_t ranking_arrays = 4;
 
-struct RankKeysKernel : Row<RankKeysOp, RankKeysPlan> {};
+struct RankKeysKernel : Row<RankKeysOp, NoPlan> {};
 
 /// A task's keys come in multiples of this.
 inline constexpr uint32_t indexer_keys = 32;

@@ -15,9 +15,7 @@
 
 namespace hexloom {
 
-struct SingleTask {};
-
-struct FenceKernel : Row<FenceOp, SingleTask> {};
+struct FenceKernel : Row<FenceOp, NoPlan> {};
 
 enum class ReducePhase : uint8_t { Post, Fence, Shard, Finish };
 

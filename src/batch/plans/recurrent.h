@@ -29,9 +29,8 @@ struct RecurrenceKernel : Row<RecurrenceOp, RecurrencePlan> {};
 struct RecurrenceChunkedKernel : Row<RecurrenceOp, RecurrencePlan> {};
 struct RecurrenceHmxKernel : Row<RecurrenceOp, RecurrencePlan, Unit::HmxHalves> {};
 
-struct TaskForEachHead {};
-
-struct LinearAttentionKernel : Row<LinearAttentionOp, TaskForEachHead> {};
+/// A task for each head.
+struct LinearAttentionKernel : Row<LinearAttentionOp, NoPlan> {};
 
 struct SolveTriPlan {
     uint32_t task_columns = 0;

@@ -8,14 +8,7 @@
 namespace hexloom {
 namespace {
 
-bool is_one_step(const Op& op, StepOp step) {
-    return is_plain_rows(op) && program_of(op).steps.count == 1 &&
-           program_of(op).steps.back().op == step && !program_of(op).steps.back().swapped;
-}
-
-const View& operand_of(const Op& rows) {
-    return rows.operands[program_of(rows).steps.back().operand];
-}
+const View& operand_of(const Op& rows) { return rows.operands[last_step(rows).operand]; }
 
 /// The first op that reads what `writer` left in a view, and passes a test.
 template <class Test>
@@ -103,8 +96,8 @@ std::optional<Step> sum_norm(const Fusing& fusing, const View& weights,
         })) {
         members.push_back(*clamp);
         sum = sink_of(fusing.op(*clamp));
-        step.a = program_of(fusing.op(*clamp)).steps.back().a;
-        step.b = program_of(fusing.op(*clamp)).steps.back().b;
+        step.a = last_step(fusing.op(*clamp)).a;
+        step.b = last_step(fusing.op(*clamp)).b;
     }
     const std::optional<OpId> divide = find_reader(fusing, members.back(), sum, [&](const Op& op) {
         return is_one_step(op, StepOp::Div) && source_of(op).same_elements(weights) &&
@@ -123,10 +116,9 @@ std::optional<Rewrite> with_next_step(const Fusing& fusing, Rewrite route) {
     View& chosen = route.fused.operands[params.chosen];
     const std::optional<OpId> rows =
         find_reader(fusing, route.members.back(), chosen, [&](const Op& op) {
-            const bool softmax = is_one_step(op, StepOp::Softmax) &&
-                                 program_of(op).steps.back().operand == no_operand &&
-                                 program_of(op).steps.back().second == no_operand &&
-                                 source_of(op).shape[0] == chosen.shape[0];
+            const bool softmax =
+                is_one_step(op, StepOp::Softmax) && last_step(op).operand == no_operand &&
+                last_step(op).second == no_operand && source_of(op).shape[0] == chosen.shape[0];
             return (softmax || is_one_step(op, StepOp::Scale)) &&
                    handed_over(route.fused, source_of(op)) == params.chosen;
         });
@@ -134,7 +126,7 @@ std::optional<Rewrite> with_next_step(const Fusing& fusing, Rewrite route) {
         route.members.push_back(*rows);
     }
     const std::optional<Step> step =
-        rows ? program_of(fusing.op(*rows)).steps.back() : sum_norm(fusing, chosen, route.members);
+        rows ? last_step(fusing.op(*rows)) : sum_norm(fusing, chosen, route.members);
     const std::optional<View> sink =
         step ? sink_of(fusing.op(route.members.back())).reshaped(chosen.shape) : std::nullopt;
     if (!sink || !params.epilogue.push(*step)) {

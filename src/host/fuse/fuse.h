@@ -19,9 +19,8 @@ public:
 
     [[nodiscard]] const Graph& graph() const { return graph_; }
     [[nodiscard]] const Op& op(OpId id) const { return graph_.ops[id]; }
-    /// The ops that use a value, with an entry for each operand. Only private values list readers.
+    /// The ops that read a value, with an entry for each operand. Only private values list readers.
     [[nodiscard]] const std::vector<OpId>& readers(ValueId value) const { return readers_[value]; }
-    [[nodiscard]] const std::vector<OpId>& writers(ValueId value) const { return writers_[value]; }
 
     /// The last op before `reader` to write the value behind a view.
     [[nodiscard]] std::optional<OpId> producer(OpId reader, const View& view) const;

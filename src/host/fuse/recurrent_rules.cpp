@@ -26,13 +26,6 @@ std::optional<View> copy_of(const Op& op, const View& from) {
                                              : std::nullopt;
 }
 
-/// Time steps of a short convolution's input.
-View times_of(View input, uint64_t first, uint64_t count) {
-    input.offset += first * input.stride[0];
-    input.shape[0] = count;
-    return input;
-}
-
 } // namespace
 
 std::vector<Rewrite> short_conv_activation(const Fusing& fusing, OpId anchor) {
@@ -40,14 +33,13 @@ std::vector<Rewrite> short_conv_activation(const Fusing& fusing, OpId anchor) {
     for (const Feed& feed : feeds<ShortConvOp>(fusing, anchor)) {
         Op fused = fusing.op(feed.producer);
         auto& params = fused.as<ShortConvOp>();
-        const auto& steps = program_of(rows).steps;
-        if (!is_plain_rows(rows) || steps.count != 1 || steps.back().op != StepOp::Silu ||
+        if (!is_one_step(rows, StepOp::Silu) ||
             handed_over(fused, source_of(rows)) != params.output) {
             continue;
         }
         View& output = fused.operands[params.output];
         const std::optional<View> sink = sink_of(rows).reshaped(output.shape);
-        if (sink && params.epilogue.push(steps.back())) {
+        if (sink && params.epilogue.push(last_step(rows))) {
             output = *sink;
             return {{{feed.producer, anchor}, std::move(fused)}};
         }
@@ -71,8 +63,8 @@ std::vector<Rewrite> short_conv_concat(const Fusing& fusing, OpId anchor) {
     const uint64_t times = input.shape[0];
     const uint64_t past = concat.operands[move.parts[0].to].shape[0];
     if (move.part_count != 2 || past >= times ||
-        !concat.operands[move.parts[0].to].same_elements(times_of(input, 0, past)) ||
-        !concat.operands[move.parts[1].to].same_elements(times_of(input, past, times - past))) {
+        !concat.operands[move.parts[0].to].same_elements(part_along(input, 0, 0, past)) ||
+        !concat.operands[move.parts[1].to].same_elements(part_along(input, 0, past, times))) {
         return {};
     }
     Rewrite rewrite{{*producer, anchor}, conv};
@@ -83,7 +75,8 @@ std::vector<Rewrite> short_conv_concat(const Fusing& fusing, OpId anchor) {
 
     const uint64_t kept = conv.operands[params.weights].shape[0] - 1;
     for (const OpId reader : readers_of(fusing, *producer, input)) {
-        if (const auto tail = copy_of(fusing.op(reader), times_of(input, times - kept, kept))) {
+        if (const auto tail =
+                copy_of(fusing.op(reader), part_along(input, 0, times - kept, times))) {
             params.tail = fused.add(*tail, Use::Write);
             rewrite.members.push_back(reader);
             std::ranges::sort(rewrite.members);

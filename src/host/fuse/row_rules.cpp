@@ -52,7 +52,7 @@ std::string_view rule_of_chain(const Op& producer, const Op& consumer) {
         is_row_scalar_product(consumer, tail.steps.at[0])) {
         return "MUL_MUL_SCALAR";
     }
-    return last <= Div && next <= Div ? "BINARY_NX" : "ROW_CHAIN";
+    return is_arithmetic(last) && is_arithmetic(next) ? "BINARY_NX" : "ROW_CHAIN";
 }
 
 } // namespace
@@ -68,6 +68,11 @@ std::vector<OpId> readers_of(const Fusing& fusing, OpId writer, const View& view
 bool is_plain_rows(const Op& op) {
     return op.is<RowsOp>() && program_of(op).source.index == no_operand &&
            op.as<RowsOp>().sink.index == no_operand && source_of(op).shape == sink_of(op).shape;
+}
+
+bool is_one_step(const Op& op, StepOp step) {
+    return is_plain_rows(op) && program_of(op).steps.count == 1 && last_step(op).op == step &&
+           !last_step(op).swapped;
 }
 
 bool is_plain_lookup(const Op& op) {

@@ -29,6 +29,10 @@ bool is_plain_rows(const Op& op);
 /// A row op that only looks rows up.
 bool is_plain_lookup(const Op& op);
 
+/// A plain row op of this one step, whose operand, if it has one, is on the right.
+bool is_one_step(const Op& op, StepOp step);
+
+inline const Step& last_step(const Op& rows) { return program_of(rows).steps.back(); }
 inline const View& sink_of(const Op& rows) { return rows.operands[rows.as<RowsOp>().sink.tensor]; }
 
 Proposal row_chain, all_reduce_add;

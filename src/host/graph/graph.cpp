@@ -1,5 +1,7 @@
 #include "host/graph/graph.h"
 
+#include <algorithm>
+
 namespace hexloom {
 namespace {
 
@@ -23,36 +25,32 @@ std::optional<std::pair<uint64_t, uint64_t>> starts(const Graph& graph, const Vi
 } // namespace
 
 bool Op::may_run_in_place(Operand output, Operand input) const {
-    return std::visit(
-        [&](const auto& kind) {
-            if constexpr (requires { kind.may_run_in_place(output, input); }) {
-                return kind.may_run_in_place(output, input);
-            }
-            return false;
-        },
-        meaning);
+    const auto takes_input = [&](const Step& step) {
+        return is_binary(step.op) && step.operand == input;
+    };
+    if (const auto* rows = std::get_if<RowsOp>(&meaning)) {
+        const RowAccess& source = rows->program.source;
+        return rows->sink.index == no_operand &&
+               ((input == source.tensor && source.index == no_operand) ||
+                std::ranges::any_of(rows->program.steps, takes_input));
+    }
+    if (const auto* matmul = std::get_if<MatMulOp>(&meaning)) {
+        return std::ranges::any_of(matmul->after_mixing, takes_input) ||
+               std::ranges::any_of(matmul->parts, [&](const MatMulPart& part) {
+                   return part.output == output && std::ranges::any_of(part.epilogue, takes_input);
+               });
+    }
+    return is<AllReduceOp>(); // it has posted its partial before it writes
 }
 
 bool Op::is_weight(Operand operand) const {
-    return std::visit(
-        [&](const auto& kind) {
-            if constexpr (requires { kind.is_weight(operand); }) {
-                return kind.is_weight(operand);
-            }
-            return false;
-        },
-        meaning);
+    return is<MatMulOp>() && operand == as<MatMulOp>().parts[0].weight;
 }
 
+// A lookup does too, since an embedding often doubles as the output head.
 bool Op::reads_tiles(Operand operand) const {
-    return std::visit(
-        [&](const auto& kind) {
-            if constexpr (requires { kind.reads_tiles(operand); }) {
-                return kind.reads_tiles(operand);
-            }
-            return false;
-        },
-        meaning);
+    const RowAccess source = is<RowsOp>() ? as<RowsOp>().program.source : RowAccess{};
+    return is_weight(operand) || (operand == source.tensor && source.index != no_operand);
 }
 
 bool Graph::overlap(const View& a, const View& b) const {
@@ -66,17 +64,14 @@ bool Graph::coincide(const View& a, const View& b) const {
 }
 
 bool Graph::conflict(const Op& a, const Op& b) const {
-    const auto writes_into = [&](const Op& writer, const Op& other) {
-        for (const View& written : writer.operands) {
-            for (size_t i = 0; written.use == Use::Write && i < other.operands.size(); ++i) {
-                if (overlap(written, other.operands[i])) {
-                    return true;
-                }
+    for (const View& ours : a.operands) {
+        for (const View& theirs : b.operands) {
+            if ((ours.use == Use::Write || theirs.use == Use::Write) && overlap(ours, theirs)) {
+                return true;
             }
         }
-        return false;
-    };
-    return writes_into(a, b) || writes_into(b, a);
+    }
+    return false;
 }
 
 } // namespace hexloom

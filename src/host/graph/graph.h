@@ -52,8 +52,6 @@ struct Op {
     template <class Kind> [[nodiscard]] Kind& as() { return std::get<Kind>(meaning); }
     template <class Kind> [[nodiscard]] const Kind& as() const { return std::get<Kind>(meaning); }
 
-    // A kind of op offers each of these with a member of the same name. Without one, it is false.
-
     /// Whether it may write an output exactly on top of one of its inputs.
     [[nodiscard]] bool may_run_in_place(Operand output, Operand input) const;
     /// Whether an operand is worth tiling.

@@ -51,6 +51,13 @@ struct View {
 Shape contiguous_strides(Type type, const Shape& shape);
 View contiguous_view(Type type, const Shape& shape, ValueId value = 0);
 
+/// Positions `first` to `end - 1` along an axis.
+inline View part_along(View view, size_t axis, uint64_t first, uint64_t end) {
+    view.offset += first * view.stride[axis];
+    view.shape[axis] = end - first;
+    return view;
+}
+
 /// Such as "64:9:1:1".
 std::string to_string(const Shape& shape);
 

@@ -53,9 +53,9 @@ Result<Solved<AllReducePlan>> solve_all_reduce(const Op& op, const AllReduceOp& 
     return solution;
 }
 
-Result<Solved<SingleTask>> solve_fence(const Op& /*op*/, const FenceOp& /*params*/,
-                                       const Machine& /*machine*/) {
-    return Solved<SingleTask>{{.phases = {1}}};
+Result<Solved<NoPlan>> solve_fence(const Op& /*op*/, const FenceOp& /*params*/,
+                                   const Machine& /*machine*/) {
+    return Solved<NoPlan>{{.phases = {1}}};
 }
 
 /// A rank that is alone waits for nobody.

@@ -28,10 +28,19 @@ template <class Row> Definition<Row> define();
 /// For an op that is better left to another kernel. The user needs no reason.
 inline Error declined() { return {}; }
 
-template <class Params> void on_vectors(const Params& /*params*/, Terms& terms) {
-    price_on_vectors(terms);
+/// Halves a size, in multiples of `least`, until lay_out(size) gives a solution that fits and has
+/// so many tasks for each worker. With the least size, any will do.
+template <class LayOut>
+auto shrink_to_fit(uint64_t size, uint64_t least, uint64_t tasks_each, const Machine& machine,
+                   const LayOut& lay_out) {
+    for (;; size = align_up(ceil_div(size, 2), least)) {
+        auto solution = lay_out(static_cast<uint32_t>(size));
+        if (size == least || (solution.scratch.fits(machine) &&
+                              solution.phases.back() >= tasks_each * machine.workers)) {
+            return solution;
+        }
+    }
 }
-template <class Params> void on_hmx(const Params& /*params*/, Terms& terms) { price_on_hmx(terms); }
 
 // An op with several kernels has one `check_op` for all of them.
 template <class Kind>

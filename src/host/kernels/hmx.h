@@ -10,14 +10,26 @@ namespace hexloom {
 
 /// The machine with as many workers as each core can have. An op takes the matrix unit only if it
 /// fits there.
-Machine with_most_workers(Machine machine);
+inline Machine with_most_workers(Machine machine) {
+    machine.workers = machine.most_workers * machine.cores;
+    return machine;
+}
 
 /// Whether a kernel on integers is to take the ops of one on halves, which the machine lacks or
 /// the user has passed over.
-bool replaces(KernelCode on_integers, KernelCode on_halves, const Machine& machine);
+inline bool replaces(KernelCode on_integers, KernelCode on_halves, const Machine& machine) {
+    return !machine.hmx_halves || machine.is_switched_off(on_halves) ||
+           machine.preferred[static_cast<size_t>(on_integers)];
+}
 
-MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth,
-                              uint32_t terms = 1);
+inline MatrixPlan take_matrix_region(ScratchLayout& scratch, uint64_t rows, uint64_t depth,
+                                     uint32_t terms = 1) {
+    MatrixPlan plan{.row_tiles = static_cast<uint32_t>(ceil_div(rows, matrix_side)),
+                    .depth_tiles = static_cast<uint32_t>(ceil_div(depth, matrix_side)) * terms,
+                    .terms = terms};
+    plan.region = scratch.take_tiles(plan.tiles());
+    return plan;
+}
 
 /// Halves hold the digits of every type but this one.
 inline bool keeps_digits(const View& view) { return view.type != Type::F32; }

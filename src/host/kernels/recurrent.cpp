@@ -32,116 +32,72 @@ Ceiling ceiling_of(const RecurrenceOp& params, const Machine& machine) {
     return params.delta_rule ? machine.delta_net : machine.scan;
 }
 
-Result<> check_recurrence(const Op& op, const RecurrenceOp& params) {
-    const Shape& values = op.operands[params.value].shape;
-    const uint64_t width = op.operands[params.state].shape[0];
-    for (const Operand operand : {params.query, params.key, params.gate, params.rate}) {
-        const Shape& shape = op.operands[operand].shape;
-        const bool narrow = operand == params.gate || operand == params.rate;
-        if ((shape[0] != width && (!narrow || shape[0] != 1)) || values[1] % shape[1] != 0 ||
-            (shape[2] != 1 && shape[2] != values[2]) || values[3] % shape[3] != 0) {
-            return error("its operands' shapes do not match");
-        }
-    }
-    for (const Operand operand : {params.state, params.snapshots}) {
-        if (op.operands[operand].shape[1] > 1 && op.operands[operand].stride[1] != width * 4) {
-            return error("the rows of its state are not neighbours");
-        }
-    }
-    if (params.state_index != no_operand && op.operands[params.state_index].type != Type::I32) {
-        return error("its indices are not i32");
-    }
-    return check_floats(op,
-                        {params.query, params.key, params.value, params.gate, params.rate,
-                         params.state, params.output, params.snapshots},
-                        true);
-}
-
-void lay_out_recurrence(const RecurrenceOp& params, uint64_t width, uint64_t task_rows,
-                        bool on_matrix_unit, Solved<RecurrencePlan>& solution) {
-    RecurrencePlan& plan = solution.plan;
-    const bool chunked = plan.chunked_tokens > 0;
-    const uint64_t line = width * sizeof(float);
-    constexpr uint64_t block = recurrence_block;
-    ScratchLayout& scratch = solution.scratch = {};
-    plan.task_rows = static_cast<uint32_t>(task_rows);
-    plan.decay = scratch.take("decay", line);
-    plan.panels = scratch.take("state", chunked ? task_rows * line : 0);
-    plan.keys = scratch.take("keys", chunked ? block * line : 0);
-    plan.squares = scratch.take("squares", chunked ? 5 * block * block * sizeof(float) : 0);
-    // A state lives through thousands of chunks, so nothing is rounded to a single half.
-    const auto product = [&](uint64_t rows, uint64_t depth) {
-        return on_matrix_unit ? take_matrix_region(scratch, rows, depth, split_terms)
-                              : MatrixPlan{};
-    };
-    plan.by_queries = product(block, width);
-    plan.by_keys = params.delta_rule ? product(block, width) : MatrixPlan{};
-    plan.by_scores = product(block, block);
-    plan.by_turned_keys = product(width, block);
-}
-
 Result<Solved<ShortConvPlan>> solve_short_conv(const Op& op, const ShortConvOp& params,
                                                const Machine& machine) {
-    Solved<ShortConvPlan> solution;
-    ShortConvPlan& plan = solution.plan;
-    for (const Result<>& fine :
-         {check_floats(op, {params.history, params.input, params.weights, params.tail}, false),
-          check_floats(op, {params.output}, true)}) {
-        if (!fine) {
-            return fine.error();
-        }
+    const Result<> fine = first_refusal(
+        {check_floats(op, {params.history, params.input, params.weights, params.tail}, false),
+         check_floats(op, {params.output}, true)});
+    if (!fine) {
+        return fine.error();
     }
-    const auto& [channels, tokens, sequences, one] = op.operands[params.output].shape;
+    const View& output = op.operands[params.output];
     const uint64_t taps = op.operands[params.weights].shape[0];
-    plan.token_block = static_cast<uint32_t>(std::min<uint64_t>(tokens, 64));
-    for (plan.channel_block = tokens < 8 ? 512 : 64;; plan.channel_block /= 2) {
-        const uint64_t line = plan.channel_block * sizeof(float);
-        solution.scratch = {};
-        plan.window = solution.scratch.take("window", (plan.token_block + taps - 1) * line);
-        plan.filters = solution.scratch.take("filters", taps * line);
-        if (solution.scratch.fits(machine) || plan.channel_block == 32) {
-            break;
-        }
-    }
-    solution.phases = {ceil_div(channels, plan.channel_block) * ceil_div(tokens, plan.token_block) *
-                       sequences};
-    solution.multiply_adds = channels * tokens * sequences * taps;
-    return solution;
+    const auto tokens = static_cast<uint32_t>(std::min<uint64_t>(output.shape[1], 64));
+    return shrink_to_fit(tokens < 8 ? 512 : 64, 32, 0, machine, [&](uint32_t channels) {
+        const uint64_t line = channels * sizeof(float);
+        Solved<ShortConvPlan> solution;
+        solution.plan = {.channel_block = channels,
+                         .token_block = tokens,
+                         .window = solution.scratch.take("window", (tokens + taps - 1) * line),
+                         .filters = solution.scratch.take("filters", taps * line)};
+        solution.phases = {ceil_div(output.shape[0], channels) * ceil_div(output.shape[1], tokens) *
+                           output.shape[2]};
+        solution.multiply_adds = output.elements() * taps;
+        return solution;
+    });
 }
 
 template <bool Chunked, bool OnHmx = false>
 Result<Solved<RecurrencePlan>> solve_recurrence(const Op& op, const RecurrenceOp& params,
                                                 const Machine& machine) {
     constexpr uint64_t block = recurrence_block;
-    const auto& [rows, heads, tokens, sequences] = op.operands[params.value].shape;
+    const View& value = op.operands[params.value];
     const uint64_t width = op.operands[params.state].shape[0];
     // Only the state after a chunk exists, so the tokens that leave snapshots go one by one.
-    const uint64_t early = tokens + 1 - op.operands[params.snapshots].shape[3];
+    const uint64_t early = value.shape[2] + 1 - op.operands[params.snapshots].shape[3];
     if (Chunked && (op.operands[params.gate].shape[0] != 1 || early < least_chunked_tokens ||
-                    rows < least_chunked_rows)) {
+                    value.shape[0] < least_chunked_rows)) {
         return declined();
     }
-    Solved<RecurrencePlan> solution;
-    solution.plan.chunked_tokens = Chunked ? static_cast<uint32_t>(early) : 0;
-    if (OnHmx) {
-        lay_out_recurrence(params, width, block, true, solution);
-        if (ceiling_of(params, machine) < Ceiling::Matrix || early < matrix_side ||
-            width * split_terms > max_matrix_depth ||
-            !solution.scratch.fits(with_most_workers(machine))) {
-            return declined();
-        }
+    const auto lay_out = [&](uint32_t task_rows) {
+        Solved<RecurrencePlan> solution;
+        ScratchLayout& scratch = solution.scratch;
+        const uint64_t line = width * sizeof(float);
+        // A state lives through thousands of chunks, so nothing is rounded to a single half.
+        const auto product = [&](uint64_t rows, uint64_t depth) {
+            return OnHmx ? take_matrix_region(scratch, rows, depth, split_terms) : MatrixPlan{};
+        };
+        solution.plan = {
+            .chunked_tokens = Chunked ? static_cast<uint32_t>(early) : 0,
+            .task_rows = task_rows,
+            .decay = scratch.take("decay", line),
+            .panels = scratch.take("state", Chunked ? task_rows * line : 0),
+            .keys = scratch.take("keys", Chunked ? block * line : 0),
+            .squares = scratch.take("squares", Chunked ? 5 * block * block * sizeof(float) : 0),
+            .by_queries = product(block, width),
+            .by_keys = params.delta_rule ? product(block, width) : MatrixPlan{},
+            .by_scores = product(block, block),
+            .by_turned_keys = product(width, block)};
+        solution.phases = {ceil_div(value.shape[0], task_rows) * value.shape[1] * value.shape[3]};
+        solution.multiply_adds = value.elements() * width * (params.delta_rule ? 3 : 2);
+        return solution;
+    };
+    if (OnHmx && (ceiling_of(params, machine) < Ceiling::Matrix || early < matrix_side ||
+                  width * split_terms > max_matrix_depth ||
+                  !lay_out(block).scratch.fits(with_most_workers(machine)))) {
+        return declined();
     }
-    for (uint64_t task_rows = align_up(rows, block);; task_rows = align_up(task_rows / 2, block)) {
-        lay_out_recurrence(params, width, task_rows, OnHmx, solution);
-        solution.phases = {ceil_div(rows, task_rows) * heads * sequences};
-        if (task_rows == block || (solution.scratch.fits(machine) &&
-                                   solution.phases[0] >= uint64_t{2} * machine.workers)) {
-            break;
-        }
-    }
-    solution.multiply_adds =
-        op.operands[params.value].elements() * width * (params.delta_rule ? 3 : 2);
-    return solution;
+    return shrink_to_fit(align_up(value.shape[0], block), block, 2, machine, lay_out);
 }
 
 Result<Solved<SolveTriPlan>> solve_triangle(const Op& op, const SolveTriOp& params,
@@ -161,22 +117,22 @@ Result<Solved<SolveTriPlan>> solve_triangle(const Op& op, const SolveTriOp& para
     return solution;
 }
 
-Result<Solved<TaskForEachHead>>
-solve_linear_attention(const Op& op, const LinearAttentionOp& params, const Machine& /*machine*/) {
+Result<Solved<NoPlan>> solve_linear_attention(const Op& op, const LinearAttentionOp& params,
+                                              const Machine& /*machine*/) {
     for (const View& view : op.operands) {
         if (view.type != Type::F32 || !view.contiguous()) {
             return error("an operand is not contiguous f32");
         }
     }
     const View& output = op.operands[params.output];
-    return Solved<TaskForEachHead>{{.phases = {output.shape[1] * output.shape[3]},
-                                    .multiply_adds = output.elements() * output.shape[0] *
-                                                     (params.removal != no_operand ? 4 : 2)}};
+    return Solved<NoPlan>{{.phases = {output.shape[1] * output.shape[3]},
+                           .multiply_adds = output.elements() * output.shape[0] *
+                                            (params.removal != no_operand ? 4 : 2)}};
 }
 
 /// Token by token, the state is loaded and stored for each multiplication.
-void price_stepwise(const RecurrenceParams& /*params*/, Terms& terms) {
-    price_on_vectors(terms);
+void price_stepwise(const RecurrenceParams& params, Terms& terms) {
+    on_vectors(params, terms);
     terms.add("state", real(terms.work.multiply_adds) / vector_floats, {2});
 }
 
@@ -269,7 +225,28 @@ Result<> check_op(const Op& op, const RecurrenceOp& params, const Machine& machi
     if (ceiling_of(params, machine) == Ceiling::Refuse) {
         return error("{} is 0", params.delta_rule ? "GDN_SELECT" : "SSM_SELECT");
     }
-    return check_recurrence(op, params);
+    const Shape& values = op.operands[params.value].shape;
+    const uint64_t width = op.operands[params.state].shape[0];
+    for (const Operand operand : {params.query, params.key, params.gate, params.rate}) {
+        const Shape& shape = op.operands[operand].shape;
+        const bool narrow = operand == params.gate || operand == params.rate;
+        if ((shape[0] != width && (!narrow || shape[0] != 1)) || values[1] % shape[1] != 0 ||
+            (shape[2] != 1 && shape[2] != values[2]) || values[3] % shape[3] != 0) {
+            return error("its operands' shapes do not match");
+        }
+    }
+    for (const Operand operand : {params.state, params.snapshots}) {
+        if (op.operands[operand].shape[1] > 1 && op.operands[operand].stride[1] != width * 4) {
+            return error("the rows of its state are not neighbours");
+        }
+    }
+    if (params.state_index != no_operand && op.operands[params.state_index].type != Type::I32) {
+        return error("its indices are not i32");
+    }
+    return check_floats(op,
+                        {params.query, params.key, params.value, params.gate, params.rate,
+                         params.state, params.output, params.snapshots},
+                        true);
 }
 
 template <> Definition<ShortConvKernel> define() {

@@ -54,13 +54,12 @@ Result<Solved<SortPlan>> solve_sort(const Op& op, const SortOp& params, const Ma
     Solved<SortPlan> solution;
     SortPlan& plan = solution.plan;
     const RowProgram& program = params.program;
-    for (const Result<>& fine :
-         {check_program(op, program), check_output(op, params.indices, Type::I32),
-          check_output(op, params.chosen, Type::F32),
-          check_step(op, {.op = StepOp::Add, .operand = params.bias})}) {
-        if (!fine) {
-            return fine.error();
-        }
+    const Step bias{.op = StepOp::Add, .operand = params.bias};
+    const Result<> fine =
+        first_refusal({check_program(op, program), check_output(op, params.indices, Type::I32),
+                       check_output(op, params.chosen, Type::F32), check_steps(op, {&bias, 1})});
+    if (!fine) {
+        return fine.error();
     }
     const bool routes = params.chosen != no_operand;
     const uint64_t width = program.shape[0];
@@ -82,7 +81,7 @@ Result<Solved<SortPlan>> solve_sort(const Op& op, const SortOp& params, const Ma
 }
 
 void price_reduce(const ReduceParams& params, Terms& terms) {
-    price_on_vectors(terms);
+    on_vectors(params, terms);
     terms.add("row", params.program.rows(), {100});
 }
 
@@ -109,10 +108,9 @@ void try_sort(Trial& trial) {
 } // namespace
 
 Result<> check_op(const Op& op, const ReduceOp& params, const Machine& /*machine*/) {
-    const Result<> fine = check_program(op, params.program);
-    return fine ? check_output(op, params.output,
-                               params.kind == ReduceKind::ArgMax ? Type::I32 : Type::F32)
-                : fine;
+    const Type type = params.kind == ReduceKind::ArgMax ? Type::I32 : Type::F32;
+    return first_refusal(
+        {check_program(op, params.program), check_output(op, params.output, type)});
 }
 
 template <> Definition<ReduceKernel> define() {

@@ -17,6 +17,23 @@ bool is_costly(const Step& step) {
     return std::ranges::count(costly, step.op) > 0;
 }
 
+Result<> check_step(const Op& op, const Step& step) {
+    const bool has_values = step.operand < partner_operand && step.op != StepOp::Rope;
+    if (has_values && !is_float(op.operands[step.operand].type)) {
+        return error("an operand is {}", info(op.operands[step.operand].type).name);
+    }
+    if (step.op == StepOp::Rope && op.operands[step.operand].type != Type::I32) {
+        return error("its positions are not i32");
+    }
+    if (step.op == StepOp::AddRow) {
+        return check_index(op, {.index = step.second});
+    }
+    if (step.second != no_operand && op.operands[step.second].type != Type::F32) {
+        return error("its sinks or frequency factors are not f32");
+    }
+    return Done{};
+}
+
 } // namespace
 
 Result<> check_index(const Op& op, const RowAccess& access) {
@@ -36,19 +53,11 @@ bool can_be_written(Type type) {
     return is_float(type) || type == Type::I32 || is_cache_block(type);
 }
 
-Result<> check_step(const Op& op, const Step& step) {
-    const bool has_values = step.operand < partner_operand && step.op != StepOp::Rope;
-    if (has_values && !is_float(op.operands[step.operand].type)) {
-        return error("an operand is {}", info(op.operands[step.operand].type).name);
-    }
-    if (step.op == StepOp::Rope && op.operands[step.operand].type != Type::I32) {
-        return error("its positions are not i32");
-    }
-    if (step.op == StepOp::AddRow) {
-        return check_index(op, {.index = step.second});
-    }
-    if (step.second != no_operand && op.operands[step.second].type != Type::F32) {
-        return error("its sinks or frequency factors are not f32");
+Result<> check_steps(const Op& op, std::span<const Step> steps) {
+    for (const Step& step : steps) {
+        if (Result<> fine = check_step(op, step); !fine) {
+            return fine;
+        }
     }
     return Done{};
 }
@@ -65,12 +74,7 @@ Result<> check_program(const Op& op, const RowProgram& program) {
     if (rows * ceil_div(uint64_t{program.shape[0]}, 256) > max_extent) {
         return error("it has too many rows");
     }
-    for (const Step& step : program.steps) {
-        if (Result<> fine = check_step(op, step); !fine) {
-            return fine;
-        }
-    }
-    return check_index(op, program.source);
+    return first_refusal({check_steps(op, program.steps), check_index(op, program.source)});
 }
 
 RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,

@@ -14,7 +14,7 @@ bool can_be_read(Type type);
 bool can_be_written(Type type);
 
 Result<> check_index(const Op& op, const RowAccess& access);
-Result<> check_step(const Op& op, const Step& step);
+Result<> check_steps(const Op& op, std::span<const Step> steps);
 Result<> check_program(const Op& op, const RowProgram& program);
 
 /// Cuts the rows into pieces of at most `widest` columns, a multiple of 256, unless a step needs

@@ -68,19 +68,17 @@ Result<Solved<PiecesPlan>> solve_rows(const Op& op, const RowsOp& params, const 
     // A token's values are still in the cache, and a copy of them would wait behind queued weights.
     Machine reader = machine;
     reader.dma = machine.dma && uint64_t{program.shape[0]} * program.rows() > cached_elements;
-    for (uint32_t widest = 2048;; widest /= 2) {
+    Solved<PiecesPlan> solution = shrink_to_fit(2048, 256, 0, machine, [&](uint32_t widest) {
         ScratchLayout scratch;
         const RowPieces pieces = plan_program(op, reader, widest, program, scratch);
-        if (scratch.fits(machine) || widest == 256) {
-            Solved<PiecesPlan> solution = in_pieces(op, params, pieces, std::move(scratch));
-            if (const View& sink = op.operands[params.sink.tensor];
-                params.sink.index != no_operand && sink.dense_rows()) {
-                solution.written_back_bytes =
-                    row_bytes(sink.type, uint64_t{program.shape[0]}) * program.rows();
-            }
-            return solution;
-        }
+        return in_pieces(op, params, pieces, std::move(scratch));
+    });
+    if (const View& sink = op.operands[params.sink.tensor];
+        params.sink.index != no_operand && sink.dense_rows()) {
+        solution.written_back_bytes =
+            row_bytes(sink.type, uint64_t{program.shape[0]}) * program.rows();
     }
+    return solution;
 }
 
 template <bool (*Accepts)(const Op&, const RowsOp&)>
@@ -229,10 +227,10 @@ void try_single_elements(Trial& trial) {
 } // namespace
 
 Result<> check_op(const Op& op, const RowsOp& params, const Machine& /*machine*/) {
-    for (const Result<>& fine : {check_program(op, params.program), check_index(op, params.sink)}) {
-        if (!fine) {
-            return fine;
-        }
+    if (Result<> fine =
+            first_refusal({check_program(op, params.program), check_index(op, params.sink)});
+        !fine) {
+        return fine;
     }
     if (const Type type = op.operands[params.sink.tensor].type; !can_be_written(type)) {
         return error("it cannot write {}", info(type).name);

@@ -47,16 +47,4 @@ double Terms::least_bytes() const {
     return std::max(bytes, 0.0);
 }
 
-void price_on_vectors(Terms& terms) {
-    terms.add("vector", terms.least_bytes() / sizeof(float) / vector_floats, {10});
-    terms.add("multiply", real(terms.work.multiply_adds) / vector_floats, {3});
-}
-
-void price_on_hmx(Terms& terms) {
-    // A tile is 1,024 of those multiplications. Its share of packing and draining is assumed.
-    terms.add("vector", terms.least_bytes() / sizeof(float) / vector_floats, {10});
-    terms.add("product", real(terms.work.multiply_adds) / vector_floats / tile_elements,
-              {.packets = 400, .half_products = 1});
-}
-
 } // namespace hexloom

@@ -78,8 +78,17 @@ struct Terms {
 };
 
 /// The cost of a kernel that passes over each operand, and multiplies on the vector units.
-void price_on_vectors(Terms& terms);
+template <class Params> void on_vectors(const Params& /*params*/, Terms& terms) {
+    terms.add("vector", terms.least_bytes() / sizeof(float) / vector_floats, {10});
+    terms.add("multiply", real(terms.work.multiply_adds) / vector_floats, {3});
+}
+
 /// The same with the products on HMX.
-void price_on_hmx(Terms& terms);
+template <class Params> void on_hmx(const Params& /*params*/, Terms& terms) {
+    // A tile is 1,024 of those multiplications. Its share of packing and draining is assumed.
+    terms.add("vector", terms.least_bytes() / sizeof(float) / vector_floats, {10});
+    terms.add("product", real(terms.work.multiply_adds) / vector_floats / tile_elements,
+              {.packets = 400, .half_products = 1});
+}
 
 } // namespace hexloom

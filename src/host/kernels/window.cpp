@@ -219,7 +219,7 @@ Result<Solved<ResamplePlan>> solve_resample(const Op& op, const ResampleOp& para
 
 /// Along places, each tap is first gathered into a line.
 void price_gathered(const WindowParams& params, Terms& terms) {
-    price_on_vectors(terms);
+    on_vectors(params, terms);
     terms.add("gather",
               real(params.places()) * params.taps() * params.channels * params.images /
                   vector_floats,

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "batch/plans/hmx.h"
 #include "host/machine/machine.h"
 
 namespace hexloom {
@@ -21,11 +22,23 @@ public:
         uint64_t bytes;
     };
 
-    Region take(const char* name, uint64_t bytes);
+    Region take(const char* name, uint64_t bytes) {
+        bytes = align_up(bytes, region_alignment);
+        if (bytes > 0) {
+            entries_.push_back({name, bytes_, bytes});
+        }
+        bytes_ += bytes;
+        return {static_cast<uint32_t>(bytes_ - bytes), static_cast<uint32_t>(bytes)};
+    }
     /// Two halves, for `stream` to move pieces of up to this size through. Nothing without DMA.
-    Region take_stream(const Machine& machine, uint64_t rows, uint64_t row_bytes);
+    Region take_stream(const Machine& machine, uint64_t rows, uint64_t row_bytes) {
+        return take("stream", machine.dma ? 2 * rows * align_up(row_bytes, region_alignment) : 0);
+    }
     /// Operands of the matrix unit, which reaches nothing but the scratchpad.
-    Region take_tiles(uint64_t tiles);
+    Region take_tiles(uint64_t tiles) {
+        may_spill_ = false;
+        return take("matrix tiles", (tiles + 1) * matrix_tile_bytes); // one for the alignment
+    }
 
     [[nodiscard]] bool may_spill() const { return may_spill_; }
     [[nodiscard]] uint64_t bytes() const { return bytes_; }

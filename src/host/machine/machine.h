@@ -58,6 +58,9 @@ struct Machine {
         const bool units[] = {true, hvx, hmx_halves, hmx_bytes, amx};
         return units[static_cast<size_t>(unit)];
     }
+    [[nodiscard]] bool is_switched_off(KernelCode code) const {
+        return switched_off[static_cast<size_t>(code)];
+    }
     [[nodiscard]] bool has_matrix_unit() const { return hmx_halves || hmx_bytes || amx; }
 
     [[nodiscard]] bool is_batch_invariant() const { return batch_invariant || same_sums; }

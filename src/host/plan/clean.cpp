@@ -57,36 +57,31 @@ private:
     std::map<Address, Address> ends_;
 };
 
-void mark_clean_weights(Plan& plan) {
+} // namespace
+
+void mark_clean_caches(Plan& plan) {
     const DirtyRanges writes(plan, [](const PlannedOp&) { return false; });
+    const DirtyRanges lasting_writes(plan, can_write_back);
+    bool reads_clean_cache = false;
     for (PlannedOp& planned : plan.ops) {
+        const std::vector<View>& views = planned.op.operands;
         const auto is_clean = [&](const MatMulPart& part) {
-            return writes.spare(planned.op.operands[part.weight]);
+            return writes.spare(views[part.weight]);
         };
         if (const auto* matmul = std::get_if<MatMulOp>(&planned.op.meaning);
             matmul != nullptr &&
             std::ranges::all_of(std::span(matmul->parts, matmul->part_count), is_clean)) {
             planned.cache_use = CacheUse::Clean;
         }
-    }
-}
-
-} // namespace
-
-void mark_clean_caches(Plan& plan) {
-    mark_clean_weights(plan);
-    const DirtyRanges writes(plan, can_write_back);
-    bool any = false;
-    for (PlannedOp& planned : plan.ops) {
         if (const auto* attention = std::get_if<AttentionOp>(&planned.op.meaning);
-            attention != nullptr && writes.spare(planned.op.operands[attention->key]) &&
-            writes.spare(planned.op.operands[attention->value])) {
+            attention != nullptr && lasting_writes.spare(views[attention->key]) &&
+            lasting_writes.spare(views[attention->value])) {
             planned.cache_use = CacheUse::Clean;
-            any = true;
+            reads_clean_cache = true;
         }
     }
     for (PlannedOp& planned : plan.ops) {
-        if (any && can_write_back(planned)) {
+        if (reads_clean_cache && can_write_back(planned)) {
             planned.cache_use = CacheUse::WritesBack;
         }
     }

@@ -1,26 +1,13 @@
 #include <algorithm>
-#include <cstring>
 #include <span>
 #include <unordered_map>
 
-#include "base/hash.h"
 #include "batch/checksum.h"
 #include "batch/codebook.h"
 #include "host/plan/plan.h"
 
 namespace hexloom {
 namespace {
-
-struct ByContent {
-    size_t operator()(const TensorDesc& tensor) const {
-        Hash hash;
-        hash.add_words(&tensor, sizeof tensor);
-        return hash.value();
-    }
-    bool operator()(const TensorDesc& a, const TensorDesc& b) const {
-        return std::memcmp(&a, &b, sizeof a) == 0;
-    }
-};
 
 template <class T> size_t append(std::vector<uint8_t>& bytes, std::span<const T> items) {
     const size_t at = bytes.size();
@@ -29,6 +16,21 @@ template <class T> size_t append(std::vector<uint8_t>& bytes, std::span<const T>
     bytes.resize(align_up(bytes.size(), 8));
     return at;
 }
+
+/// A part of a batch, in which equal entries may share their bytes.
+struct Pool {
+    std::vector<uint8_t> bytes;
+    std::unordered_map<std::string, uint32_t> places;
+
+    /// Returns where the entry lies.
+    uint32_t share(std::string_view entry) {
+        const auto [known, is_new] = places.try_emplace(std::string(entry), bytes.size());
+        if (is_new) {
+            append<char>(bytes, entry);
+        }
+        return known->second;
+    }
+};
 
 /// What the ops of one batch need together.
 class BatchBudget {
@@ -132,9 +134,8 @@ public:
             }
             commands.back().barrier_after = 1;
         }
-        const auto payload_at =
-            static_cast<uint32_t>(sizeof(BatchHeader) + std::span(tensors_).size_bytes() +
-                                  std::span(commands).size_bytes());
+        const auto payload_at = static_cast<uint32_t>(sizeof(BatchHeader) + tensors_.bytes.size() +
+                                                      std::span(commands).size_bytes());
         for (Command& command : commands) {
             command.operands_at += payload_at;
             command.params_at += payload_at;
@@ -142,18 +143,18 @@ public:
         const BatchHeader header{
             .magic = batch_magic,
             .version = batch_version,
-            .bytes = payload_at + static_cast<uint32_t>(payload_.size() + codebooks_.size()),
+            .bytes = payload_at + static_cast<uint32_t>(payload_.bytes.size() + codebooks_.size()),
             .buffers = static_cast<uint32_t>(buffers_.size()),
-            .tensors = static_cast<uint32_t>(tensors_.size()),
+            .tensors = static_cast<uint32_t>(tensors_.bytes.size() / sizeof(TensorDesc)),
             .commands = static_cast<uint32_t>(commands.size()),
             .workers = workers_,
             .counters = counters_};
         std::vector<uint8_t>& bytes = batch.bytes;
         bytes.reserve(bytes.size() + header.bytes);
         const size_t start = append<BatchHeader>(bytes, {&header, 1});
-        append<TensorDesc>(bytes, tensors_);
+        append<uint8_t>(bytes, tensors_.bytes);
         append<Command>(bytes, commands);
-        append<uint8_t>(bytes, payload_);
+        append<uint8_t>(bytes, payload_.bytes);
         append<uint8_t>(bytes, codebooks_);
         write_as(&bytes[start], batch_checksum(&bytes[start], header.bytes));
     }
@@ -166,18 +167,13 @@ private:
     };
 
     Command command_for(const Solution& solution, std::span<const uint32_t> operands) {
-        const auto operands_at = static_cast<uint32_t>(append(payload_, operands));
         // Layers repeat their parameters, and a batch is copied and summed each time that it runs.
-        const auto [known, is_new] =
-            params_.try_emplace(std::string(solution.kernel->encode(solution)), payload_.size());
-        if (is_new) {
-            append<char>(payload_, known->first);
-        }
+        const std::string_view params = solution.kernel->encode(solution);
         return {.code = solution.kernel->code,
                 .operand_count = static_cast<uint8_t>(operands.size()),
-                .operands_at = operands_at,
-                .params_at = known->second,
-                .params_bytes = static_cast<uint32_t>(known->first.size()),
+                .operands_at = static_cast<uint32_t>(append(payload_.bytes, operands)),
+                .params_at = payload_.share(params),
+                .params_bytes = static_cast<uint32_t>(params.size()),
                 .tasks = 1,
                 .workspace = no_tensor,
                 .spill = no_tensor};
@@ -186,7 +182,8 @@ private:
     /// The first core needs no fence between two stages that it has to itself.
     void add_fences() {
         const Op fence{FenceOp{core_, plan_.machine.cores, plan_.machine.fence_timeout_ms, 0}};
-        const uint32_t fences = describe(rows_of_bytes(sizeof(Fences), 1), plan_.arena() + 1, 0);
+        const uint32_t fences =
+            describe(contiguous_view(Type::I8, {sizeof(Fences), 1, 1, 1}), plan_.arena() + 1, 0);
         const Command command = command_for(*solve(fence, Machine{}), {&fences, 1});
         std::vector<Stage> fenced;
         for (size_t i = 0; i < stages_.size(); ++i) {
@@ -212,11 +209,8 @@ private:
                           .codebook = carry_codebook(view)};
         std::ranges::copy(view.stride, tensor.stride);
         std::ranges::copy(view.shape, tensor.shape);
-        const auto [known, is_new] = numbers_.try_emplace(tensor, tensors_.size());
-        if (is_new) {
-            tensors_.push_back(tensor);
-        }
-        return known->second;
+        return tensors_.share({reinterpret_cast<const char*>(&tensor), sizeof tensor}) /
+               sizeof tensor;
     }
 
     /// Returns TensorDesc::codebook.
@@ -230,15 +224,10 @@ private:
         return from_end;
     }
 
-    static View rows_of_bytes(uint64_t bytes, uint64_t rows) {
-        const Shape shape{bytes, rows, 1, 1};
-        return {.type = Type::I8, .shape = shape, .stride = contiguous_strides(Type::I8, shape)};
-    }
-
     /// This core's part of a place in the arena that has as many rows for each.
     uint32_t own_rows(uint64_t offset, uint64_t bytes, uint64_t rows) {
         return bytes == 0 ? no_tensor
-                          : describe(rows_of_bytes(bytes, rows), plan_.arena(),
+                          : describe(contiguous_view(Type::I8, {bytes, rows, 1, 1}), plan_.arena(),
                                      offset + core_ * rows * bytes);
     }
 
@@ -246,11 +235,9 @@ private:
     uint32_t core_;
     uint32_t workers_;
     std::vector<uint32_t> buffers_;
-    std::vector<TensorDesc> tensors_;
-    std::unordered_map<TensorDesc, uint32_t, ByContent, ByContent> numbers_;
+    Pool tensors_;
     std::vector<Stage> stages_;
-    std::vector<uint8_t> payload_;
-    std::unordered_map<std::string, uint32_t> params_; ///< where each lies in the payload
+    Pool payload_;
     std::vector<uint8_t> codebooks_;
     std::array<uint16_t, static_cast<size_t>(Type::Count)> codebook_places_{};
     uint32_t counters_ = 0;

@@ -8,7 +8,7 @@
 namespace hexloom {
 namespace {
 
-Result<> check_operand(const View& view, const Machine& machine) {
+Result<> check_operand(const Op& op, const View& view, const Machine& machine) {
     if (view.elements() == 0) {
         return error("an operand is empty");
     }
@@ -27,17 +27,10 @@ Result<> check_operand(const View& view, const Machine& machine) {
     if ((view.offset | s0 | s1 | s2 | s3) % alignment != 0) {
         return error("a view is not aligned to its elements");
     }
-    return Done{};
-}
-
-Result<> check_expanded(const Op& op, const View& view) {
-    if (!is_expanded(view.type)) {
-        return Done{};
-    }
     if (info(view.type).entries > 0 && view.codebook == nullptr) {
         return error("this ggml's {} has a codebook of another form", info(view.type).name);
     }
-    if (!op.is<MatMulOp>() && !op.is<RowsOp>() && !op.is<MoveOp>()) {
+    if (is_expanded(view.type) && !op.is<MatMulOp>() && !op.is<RowsOp>() && !op.is<MoveOp>()) {
         return error("it cannot read {}", info(view.type).name);
     }
     return Done{};
@@ -48,13 +41,9 @@ Result<> check(const Op& op, const Machine& machine) {
         return error("it has too many operands");
     }
     for (const View& view : op.operands) {
-        if (view.use == Use::None) {
-            continue;
-        }
-        for (const Result<>& fine : {check_operand(view, machine), check_expanded(op, view)}) {
-            if (!fine) {
-                return fine;
-            }
+        if (Result<> fine = view.use == Use::None ? Done{} : check_operand(op, view, machine);
+            !fine) {
+            return fine;
         }
     }
     return check_op(op, machine);
@@ -102,7 +91,7 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
     Error refusal;
     for (const Kernel& kernel : kernels()) {
         if (kernel.op != op.meaning.index() || !machine.has(kernel.needs) ||
-            machine.switched_off[kernel.number()]) {
+            machine.is_switched_off(kernel.code)) {
             continue;
         }
         if (Result<Solution> offer = solve_with(kernel, op, typical)) {

@@ -10,15 +10,13 @@ namespace {
 /// Floats in a row, up to which a block of the most keys fits a first-level cache.
 constexpr uint32_t widest_for_whole_blocks = 160;
 
-Result<Solved<RankKeysPlan>> solve_ranks(const Op& op, const RankKeysOp& params,
-                                         const Machine& /*machine*/) {
-    Solved<RankKeysPlan> solution{{.phases = {1}}};
-    solution.workspace_bytes =
-        op.operands[params.mask].shape[0] * solution.plan.arrays * sizeof(uint32_t);
-    return solution;
+Result<Solved<NoPlan>> solve_ranks(const Op& op, const RankKeysOp& params,
+                                   const Machine& /*machine*/) {
+    const uint64_t words = op.operands[params.mask].shape[0] * ranking_arrays;
+    return Solved<NoPlan>{{.phases = {1}, .workspace_bytes = words * sizeof(uint32_t)}};
 }
 
-void price_ranks(const Params<RankKeysOp, RankKeysPlan>& params, Terms& terms) {
+void price_ranks(const Params<RankKeysOp, NoPlan>& params, Terms& terms) {
     terms.add("vector", real(terms.op.operands[params.mask].elements()) / vector_floats, {30});
 }
 

@@ -35,11 +35,12 @@ Result<Solved<DecodePlan>> solve_decode(const Op& op, const AttentionOp& params,
     const bool expanded = expands(in.key) || expands(in.value);
     plan.all_heads = machine.dma || expanded ? 0 : 1;
     plan.key_block = machine.same_sums ? plan.key_block : matrix_side;
+    solution.workspace_bytes = saved > 1 ? in.query.rows() * saved * plan.pitch * 4 : 0;
     // The more heads a task has, the longer the runs of memory that it reads.
-    for (uint64_t heads = in.key.shape[2];; heads = ceil_div(heads, 2)) {
+    return shrink_to_fit(in.key.shape[2], 1, 2, machine, [&](uint32_t heads) {
         ScratchLayout& scratch = solution.scratch = {};
         const uint64_t queries = heads * in.group;
-        plan.heads_per_task = static_cast<uint32_t>(heads);
+        plan.heads_per_task = heads;
         plan.queries = scratch.take("queries", queries * plan.pitch * 4);
         plan.outputs = scratch.take("outputs", queries * plan.pitch * 4);
         plan.scores = scratch.take("scores", queries * align_up(plan.key_block, 32) * 4);
@@ -48,14 +49,9 @@ Result<Solved<DecodePlan>> solve_decode(const Op& op, const AttentionOp& params,
         const uint64_t teams = tokens * ceil_div(in.key.shape[2], heads);
         solution.phases = {teams * segments};
         solution.counters = saved > 1 ? teams : 0;
-        const bool enough_tasks = solution.phases[0] >= uint64_t{2} * machine.workers;
-        if ((scratch.fits(machine) && enough_tasks) || heads == 1) {
-            break;
-        }
-    }
-    solution.workspace_bytes = saved > 1 ? in.query.rows() * saved * plan.pitch * 4 : 0;
-    in.finish(machine, plan.key_block, solution);
-    return solution;
+        in.finish(machine, plan.key_block, solution);
+        return solution;
+    });
 }
 
 Result<Solved<HmxDecodePlan>> solve_hmx_decode(const Op& op, const AttentionOp& params,

@@ -35,13 +35,7 @@ Result<Solved<IndexerPlan>> solve_indexer(const Op& op, const IndexerOp& params,
                   !lay_out(indexer_keys).scratch.fits(with_most_workers(machine)))) {
         return declined();
     }
-    for (uint32_t key_block = 4 * indexer_keys;; key_block /= 2) {
-        Solved<IndexerPlan> solution = lay_out(key_block);
-        if (key_block == indexer_keys || (solution.scratch.fits(machine) &&
-                                          solution.phases[0] >= uint64_t{2} * machine.workers)) {
-            return solution;
-        }
-    }
+    return shrink_to_fit(4 * indexer_keys, indexer_keys, 2, machine, lay_out);
 }
 
 template <uint64_t Heads> void try_indexer(Trial& trial) {

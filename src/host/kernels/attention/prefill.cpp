@@ -26,7 +26,8 @@ Solved<PrefillPlan> in_panels(const AttentionShape& in, const Machine& machine,
         plan.segment_keys = one_segment;
         plan.key_block = matrix_keys;
     }
-    for (plan.query_block = max_query_block;; plan.query_block /= 2) {
+    return shrink_to_fit(max_query_block, query_granule, 4, machine, [&](uint32_t query_block) {
+        plan.query_block = query_block;
         ScratchLayout& scratch = solution.scratch = {};
         const uint64_t row =
             std::min<uint64_t>(plan.query_block, align_up(queries, query_granule)) * 4;
@@ -46,12 +47,9 @@ Solved<PrefillPlan> in_panels(const AttentionShape& in, const Machine& machine,
         const uint64_t blocks = ceil_div(queries, plan.query_block);
         solution.phases = {blocks * in.key.shape[2] * in.query.shape[3]};
         solution.bytes_moved = (blocks - 1) * (in.key.bytes() + in.value.bytes());
-        const bool enough_tasks = solution.phases[0] >= uint64_t{4} * machine.workers;
-        if ((scratch.fits(machine) && enough_tasks) || plan.query_block == query_granule) {
-            in.finish(machine, plan.key_block, solution);
-            return solution;
-        }
-    }
+        in.finish(machine, plan.key_block, solution);
+        return solution;
+    });
 }
 
 /// The largest block of keys with which panels fit the matrix unit, or zero.
@@ -134,8 +132,7 @@ Result<Solved<HmxPrefillPlan>> solve_tiles(const Op& op, const AttentionOp& para
     }
     const Machine tightest = with_most_workers(machine);
     const bool panels_on_hmx =
-        machine.hmx_halves &&
-        !machine.switched_off[static_cast<size_t>(code_of<PrefillHmxPanelsKernel>)];
+        machine.hmx_halves && !machine.is_switched_off(code_of<PrefillHmxPanelsKernel>);
     const Solved<PrefillPlan> panels = in_panels(in, tightest, panels_on_hmx ? matrix_keys : 0);
     const uint64_t queries = std::min<uint64_t>(
         panels.plan.query_block, align_up(in.query.shape[1] * in.group, query_granule));

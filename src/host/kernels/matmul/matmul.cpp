@@ -25,12 +25,7 @@ Result<> check_part(const Op& op, const MatMulOp& params, const MatMulPart& part
     if (part.output != no_operand && !is_float(op.operands[part.output].type)) {
         return error("it cannot write {}", info(op.operands[part.output].type).name);
     }
-    for (const Step& step : part.epilogue) {
-        if (Result<> fine = check_step(op, step); !fine) {
-            return fine;
-        }
-    }
-    return Done{};
+    return check_steps(op, part.epilogue);
 }
 
 } // namespace
@@ -61,12 +56,7 @@ Result<> check_op(const Op& op, const MatMulOp& params, const Machine& machine) 
     if (params.mixes && op.operands[params.experts].elements() / experts >= matrix_side) {
         return error("each expert has enough tokens for tasks of its own");
     }
-    for (const Step& step : params.after_mixing) {
-        if (Result<> fine = check_step(op, step); !fine) {
-            return fine;
-        }
-    }
-    return Done{};
+    return check_steps(op, params.after_mixing);
 }
 
 void MatMulShape::cut_columns(uint64_t strips, MatMulTasks& tasks) const {
