@@ -78,7 +78,6 @@ void multiply_few_places(Node& node) {
     window.source = node.read(source);
     window.weights = no_operand;
     window.output = node.write(patches);
-    node.next_op();
     node.become_matmul(*weights, patches, output->permuted({1, 0, 2, 3}));
 }
 
@@ -198,7 +197,6 @@ Result<> group_norm(Node& node) {
             view.shape = {view.shape[0] * view.shape[1] * each, groups, view.shape[3], 1};
             return view;
         };
-        node.next_op();
         node.become_rows(rows_of(source), rows_of(result))
             .program.steps.push({.op = StepOp::Norm, .a = node.param<float>(1)});
     };
@@ -227,7 +225,6 @@ template <bool Cuts> Result<> partition(Node& node) {
         std::min(down, std::max(band_floats / (line * side * across), down / most_bands + 1));
     const View room = node.temporary(image.type, {line, across, side, step});
     for (uint64_t first = 0; first < down; first += step) {
-        node.next_op();
         const uint64_t count = std::min(step, down - first);
         const View band =
             part_along(image, 2, first * side, std::min((first + count) * side, image.shape[2]));
@@ -236,11 +233,9 @@ template <bool Cuts> Result<> partition(Node& node) {
         View padded = front_of(room, {image.shape[0], across * side, count * side, 1});
         if (Cuts) {
             node.become_copy(band, padded).kind = MoveKind::Pad;
-            node.next_op();
             node.become_copy(in_windows, its_pieces);
         } else {
             node.become_copy(its_pieces, in_windows);
-            node.next_op();
             padded.shape = band.shape;
             node.become_copy(padded, band);
         }
@@ -262,7 +257,6 @@ Result<> relative_positions(Node& node) {
         View from = part_along(table, 2, size - 1 - key, table.shape[2]);
         from.shape = to.shape;
         node.become_copy(from, to);
-        node.next_op();
     }
     return Done{};
 }

@@ -127,7 +127,6 @@ void spread_to_streams(Node& node) {
     if (node.has(3)) {
         become_weighted_sum(node, node.source(1), node.source(3).lifted().permuted({0, 2, 1, 3}),
                             node.result());
-        node.next_op();
     }
     auto& steps =
         node.become_rows(node.source(0).permuted({0, 2, 1, 3}), node.result()).program.steps;

@@ -95,7 +95,6 @@ Result<> accumulate(Node& node) {
         if (window->elements() == 0) {
             return Done{};
         }
-        node.next_op();
     }
     node.become_rows(*window, *window)
         .program.steps.push({.op = StepOp::Add, .operand = node.read(1)});

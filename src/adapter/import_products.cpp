@@ -46,7 +46,6 @@ public:
         band.shape[0] = std::min(length, source_.shape[0] - first);
         if (floats_) {
             node_.become_rows(band, front_of(*floats_, band.shape));
-            node_.next_op();
             band = front_of(*floats_, band.shape);
         }
         if (!packed_) {
@@ -54,7 +53,6 @@ public:
         }
         const View packed = front_of(*packed_, turned(band).shape);
         node_.become_copy(turned(band), packed);
-        node_.next_op();
         return packed;
     }
 
@@ -81,7 +79,6 @@ void outer_product(Node& node) {
     View weight;
     for (uint64_t column = 0; column < result.shape[0]; column += left.length) {
         for (uint64_t row = 0; row < result.shape[1]; row += right.length) {
-            node.next_op();
             weight = row == 0 ? left.from(column) : weight;
             const View activations = right.from(row);
             const View columns = part_along(result, 0, column, column + weight.shape[1]);
@@ -134,7 +131,6 @@ Result<> transposed_convolution(Node& node, const View& filters, const View& ima
         const View turned = from.permuted({2, 0, 1, 3});
         const uint64_t places = from.elements() / inputs;
         node.become_copy(turned, front_of(by_place, turned.shape));
-        node.next_op();
         node.become_matmul(front_of(by_place, {inputs, places, 1, 1}), by_tap,
                            front_of(columns, {places, taps, 1, 1}));
         node.next_op();
@@ -151,7 +147,6 @@ Result<> transposed_convolution(Node& node, const View& filters, const View& ima
     for (uint64_t group = 0; group < image.shape[3]; group += bands.images) {
         const uint64_t group_end = std::min(group + bands.images, image.shape[3]);
         for (uint64_t first = 0; first < image.shape[axis]; first += bands.length) {
-            node.next_op();
             const uint64_t before = std::min(first, bands.overlap);
             const uint64_t end = std::min(first + bands.length, image.shape[axis]);
             const uint64_t reach = end < image.shape[axis] ? end * step : output.shape[axis];

@@ -64,6 +64,7 @@ bool costs_nothing(const ggml_tensor& node) {
 }
 
 RowsOp& Node::become_rows(const View& from, const View& to) {
+    next_op();
     auto& params = become<RowsOp>();
     std::ranges::copy(to.shape, params.program.shape);
     params.program.source.tensor = read(from);
@@ -72,10 +73,12 @@ RowsOp& Node::become_rows(const View& from, const View& to) {
 }
 
 MoveOp& Node::become_copy(const View& from, const View& to) {
+    next_op();
     return become<MoveOp>() = {.parts = {{.from = read(from), .to = write(to)}}};
 }
 
 MoveOp& Node::become_zeros(const View& to) {
+    next_op();
     return become<MoveOp>() = {.kind = MoveKind::Pad, .parts = {{.to = write(to)}}};
 }
 
@@ -84,6 +87,7 @@ void Node::become_matmul(const View& weight, const View& activations, const View
         become_zeros(output);
         return;
     }
+    next_op();
     auto& params = become<MatMulOp>();
     params.parts[0].weight = read(weight);
     params.activations.source.tensor = read(activations);
@@ -93,7 +97,7 @@ void Node::become_matmul(const View& weight, const View& activations, const View
 }
 
 void Node::next_op() {
-    if (!op.operands.empty()) {
+    if (std::ranges::count(op.operands, Use::Write, &View::use) > 0) {
         earlier.push_back(std::exchange(op, {}));
     }
 }
@@ -110,7 +114,6 @@ View Node::packed(const View& view) {
     }
     const View copy = temporary(view.type, view.shape);
     become_copy(view, copy);
-    next_op();
     return copy;
 }
 

@@ -73,7 +73,8 @@ public:
     /// A third source of the node chooses experts. With no columns, a product is zeros.
     void become_matmul(const View& weight, const View& activations, const View& output);
 
-    /// Ends `op`, if it has been begun. The next one runs after it.
+    /// Ends `op`, if it writes anything yet. The next one runs after it. Each `become_` function
+    /// starts with this.
     void next_op();
     /// A contiguous tensor that only this node's ops know.
     [[nodiscard]] View temporary(Type type, const Shape& shape) const;

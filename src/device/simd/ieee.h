@@ -1,7 +1,7 @@
 #pragma once
 
 // The float primitives, in the compiler's own vector types: their definition, as portable.h is that
-// of the integer ones.
+// of the integer ones. Every instruction set has its own `fma` and `sqrt`.
 
 #include "device/simd/portable.h"
 
@@ -14,19 +14,11 @@ struct Ieee : Portable {
     HEXLOOM_INLINE static Floats sub(Floats a, Floats b) { return a - b; }
     HEXLOOM_INLINE static Floats mul(Floats a, Floats b) { return a * b; }
     HEXLOOM_INLINE static Floats div(Floats a, Floats b) { return a / b; }
-    HEXLOOM_INLINE static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
     /// Both give `b` if either is NaN.
     HEXLOOM_INLINE static Floats max(Floats a, Floats b) { return a > b ? a : b; }
     HEXLOOM_INLINE static Floats min(Floats a, Floats b) { return a < b ? a : b; }
     HEXLOOM_INLINE static I32 less(Floats a, Floats b) { return a < b; }
     HEXLOOM_INLINE static Floats to_float(I32 a) { return __builtin_convertvector(a, Floats); }
-
-    HEXLOOM_INLINE static Floats sqrt(Floats a) {
-        for (uint32_t i = 0; i < lanes; ++i) {
-            a[i] = __builtin_sqrtf(a[i]);
-        }
-        return a;
-    }
 
     /// To the nearest, ties to even, for magnitudes below 2^22.
     HEXLOOM_INLINE static I32 round(Floats a) {

@@ -24,22 +24,17 @@ inline constexpr int gemm_sum_shift = counts_on_store_factor ? weight_exponent :
 inline constexpr int gemm_weight_shift = weight_exponent - gemm_sum_shift;
 static_assert(max_gemm_chunk <= 1U << 11);
 
-/// How the columns of activations lie in their tiles, to suit those of the weights.
-enum class Packing : uint8_t {
-    Halves,
-    SwappedHalves, ///< of each four, the middle two are swapped: as a plane's even and odd bytes
-                   ///< are
-    Bytes,
-    SplitIntegers,
-};
-
 /// From a chunk's high bytes to its low ones, in left tiles.
 constexpr uint32_t split_tiles(uint32_t columns) { return 2 * ceil_div(columns, 2 * matrix_side); }
 
 /// Packs one chunk of one token, which is aligned to a vector, into a panel, and returns the factor
 /// that restores its sums. Tokens that share a vector must come in order. The factor comes as
 /// bits, since clang copies an F32 that it has returned by a call of memcpy.
-U32 pack_token(Packing packing, const float* values, uint32_t columns, uint32_t token, Tile* panel);
+///
+/// With `swapped`, the middle two of each four halves are swapped, to suit quantised weights: a
+/// plane's even and odd bytes lie so.
+U32 pack_token(TileFormat format, bool swapped, const float* values, uint32_t columns,
+               uint32_t token, Tile* panel);
 
 /// Multiplies an aligned token of whole pairs of vectors by a norm's weights. With `rms_norm` it
 /// returns the factor that the results still lack, as bits.

@@ -66,7 +66,8 @@ private:
 
     void put_chunk(const float* values) {
         Tile* panel = panels_[chunk_ * params_.round_rows + panel_row_];
-        const U32 factor = pack_token(packing_, values, columns_of(chunk_), token_, panel);
+        const U32 factor =
+            pack_token(params_.format, swapped_, values, columns_of(chunk_), token_, panel);
         F32 all = from_bits(factor);
         if (weights_ != nullptr) {
             const F32 norm = from_bits(norm_factor_);
@@ -156,11 +157,7 @@ private:
                                 });
     }
 
-    Packing packing_ = params_.format == TileFormat::Bytes           ? Packing::Bytes
-                       : params_.format == TileFormat::SplitIntegers ? Packing::SplitIntegers
-                       : is_float(call_.tensor(params_.parts[0].weight).type())
-                           ? Packing::Halves
-                           : Packing::SwappedHalves;
+    bool swapped_ = !is_float(call_.tensor(params_.parts[0].weight).type());
 
     // Where the next values are packed.
     uint32_t panel_row_ = 0;

@@ -151,20 +151,19 @@ U32 weigh_token(const Step* rms_norm, const F32* weights, const float* values, u
     }
 }
 
-U32 pack_token(Packing packing, const float* values, uint32_t columns, uint32_t token,
-               Tile* panel) {
+U32 pack_token(TileFormat format, bool swapped, const float* values, uint32_t columns,
+               uint32_t token, Tile* panel) {
     const F32 largest = largest_of(values, columns);
-    if (packing >= Packing::Bytes) {
+    if (is_integer(format)) {
         const ByteScale scale(largest, 127 * 256);
-        (packing == Packing::Bytes ? pack_bytes : pack_split)(
+        (format == TileFormat::Bytes ? pack_bytes : pack_split)(
             values, columns, scale.down, token % 4, vectors_of(panel) + token / 4);
         return bits(scale.up);
     }
     const PowerScale<token_exponent> scale(largest);
     const bool odd = token % 2 != 0;
-    const auto pack = packing == Packing::Halves
-                          ? (odd ? pack_halves<false, true> : pack_halves<false, false>)
-                          : (odd ? pack_halves<true, true> : pack_halves<true, false>);
+    const auto pack = swapped ? (odd ? pack_halves<true, true> : pack_halves<true, false>)
+                              : (odd ? pack_halves<false, true> : pack_halves<false, false>);
     pack(values, columns, scale.down, vectors_of(panel) + token / 2);
     return bits(scale.up);
 }

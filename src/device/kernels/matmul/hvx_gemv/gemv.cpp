@@ -5,6 +5,7 @@
 
 #include "device/kernels/matmul/hvx_gemv/gemv.h"
 
+#include "batch/weight_tiles.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"

@@ -5,7 +5,6 @@
 #include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/routing.h"
 #include "device/kernels/matmul/strip.h"
-#include "device/kernels/quant/convert.h"
 #include "device/simd/nonfinite.h"
 #include "device/simd/subnormals.h"
 
