@@ -19,17 +19,19 @@ template <class Start>
 HEXLOOM_INLINE void outer_products(uint32_t rows, uint32_t depth, const float* left, size_t pitch,
                                    size_t step, const float* panel, float* results,
                                    const Start& start) {
-    const auto block = [&]<int Rows>(Constant<Rows>, size_t top) HEXLOOM_LAMBDA {
+    const auto block = [&]<int Rows>(Constant<Rows>, uint32_t top) HEXLOOM_LAMBDA {
         F32 sums[Rows][panel_vectors];
-        float* own = results + top * panel_width;
+        const float* from[Rows];
+        unrolled<Rows>([&](uint32_t r) HEXLOOM_LAMBDA { from[r] = left + (top + r) * pitch; });
+        float* own = results + size_t{top} * panel_width;
         unrolled_grid<Rows, panel_vectors>([&](size_t r, size_t v) HEXLOOM_LAMBDA {
             sums[r][v] = start(load(own + r * panel_width + v * lanes), v);
         });
 #pragma GCC unroll 2
         for (size_t k = 0; k < depth; ++k) {
             unrolled_grid<Rows, panel_vectors>([&](size_t r, size_t v) HEXLOOM_LAMBDA {
-                sums[r][v] = fma(left[(top + r) * pitch + k * step],
-                                 load(panel + k * panel_width + v * lanes), sums[r][v]);
+                sums[r][v] =
+                    fma(from[r][k * step], load(panel + k * panel_width + v * lanes), sums[r][v]);
             });
         }
         unrolled_grid<Rows, panel_vectors>([&](size_t r, size_t v) HEXLOOM_LAMBDA {
