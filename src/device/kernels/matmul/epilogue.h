@@ -23,8 +23,9 @@ struct ResultRow {
 template <class Run>
 HEXLOOM_INLINE void each_epilogue_step(const MatMulOp& op, const MatMulPart& part, uint32_t skipped,
                                        float* sums, float* partner, const Run& run) {
+    const uint32_t partner_steps = op.paired ? op.parts[1].epilogue.count : 0;
 #pragma GCC unroll 1
-    for (uint32_t i = 0; op.paired && i < op.parts[1].epilogue.count; ++i) {
+    for (uint32_t i = 0; i < partner_steps; ++i) {
         run(op.parts[1].epilogue.at[i], partner);
     }
 #pragma GCC unroll 1

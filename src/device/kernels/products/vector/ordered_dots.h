@@ -140,7 +140,7 @@ HEXLOOM_INLINE void ordered_dots(const uint8_t* const (&rows)[4], uint32_t colum
     using Raw = typename Elements<info(T).bytes>::Vector;
     constexpr uint32_t squares = 4 / quads;
     const auto block = [&]<int Count>(Constant<Count>, uint32_t first) HEXLOOM_LAMBDA {
-        const auto each = [](const auto& body)
+        const auto each = [&](const auto& body)
                               HEXLOOM_LAMBDA { unrolled_grid<Count, squares>(body); };
         F32 totals[Count][squares];
         each([&](uint32_t i, size_t s) HEXLOOM_LAMBDA {
