@@ -34,6 +34,7 @@ enum class StepOp : uint8_t {
 };
 // clang-format on
 
+constexpr bool is_arithmetic(StepOp op) { return op <= StepOp::Div; }
 constexpr bool is_binary(StepOp op) { return op <= StepOp::SwigluClamp; }
 constexpr bool needs_position(StepOp op) { return op >= StepOp::Band; }
 constexpr bool needs_whole_row(StepOp op) { return op >= StepOp::RmsNorm; }
@@ -59,14 +60,6 @@ template <uint32_t Capacity> struct Steps {
     [[nodiscard]] const Step* begin() const { return at; }
     [[nodiscard]] const Step* end() const { return at + count; }
     [[nodiscard]] const Step& back() const { return at[count - 1]; }
-
-    [[nodiscard]] bool has_binary_operand(Operand operand) const {
-        bool found = false;
-        for (const Step& step : *this) {
-            found |= is_binary(step.op) && step.operand == operand;
-        }
-        return found;
-    }
 
     /// False, and no change, if the list is full.
     bool push(const Step& step) {
@@ -114,17 +107,6 @@ struct RowProgram {
 struct RowsOp {
     RowProgram program;
     RowAccess sink;
-
-    /// A lookup reads tiles, since an embedding often doubles as the output head.
-    [[nodiscard]] bool reads_tiles(Operand operand) const {
-        return operand == program.source.tensor && program.source.index != no_operand;
-    }
-
-    [[nodiscard]] bool may_run_in_place(Operand /*output*/, Operand input) const {
-        return sink.index == no_operand &&
-               ((input == program.source.tensor && program.source.index == no_operand) ||
-                program.steps.has_binary_operand(input));
-    }
 };
 
 } // namespace hexloom

@@ -10,7 +10,6 @@
 #include "batch/plans/hmx_gemm.h"
 #include "batch/weight_tiles.h"
 #include "device/exec/stream.h"
-#include "device/exec/target.h"
 #include "device/kernels/products/hmx/pack.h"
 #include "device/kernels/rows/program.h"
 
@@ -25,22 +24,17 @@ inline constexpr int gemm_sum_shift = counts_on_store_factor ? weight_exponent :
 inline constexpr int gemm_weight_shift = weight_exponent - gemm_sum_shift;
 static_assert(max_gemm_chunk <= 1U << 11);
 
-/// How the columns of activations lie in their tiles, to suit those of the weights.
-enum class Packing : uint8_t {
-    Halves,
-    SwappedHalves, ///< of each four, the middle two are swapped: as a plane's even and odd bytes
-                   ///< are
-    Bytes,
-    SplitIntegers,
-};
-
 /// From a chunk's high bytes to its low ones, in left tiles.
 constexpr uint32_t split_tiles(uint32_t columns) { return 2 * ceil_div(columns, 2 * matrix_side); }
 
 /// Packs one chunk of one token, which is aligned to a vector, into a panel, and returns the factor
 /// that restores its sums. Tokens that share a vector must come in order. The factor comes as
 /// bits, since clang copies an F32 that it has returned by a call of memcpy.
-U32 pack_token(Packing packing, const float* values, uint32_t columns, uint32_t token, Tile* panel);
+///
+/// With `swapped`, the middle two of each four halves are swapped, to suit quantised weights: a
+/// plane's even and odd bytes lie so.
+U32 pack_token(TileFormat format, bool swapped, const float* values, uint32_t columns,
+               uint32_t token, Tile* panel);
 
 /// Multiplies an aligned token of whole pairs of vectors by a norm's weights. With `rms_norm` it
 /// returns the factor that the results still lack, as bits.
@@ -87,7 +81,7 @@ struct GemmEpilogue {
 
     [[nodiscard]] uint32_t width() const { return align_up(columns, lanes); }
 
-    void run(const MatMulPart& part, float* sums, const float* partner, float* spare) const;
+    void run(const Step& step, float* sums) const;
     /// True if the results are still on their way: then the sums must stay until `ticket`.
     bool write(const Tensor& output, const float* sums, CopyTicket& ticket) const;
 };
