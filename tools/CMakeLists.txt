@@ -1,13 +1,11 @@
-find_package(CLI11 QUIET)
-if(NOT CLI11_FOUND)
-  message(STATUS "Not building the hexloom command: it needs CLI11")
+option(HEXLOOM_COMMAND "Build the hexloom command, if CLI11 is installed" ON)
+if(NOT HEXLOOM_COMMAND)
   return()
 endif()
-
-if(WIN32 AND CMAKE_CROSSCOMPILING) # its folder has the build machine's C library too
-  find_path(HEXLOOM_CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED PATHS /usr/include)
-  hexloom_borrow_headers(${HEXLOOM_CLI11_INCLUDE_DIR}/CLI)
-  set_target_properties(CLI11::CLI11 PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "")
+hexloom_find_headers(HEXLOOM_CLI11_INCLUDE_DIR CLI/CLI.hpp)
+if(NOT HEXLOOM_CLI11_INCLUDE_DIR)
+  message(STATUS "Not building the hexloom command: it needs CLI11")
+  return()
 endif()
 
 if(HEXLOOM_GGML_LIBRARY_DIR)
@@ -28,7 +26,7 @@ hexloom_group_sources(hexloom command .)
 target_include_directories(hexloom PRIVATE .)
 target_compile_definitions(hexloom PRIVATE
   HEXLOOM_VERSION="${PROJECT_VERSION}" HEXLOOM_GGML_VERSION="${HEXLOOM_GGML_VERSION}")
-target_link_libraries(hexloom PRIVATE hexloom_engine CLI11::CLI11)
+target_link_libraries(hexloom PRIVATE hexloom_engine)
 add_dependencies(hexloom ggml-hexloom hexloom_static hexloom-planner)
 
 file(GLOB planner_sources CONFIGURE_DEPENDS planner/*.cpp)

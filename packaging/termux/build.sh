@@ -23,7 +23,8 @@ termux_step_pre_configure() {
 	# Termux puts flags into CMAKE_LINKER, which this build runs as a program.
 	TERMUX_PKG_EXTRA_CONFIGURE_ARGS+=" -DCMAKE_LINKER=$(command -v "$LD")"
 	TERMUX_PKG_EXTRA_CONFIGURE_ARGS+=" -DCMAKE_OBJCOPY=$(command -v "$OBJCOPY")"
-	TERMUX_PKG_EXTRA_CONFIGURE_ARGS+=" -DHEXLOOM_FMT_INCLUDE_DIR=$TERMUX_PREFIX/include"
+	# The headers are Termux's, and not those of the machine that builds.
+	TERMUX_PKG_EXTRA_CONFIGURE_ARGS+=" $(echo -DHEXLOOM_{CLI11,FMT,JSON}_INCLUDE_DIR="$TERMUX_PREFIX/include")"
 	TERMUX_PKG_EXTRA_CONFIGURE_ARGS+=" -DHEXLOOM_DEVICE_DIR=$TERMUX_PKG_SRCDIR/npu"
 }
 

@@ -11,16 +11,6 @@ find_ndk() {
   [[ -f $ndk/build/cmake/android.toolchain.cmake ]] && echo "$ndk"
 }
 
-# Sets `header_settings` to those with which a build that has a sysroot finds Debian's CLI11 and
-# nlohmann-json. They are only headers, and the copy shows nothing else of /usr/include.
-copy_header_libraries() {
-  local folder=$root/build/package/headers
-  mkdir -p "$folder"/{include,share/cmake}
-  cp --archive /usr/include/{CLI,nlohmann} "$folder/include/"
-  cp --archive /usr/share/cmake/{CLI11,nlohmann_json} "$folder/share/cmake/"
-  header_settings=("-DCLI11_DIR=$folder/share/cmake/CLI11" "-Dnlohmann_json_DIR=$folder/share/cmake/nlohmann_json")
-}
-
 # Prints the libraries that ELF files name, each once.
 needed_libraries() { readelf --dynamic "$@" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' | sort -u; }
 
