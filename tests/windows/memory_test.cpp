@@ -35,7 +35,8 @@ TEST_F(Views, OfAWholeModelTellItsPathAndOffsets) {
 
 TEST_F(Views, OfAnyOtherKindAreNotTakenForTheirFile) {
     const std::filesystem::path model = write("model.gguf", std::string(200000, 'x'));
-    EXPECT_FALSE(os::MappedFile::behind({view_of(model, FILE_MAP_READ, 65536).get(), 1})->status);
+    EXPECT_FALSE(
+        os::MappedFile::behind({view_of(model, FILE_MAP_READ, 65536).get(), 1}).value().status);
     EXPECT_FALSE(os::MappedFile::behind({view_of(model, FILE_MAP_READ, 0).get(), 300000}));
     EXPECT_FALSE(os::MappedFile::behind({view_of(model, FILE_MAP_COPY, 0).get(), 1}));
     EXPECT_FALSE(os::MappedFile::behind(os::Pages::allocate(4096)->bytes()));

@@ -25,11 +25,11 @@ void layer(Builder& g) {
     g.output(ggml_silu(g, ggml_mul_mat(g, g.weight(GGML_TYPE_Q4_0, {256, 64}), normed)));
 }
 
-using Plugin = InFolder;
-
-TEST_F(Plugin, ComputesAsTheProgramsCpuBackendDoesAndWritesATrace) {
+TEST(Plugin, ComputesAsTheProgramsCpuBackendDoesAndWritesATrace) {
     const auto expected = Program::reference(layer);
-    const std::filesystem::path trace = folder / "trace.json";
+    // The plug-in holds it until the program ends, so no temporary folder could be removed.
+    const std::filesystem::path trace = build_folder() / u8"след.json";
+    std::filesystem::remove(trace);
     os::set_environment("HEXLOOM_TRACE", os::utf8_of(trace));
     const std::string file = (build_folder() / "ggml-hexloom.dll").string();
     ggml_backend_reg_t registry = ggml_backend_load(file.c_str());

@@ -22,7 +22,10 @@ win32::Handle file_of_view(void* view, PathBuffer path) {
                               max_path_bytes - prefix) == 0) {
         return nullptr;
     }
-    win32::Handle file = win32::open_shared(letters, FILE_READ_ATTRIBUTES | READ_CONTROL);
+    // Wine names it by its drive, as in \??\C:\models\a.gguf, and has no GLOBALROOT.
+    const bool by_drive = std::wstring_view(letters + prefix).starts_with(LR"(\??\)");
+    win32::Handle file =
+        win32::open_shared(letters + (by_drive ? prefix : 0), FILE_READ_ATTRIBUTES | READ_CONTROL);
     const DWORD length =
         file ? GetFinalPathNameByHandleW(file.get(), letters, max_path_bytes, 0) : 0;
     std::wstring_view name(letters, length < max_path_bytes ? length : 0);
