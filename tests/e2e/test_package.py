@@ -161,9 +161,14 @@ def test_one_setting_serves_a_ggml_whose_symbols_have_a_prefix(tmp_path: Path) -
 
     app.mkdir()
     sources = [*GGML_SOURCE.glob("include/*.h"), *GGML_SOURCE.glob("src/*.[ch]*")]
-    for file in [*sources, ROOT / "examples/static/main.c"]:
-        (app / file.name).write_text(with_prefix(file.read_text()))
+    copies = {app / file.name: file for file in [*sources, ROOT / "examples/static/main.c"]}
+    (app / "ggml-cpu").mkdir()
+    copies |= {app / "ggml-cpu" / file.name: file for file in GGML_SOURCE.glob("src/ggml-cpu/*.h")}
+    for copy, file in copies.items():
+        copy.write_text(with_prefix(file.read_text()))
+    (app / "ggml-version.h").touch()
     flags = ["-w", "-D_GNU_SOURCE", '-DLM_GGML_VERSION="unknown"', '-DLM_GGML_COMMIT="unknown"']
-    command: list[str | Path] = ["clang-19", *flags, "-I", ROOT / "include", *app.glob("*.c*")]
+    command: list[str | Path] = ["clang-19", *flags, "-I", ROOT / "include", "-I", app]
+    command += [*app.glob("*.c*")]
     output_of(*command, build / "libhexloom.a", "-lstdc++", "-lm", "-o", app / "example")
     assert output_of(app / "example") == "LOOM0 gives 321 and 654\n"
