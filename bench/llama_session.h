@@ -12,7 +12,8 @@
 class Session {
 public:
     /// On "CPU", attention is in F32, so that a model in F32 gives a reference.
-    Session(const char* path, const char* device_name, uint32_t cells, uint32_t batch) {
+    Session(const char* path, const char* device_name, uint32_t cells, uint32_t batch,
+            ggml_type cache = GGML_TYPE_F16) {
         const bool reference = strcasecmp(device_name, "CPU") == 0;
         ggml_backend_dev_t devices[] = {ggml_backend_dev_by_name(device_name), nullptr};
         require(devices[0] != nullptr, "a device is missing");
@@ -27,7 +28,7 @@ public:
         running.n_threads = running.n_threads_batch = 1;
         running.flash_attn_type =
             reference ? LLAMA_FLASH_ATTN_TYPE_DISABLED : LLAMA_FLASH_ATTN_TYPE_ENABLED;
-        running.type_k = running.type_v = reference ? GGML_TYPE_F32 : GGML_TYPE_F16;
+        running.type_k = running.type_v = reference ? GGML_TYPE_F32 : cache;
         context_.reset(llama_init_from_model(model_.get(), running));
         require(context_ != nullptr, "there is no memory for the context");
     }

@@ -45,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument("type", type=str.upper, metavar="TYPE", help="a weight type, or Q4_K_M")
     model.add_argument("tokens", type=_positive, metavar="TOKENS")
     model.add_argument("--depth", type=int, default=0, help="tokens that are in the cache")
+    model.add_argument("--cache", type=str.upper, default="F16", help="its type; default: F16")
     commands.add_parser("types", parents=[shared], help="packets for a tile of each weight type")
     refresh = commands.add_parser("refresh", help="count again, and rewrite what stands on counts")
     refresh.add_argument("--only", nargs="+", choices=_REFRESHED, default=_REFRESHED)
@@ -72,7 +73,7 @@ def run(arguments: list[str]) -> None:
         return
     work: Op | Model
     if options.command == "model":
-        work = Model(options.shape, options.type, options.tokens, options.depth)
+        work = Model(options.shape, options.type, options.tokens, options.depth, options.cache)
     else:
         sizes = tuple(getattr(options, size) for size in _OPS[options.command].split())
         work = Op(options.command, options.type, sizes)

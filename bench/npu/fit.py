@@ -65,6 +65,7 @@ _FLOATS = [
 _ROPES = [
     *("normed-rope F32 96 12 48", "normed-rope F32 64 24 96", "normed-rope F32 160 6 192"),
     *("rope F32 96 12 48", "rope F32 64 3 192", "rope F32 128 24 24"),
+    *("hadamard F32 64 12 48", "hadamard F32 256 3 96"),
 ]
 # By the kernel that is made to take them. The costs of a kernel that has none are assumed.
 SAMPLES = {
@@ -103,6 +104,7 @@ SAMPLES = {
         *(f"{name} F32 96 12 48" for name in ("copy", "add", "norm")),
         *("copy F16 768 1 96", "copy Q8_0 768 1 96", "copy F32 768 1 1", "rope F32 96 24 1"),
         *_ROPES[2:4],
+        _ROPES[-1],
     ],
     "rows-heads": _ROPES,
     "reduce": ["sum F32 1536 1 96", "sum F32 96 1 1", "sum F32 96 12 48"],

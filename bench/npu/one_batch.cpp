@@ -1,7 +1,8 @@
 // Runs one batch of a model on HTP0, and checks its logits. workloads.py gives the arguments:
 //
-//   run MODEL TOKENS FILLER DEPTH   after DEPTH other tokens
-//   blocks TYPE                     prints blocks of random weights, from which models are made
+//   run MODEL TOKENS FILLER DEPTH TYPE   after DEPTH other tokens, in a cache of that type
+//   blocks TYPE                          prints blocks of random weights, from which models are
+//   made
 //
 // The cache of the earlier tokens comes from FILLER, a thin model with a cache of the same shape,
 // since running them on the executor would take minutes.
@@ -38,16 +39,16 @@ void print_blocks(ggml_type type) {
     std::fwrite(bytes.data(), 1, bytes.size(), stdout);
 }
 
-void run(const char* model, int32_t tokens, const char* filler, int32_t depth) {
+void run(const char* model, int32_t tokens, const char* filler, int32_t depth, ggml_type type) {
     ggml_backend_load_all_from_path(HEXLOOM_GGML_BACKEND_DIR);
     std::vector<uint8_t> cache;
     if (depth > 0) {
-        Session earlier(filler, "LOOM0", depth, 512);
+        Session earlier(filler, "LOOM0", depth, 512, type);
         decode_random(earlier, depth);
         cache = earlier.cache();
     }
     const auto logits_on = [&](const char* device) {
-        Session session(model, device, depth + tokens, tokens);
+        Session session(model, device, depth + tokens, tokens, type);
         session.set_cache(cache);
         return decode_random(session, tokens);
     };
@@ -63,6 +64,7 @@ int main(int count, char** arguments) {
         print_blocks(type_named(arguments[2]));
         return 0;
     }
-    require(count == 6 && counts_file() != nullptr, "this program is for scripts/bench --npu");
-    run(arguments[2], std::atoi(arguments[3]), arguments[4], std::atoi(arguments[5]));
+    require(count == 7 && counts_file() != nullptr, "this program is for scripts/bench --npu");
+    run(arguments[2], std::atoi(arguments[3]), arguments[4], std::atoi(arguments[5]),
+        type_named(arguments[6]));
 }

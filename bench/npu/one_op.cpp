@@ -8,7 +8,8 @@
 //   residual TYPE ROWS COLUMNS TOKENS   a matmul and a sum
 //   experts TYPE ROWS COLUMNS TOKENS EXPERTS USED
 //   attention TYPE HEADS KV_HEADS HEAD_SIZE KEYS TOKENS
-//   copy, add, silu, norm, softmax, rope, normed-rope, sum or sort TYPE COLUMNS ROWS TOKENS
+//   copy, add, silu, norm, softmax, rope, normed-rope, sum, sort or hadamard TYPE COLUMNS ROWS
+//   TOKENS
 
 #include <algorithm>
 #include <cstdlib>
@@ -65,6 +66,13 @@ public:
             std::vector<int32_t> numbers(tokens);
             std::iota(numbers.begin(), numbers.end(), 0);
             return ggml_rope(others_, x, filled(positions, numbers), static_cast<int>(columns), 0);
+        }
+        if (name == "hadamard") { // after a rope, as for a quantised cache
+            ggml_tensor* matrix = ggml_new_tensor_2d(others_, GGML_TYPE_F32, columns, columns);
+            ggml_tensor* rotated =
+                ggml_mul_mat(others_, matrix, on_rows("rope", type, columns, rows, tokens));
+            ggml_mul_mat_set_hint(rotated, GGML_HINT_SRC0_IS_HADAMARD);
+            return rotated;
         }
         if (name == "copy") {
             return ggml_cpy(others_, x, blocks(others_, type, columns, rows, tokens));

@@ -18,7 +18,7 @@ from bench.stock import BUILD
 _ONE_BATCH = BUILD / "hexloom-one-batch"
 _HEAD_ROWS = 3072  # that are counted with the layers
 MATMULS = ("matmul", "exact", "normed", "gated", "residual", "experts")
-ROW_OPS = ("copy", "add", "silu", "norm", "softmax", "rope", "normed-rope", "sum", "sort")
+ROW_OPS = ("copy", "add", "silu", "norm", "softmax", "rope", "normed-rope", "sum", "sort", "hadamard")
 # Elements and bytes of a block. The gguf package does not have Q2_0 yet.
 _BLOCKS = {kind.name: sizes for kind, sizes in gguf.GGML_QUANT_SIZES.items()} | {"Q2_0": (64, 18)}
 
@@ -93,9 +93,11 @@ class Model:
     kind: str
     tokens: int
     depth: int = 0
+    cache: str = "F16"
 
     def __str__(self) -> str:
-        return f"{self.name} {self.kind}, {self.tokens} at depth {self.depth}"
+        cache = "" if self.cache == "F16" else f" in {self.cache}"
+        return f"{self.name} {self.kind}, {self.tokens} at depth {self.depth}{cache}"
 
     @property
     def shape(self) -> Shape:
@@ -139,14 +141,16 @@ class Model:
         return sum(elements for _, elements in self._read()) / 1024
 
     def streamed_bytes(self) -> float:
-        """Weights, and an F16 cache."""
+        """Weights, and the cache."""
         shape = self.shape
-        cache = 4 * shape.layers * shape.kv_heads * shape.head_size * (self.depth + self.tokens)
-        return cache + sum(_bytes(kind, elements) for kind, elements in self._read())
+        cache = 2 * shape.layers * shape.kv_heads * shape.head_size * (self.depth + self.tokens)
+        return sum(_bytes(*each) for each in [*self._read(), (self.cache, cache)])
 
     def __post_init__(self) -> None:
         if self.kind != "Q4_K_M" and self.kind not in gguf.GGMLQuantizationType.__members__:
             raise ValueError(f"no model can be made of the type '{self.kind}'")
+        if self.cache not in ("F16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL"):
+            raise ValueError(f"no cache can have the type '{self.cache}'")
         if self.depth < 0:
             raise ValueError("the depth cannot be below 0")
 
@@ -161,9 +165,8 @@ class Model:
                 _write_random(Path(folder) / name, each, self._types(each, wider))
                 for name, each in (("model", shape), ("filler", thin))
             )
-            return count(
-                [_ONE_BATCH, "run", model, str(self.tokens), filler, str(self.depth)], chip
-            )
+            cache = [filler, str(self.depth), self.cache]
+            return count([_ONE_BATCH, "run", model, str(self.tokens), *map(str, cache)], chip)
 
     def count(self, chip: Chip) -> Counts:
         """A layer of each kind and a part of the head are counted, and multiplied.

@@ -1,14 +1,32 @@
 // Matmuls, the ops that are made of them, and attention.
 
 #include <algorithm>
+#include <cmath>
 
 #include "adapter/node.h"
 
 namespace hexloom::ggml {
 namespace {
 
-// The Hadamard hint only allows a shortcut.
+/// ggml's hint says that the weight is the orthonormal Hadamard matrix. Its CPU backend then does
+/// not read it either.
+bool is_hadamard_transform(const Node& node) {
+    constexpr int32_t hint = 1;
+    constexpr int64_t longest_run = 8192;
+    const ggml_tensor& input = *node.tensor.src[1];
+    const int64_t run = input.ne[0];
+    return node.param(1) == hint && !node.has(2) && node.tensor.ne[0] == run &&
+           run >= least_hadamard_run && run <= longest_run && (run & (run - 1)) == 0 &&
+           is_float(node.source(1).type);
+}
+
 void matmul(Node& node) {
+    if (is_hadamard_transform(node)) {
+        const auto run = static_cast<float>(node.tensor.ne[0]);
+        node.become_rows(node.source(1), node.result())
+            .program.steps.push({.op = StepOp::Hadamard, .a = run, .b = 1 / std::sqrt(run)});
+        return;
+    }
     node.become_matmul(node.source(0), node.source(1), node.result());
     if (node.op.is<MatMulOp>()) {
         // ggml_prec's values rise as precision falls.

@@ -31,6 +31,7 @@ enum class StepOp : uint8_t {
     SumNorm,               ///< divides by the sum, clamped from a to b
     Softmax,               ///< a: scale, b: largest ALiBi bias, operand: mask, second: sinks
     Rope,                  ///< operand: positions, second: frequency factors
+    Hadamard,              ///< of each run of `a` columns, a power of two; b: scale
 };
 // clang-format on
 
@@ -38,6 +39,9 @@ constexpr bool is_arithmetic(StepOp op) { return op <= StepOp::Div; }
 constexpr bool is_binary(StepOp op) { return op <= StepOp::SwigluClamp; }
 constexpr bool needs_position(StepOp op) { return op >= StepOp::Band; }
 constexpr bool needs_whole_row(StepOp op) { return op >= StepOp::RmsNorm; }
+
+/// Two of the widest vectors.
+inline constexpr uint32_t least_hadamard_run = 64;
 
 /// As a step's operand: the result of the other weight of a paired matmul.
 inline constexpr Operand partner_operand = 0xFE;

@@ -114,4 +114,34 @@ template <bool Local = false> HEXLOOM_INLINE U32 load_start(const uint8_t* from,
 #endif
 }
 
+/// The 128 bytes from `offset` on, of `low` followed by `high`. `Late` is for offsets from 1 to
+/// 128, in place of 0 to 127.
+template <bool Late = false> HEXLOOM_INLINE U32 bytes_from(U32 low, U32 high, uint32_t offset) {
+#ifdef __HVX__
+    return words_of(Late ? Q6_V_vlalign_VVR(raw(high), raw(low), vector_bytes - offset)
+                         : Q6_V_valign_VVR(raw(high), raw(low), offset));
+#else
+    const U32 both[2] = {low, high};
+    return read_as<U32>(reinterpret_cast<const uint8_t*>(both) + offset);
+#endif
+}
+
+/// The even and the odd signed bytes, as 16-bit numbers.
+HEXLOOM_INLINE VectorPair widened_bytes(U32 a) {
+#ifdef __HVX__
+    return pair_of(Q6_Wh_vsxt_Vb(raw(a)));
+#else
+    return {words_of(bits_as<I16>(bits_as<U16>(a) << 8) >> 8), words_of(bits_as<I16>(a) >> 8)};
+#endif
+}
+
+/// Writes the first 1 to 128 bytes of a vector to any address.
+HEXLOOM_INLINE void store_start(uint8_t* to, U32 a, uint32_t bytes) {
+#ifdef __HVX__
+    Isa::store_bytes(to, raw(a), bytes);
+#else
+    __builtin_memcpy(to, &a, bytes);
+#endif
+}
+
 } // namespace hexloom::HEXLOOM_ISA

@@ -43,7 +43,12 @@ std::optional<Op> over_shape(const Op& rows, const Shape& to) {
     if (from == to) {
         return rows;
     }
-    if (any_step(program_of(rows), needs_position) || program_of(rows).source.index != no_operand) {
+    const auto follows = [&](const Step& step) {
+        return step.op == StepOp::Hadamard ? to[0] % static_cast<uint64_t>(step.a) == 0
+                                           : !needs_position(step.op);
+    };
+    if (!std::ranges::all_of(program_of(rows).steps, follows) ||
+        program_of(rows).source.index != no_operand) {
         return std::nullopt;
     }
     Op result = rows;
@@ -135,6 +140,14 @@ std::optional<Op> chain(const Op& producer, const Op& consumer) {
     const auto is_rope = [](StepOp op) { return op == StepOp::Rope; };
     const bool has_rope = any_step(program_of(consumer), is_rope);
     const auto met = meet(producer, consumer);
+    // A Hadamard transform's rows are its runs, and may be shorter than its consumer's.
+    if (const Shape wider = shape_of(program_of(consumer));
+        !met && wider[0] > program_of(producer).shape[0] &&
+        any_step(program_of(producer), [](StepOp op) { return op == StepOp::Hadamard; }) &&
+        handed_over(producer, source_of(consumer))) {
+        const std::optional<Op> widened = over_shape(producer, wider);
+        return widened ? chain(*widened, consumer) : std::nullopt;
+    }
     if (!met || producer.as<RowsOp>().sink.index != no_operand ||
         (has_rope && any_step(program_of(producer), is_rope))) {
         return std::nullopt;

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -206,6 +207,15 @@ void try_rows(Trial& trial) {
              [&](const Known& x, const Shape& at) {
                  return std::exp(x(at[0], at[1])) /
                         sum(x, at, [](double y) { return std::exp(y); });
+             });
+    try_step(trial, "a Hadamard transform", {128, 5, 1, 1},
+             {.op = StepOp::Hadamard, .a = 128, .b = 1.0F / 128}, 1e-4,
+             [](const Known& x, const Shape& at) {
+                 double mean = 0;
+                 for (uint64_t i = 0; i < 128; ++i) {
+                     mean += x(i, at[1]) / (std::popcount(i & at[0]) % 2 == 0 ? 128 : -128);
+                 }
+                 return mean;
              });
     try_silu(trial, shape);
     try_rope(trial);

@@ -16,7 +16,7 @@ StepClass class_of(StepOp op) {
         return op == StepOp::Rope ? StepClass{"rope", 10} : StepClass{"softmax", 50};
     }
     if (needs_whole_row(op)) {
-        return {"norm", 10};
+        return {op == StepOp::Hadamard ? "hadamard" : "norm", 10};
     }
     const bool cheap = op <= StepOp::Mul || op >= StepOp::Scale || op == StepOp::Relu ||
                        op == StepOp::Neg || op == StepOp::Abs || op == StepOp::Sqr;

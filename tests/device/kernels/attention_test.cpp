@@ -143,6 +143,13 @@ TEST_P(Attention, TakesOneTokenOfAQuantisedCacheOnTheMatrixUnit) {
     expect_decoded(
         backend(),
         {.tokens = 2, .heads = 32, .kv_heads = 8, .cache = GGML_TYPE_Q8_0, .mask = causal});
+    // The widest row that a task takes.
+    expect_decoded(backend(), {.keys = 37,
+                               .heads = 8,
+                               .kv_heads = 8,
+                               .key_width = 128,
+                               .value_width = 128,
+                               .cache = GGML_TYPE_Q8_0});
 }
 
 TEST_P(Attention, TakesAQuantisedCacheBeyondTheRangeOfF16) {

@@ -1,6 +1,7 @@
 // Copies that change a type or a layout. They have one right answer, so no bound applies.
 
 #include <algorithm>
+#include <cmath>
 
 #include "device/kernels/sweeps.h"
 
@@ -59,6 +60,16 @@ TEST_P(Copies, QuantiseAsGgmlDoes) {
             }
         });
     }
+}
+
+// Enough numbers that some lie very near the middle between two levels, with scales of any size.
+TEST_P(Copies, QuantiseBytesOfAnySizeAsGgmlDoes) {
+    const Fill fill = [](int64_t i, Random& random) {
+        return std::ldexp(random.real(-1, 1), static_cast<int>(i / 128 % 47) - 24);
+    };
+    expect_exact([&](Builder& g) {
+        g.expand(ggml_cpy(g, g.input({1024, 96}, fill), g.state(GGML_TYPE_Q8_0, {1024, 96})));
+    });
 }
 
 TEST_P(Copies, TransposeTilesOfAnyShape) {

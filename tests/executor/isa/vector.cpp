@@ -286,6 +286,7 @@ Forms permutation_forms() {
         {"V=valign(V,V,R)", [](U8 a, U8 b, uint32_t by) { return window(a, b, by % 128); }},
         {"V=vlalign(V,V,R)", [](U8 a, U8 b, uint32_t by) { return window(a, b, 128 - by % 128); }},
         {"V=vror(V,R)", [](U8 a, uint32_t by) { return window(a, a, by % 128); }},
+        {"W.h=vsxt(V.b)", [](I16 a) { return Pair<I16>{even(a), odd(a)}; }},
         {"W.uh=vunpack(V.ub)", [](Bytes a) { return unpacked<uint16_t, uint8_t>(a); }},
         {"W.uw=vunpack(V.uh)", [](UnsignedHalves a) { return unpacked<uint32_t, uint16_t>(a); }},
         {"W.w=vunpack(V.h)", [](Halves a) { return unpacked<int32_t, int16_t>(a); }},

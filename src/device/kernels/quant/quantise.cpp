@@ -1,6 +1,7 @@
 // Writes the types that a KV cache may have. Each makes ggml's own choices of scale and rounding,
 // so that a cache written here is the one that any other backend would have written.
 
+#include "device/exec/target.h"
 #include "device/kernels/quant/convert.h"
 #include "device/kernels/quant/formats.h"
 
@@ -53,9 +54,10 @@ HEXLOOM_INLINE I32 levels_of(const float* values, float base, float factor, floa
             return below;
         }
         alignas(vector_bytes) float rounded[lanes];
+        store(rounded, load(values)); // a scalar load from the scratchpad would stall
 #pragma GCC unroll 1
         for (uint32_t i = 0; i < lanes; ++i) {
-            rounded[i] = (values[i] - base) * factor + offset;
+            rounded[i] = (rounded[i] - base) * factor + offset;
         }
         return choose(load(rounded));
     }
@@ -154,6 +156,16 @@ void quantise_block(quant::IQ4_NL /*format*/, const float* values, uint8_t* to) 
 
 void quantise(Type type, const float* from, uint32_t count, uint8_t* to, size_t stride) {
     for (uint32_t at = 0; at < count; at += block, to += stride) {
+        if constexpr (models_npu) {
+            if (type == Type::Q8_0 && stride == info(type).bytes && at % (4 * block) == 0) {
+                const uint32_t done = quantise_fours(from + at, count - at, to);
+                at += done;
+                to += done / block * stride;
+                if (at == count) {
+                    return;
+                }
+            }
+        }
         quant::CacheFormats::with(
             type, [&](auto format) HEXLOOM_LAMBDA { quantise_block(format, from + at, to); });
     }

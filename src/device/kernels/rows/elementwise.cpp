@@ -90,7 +90,8 @@ HEXLOOM_INLINE void with_function(const Step& step, const Apply& apply, const Us
     case StepOp::L2Norm:
     case StepOp::SumNorm:
     case StepOp::Softmax:
-    case StepOp::Rope: break;
+    case StepOp::Rope:
+    case StepOp::Hadamard: break;
     }
 }
 

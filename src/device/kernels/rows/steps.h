@@ -71,6 +71,8 @@ void norm_heads(const Step& step, uint32_t width, uint32_t heads, float* values)
 bool find_rms_factor(const Step& step, uint32_t count, F32 squares, F32& factor);
 void softmax_step(const Call& call, const Step& step, const Position& at, uint32_t heads,
                   const float* in, float* out, float* buffer);
+/// `count` is a multiple of the step's run.
+void hadamard_step(const Step& step, uint32_t count, const float* in, float* out);
 
 /// Any of the steps above, which is all but rope.
 HEXLOOM_INLINE void run_step(const Call& call, const Step& step, const Position& at, uint32_t heads,
@@ -79,6 +81,8 @@ HEXLOOM_INLINE void run_step(const Call& call, const Step& step, const Position&
         elementwise_step(call, step, at, in, out, buffer);
     } else if (step.op == StepOp::Softmax) {
         softmax_step(call, step, at, heads, in, out, buffer);
+    } else if (step.op == StepOp::Hadamard) {
+        hadamard_step(step, at.count, in, out);
     } else {
         norm_step(step, at.count, in, out);
     }

@@ -120,6 +120,59 @@ __attribute__((noinline)) bool unpack_tiles(const CacheRows& rows, Tile* __restr
     });
 }
 
+/// In two interleaved rows of Q8_0, a block is 17 words: both scales, then two columns of both rows
+/// in each. Two blocks' scales are spread over the 16 words of their own.
+constexpr int scale_of_word(int byte) { return byte / 64 * 17 * 4 + byte % 4; }
+/// Up to here, two blocks start within the vector of their own number.
+constexpr uint32_t most_byte_columns = 1024;
+
+/// As `unpack_tiles`, for Q8_0 in rows of whole vectors of numbers. Interleaving the rows while
+/// they are bytes takes, counted, two thirds of the packets.
+__attribute__((noinline)) bool unpack_byte_tiles(const CacheRows& rows, Tile* __restrict to,
+                                                 size_t key_pitch, size_t column_pitch) {
+    constexpr int some = 4; // pairs of rows
+    const size_t stride = rows.piece.stride / vector_bytes;
+    const size_t tile_pitch = column_pitch * vectors_per_tile;
+    const I32 in_first_block = lane_numbers() < 16;
+    U16 largest{};
+    for (size_t row = 0; row < align_up(rows.piece.rows, matrix_side); row += size_t{2} * some) {
+        const U32* __restrict from = reinterpret_cast<const U32*>(rows.piece.data) + row * stride;
+        U32* __restrict tile =
+            vectors_of(to + row / matrix_side * key_pitch) + row % matrix_side / 2;
+        const auto next_words = [&](size_t i) HEXLOOM_LAMBDA {
+            return interleave_halves(from[2 * i * stride], from[(2 * i + 1) * stride]);
+        };
+        // Each two blocks start two words later in their vector than the two before.
+        const auto two_blocks = [&](U32 low, U32 high, uint32_t offset, U32* first) HEXLOOM_LAMBDA {
+            const U32 d = spread_bytes<scale_of_word>(bytes_from(low, high, offset));
+            const auto [even, odd] =
+                widened_bytes(in_first_block != 0 ? bytes_from(low, high, offset + 4)
+                                                  : bytes_from<true>(low, high, offset + 8));
+            const VectorPair blocks =
+                zip<4>(multiply_halves(halves_of_integers(bits_as<I16>(even)), d),
+                       multiply_halves(halves_of_integers(bits_as<I16>(odd)), d));
+            largest = lane_larger(largest, bits_as<U16>(d));
+            first[0] = blocks.first;
+            first[tile_pitch] = blocks.second;
+        };
+        VectorPair words[some];
+        unrolled<some>([&](size_t i) HEXLOOM_LAMBDA { words[i] = next_words(i); });
+#pragma GCC unroll 1
+        for (uint32_t offset = 0; offset < rows.columns / 8; offset += 16, tile += 4 * tile_pitch) {
+            ++from;
+            unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
+                two_blocks(words[i].first, words[i].second, offset, tile + i);
+            });
+            unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
+                const U32 low = words[i].second;
+                words[i] = next_words(i);
+                two_blocks(low, words[i].first, offset + 8, tile + 2 * tile_pitch + i);
+            });
+        }
+    }
+    return largest_halfword(words_of(largest)) < scale_limit<quant::Q8_0>; // and is not negative
+}
+
 } // namespace
 
 uint32_t largest_halfword(U32 halfwords) {
@@ -151,6 +204,10 @@ bool CacheRows::to_halves(U32* to, size_t pitch) const {
 
 float CacheRows::to_tiles(Tile* to, size_t key_pitch, size_t column_pitch) const {
     float factor = 1;
+    if (type == Type::Q8_0 && columns % vector_bytes == 0 && columns <= most_byte_columns &&
+        unpack_byte_tiles(*this, to, key_pitch, column_pitch)) {
+        return factor;
+    }
     if (type == Type::F16) {
         pack_halves(piece, to, key_pitch, column_pitch);
     }

@@ -206,7 +206,7 @@ private:
                                  .columns = column_tiles,
                                  .depth = key_tiles,
                                  .conversions = conversion});
-            add_means(factor);
+            started_ ? add_means<true>(factor) : add_means<false>(factor);
         } else {
             call.multiply_tiles({.format = TileFormat::ExactHalves,
                                  .left = {packed, row_tiles},
@@ -310,7 +310,7 @@ private:
     }
 
     /// Joins a block's means with the sums so far.
-    __attribute__((noinline)) void add_means(float value_factor) {
+    template <bool Adds> __attribute__((noinline)) void add_means(float value_factor) {
         const auto [highest, kept, share] = SegmentMerge(partial_->highest, block_top_);
         const F32 added = block_total_ * share;
         partial_->highest = highest;
@@ -324,13 +324,16 @@ private:
         I32 largest{};
         for (uint32_t head = 0, within = 0; head < heads_; ++head, sums += count) {
             const U32* __restrict from = vectors_of(means) + head % 16;
-#pragma GCC unroll 1
-            for (size_t i = 0; i < count; ++i) {
-                const U32 mean = from[i * vectors_per_tile] >> head / 16 * 16;
-                largest = lane_larger(largest, bits_as<I32>(mean & 0x7FFFU));
-                const Unrounded term = finite_half(mean, false) * unrounded(gain.at[head]);
-                sums[i] = rounded(started_ ? term + product(sums[i], keep.at[head]) : term);
-            }
+            const F32 gained = gain.at[head];
+            const F32 stays = keep.at[head];
+            in_blocks<4, 2, 1>(count, [&]<int N>(Constant<N>, size_t first) HEXLOOM_LAMBDA {
+                store_group<N>(sums + first, 1, [&](size_t i) HEXLOOM_LAMBDA {
+                    const U32 mean = from[(first + i) * vectors_per_tile] >> head / 16 * 16;
+                    largest = lane_larger(largest, bits_as<I32>(mean & 0x7FFFU));
+                    const Unrounded term = finite_half(mean, false) * unrounded(gained);
+                    return rounded(Adds ? term + product(sums[first + i], stays) : term);
+                });
+            });
             if (++within == group) {
                 within = 0;
                 means += count;

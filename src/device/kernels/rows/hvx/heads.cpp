@@ -52,6 +52,10 @@ void run_steps(const Call& call, const RowsParams& params, Position at, float* v
             continue;
         }
         const uint32_t heads = program.shape[1];
+        if (step.op == StepOp::Hadamard) {
+            hadamard_step(step, heads * at.count, values, values);
+            continue;
+        }
         if (needs_whole_row(step.op)) {
             norm_heads(step, width, heads, values);
             continue;
