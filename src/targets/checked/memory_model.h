@@ -85,6 +85,9 @@ private:
             return command.cache_use == CacheUse::Clean &&
                    kernels()[static_cast<size_t>(command.code)].op == kind.index();
         };
+        if (command.code == code_of<PrefillHmxKernel> && command.phase > 0) {
+            add(batch, command.workspace); // which its first phase writes back
+        }
         if (is(AttentionOp{})) {
             const auto params = read_as<AttentionOp>(batch.bytes + command.params_at);
             add(batch, tensor_of(params.key));

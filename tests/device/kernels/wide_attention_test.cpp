@@ -135,6 +135,23 @@ TEST(TiledAttention, RescalesBetweenBlocksAndSkipsDeadOnes) {
                   .key_fill = growing});
 }
 
+TEST(TiledAttention, PacksTheCacheOnceIfManyTasksReadIt) {
+    const Fill one_large_granule = [](int64_t i, Random& random) {
+        return random.real(-1, 1) * (i / 64 / 64 == 9 ? 300 : 1);
+    };
+    for (const int64_t tokens : {16, 43}) {
+        const Prompt prompt{.tokens = tokens,
+                            .past = 1100,
+                            .keys = 1170,
+                            .window = 700,
+                            .value_fill = one_large_granule};
+        expect_tiled(prompt);
+        const Backend backend = checked();
+        run(backend, prompt);
+        EXPECT_EQ(backend.plan().ops.back().solution.phases.size(), tokens == 16 ? 1U : 2U);
+    }
+}
+
 TEST(TiledAttention, KeepsLargeScoresAndValues) {
     // Every score has the same large part, which a half could not hold beside its small one.
     const Fill offset = [](int64_t i, Random& random) {

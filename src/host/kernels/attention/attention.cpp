@@ -67,7 +67,7 @@ void AttentionShape::finish(const Machine& machine, uint32_t key_block, Work& wo
 }
 
 void price_attention(const AttentionOp& params, double queries, const Executed& tile,
-                     const Executed& product, Terms& terms) {
+                     const Executed& product, Terms& terms, double packed_keys) {
     const AttentionShape in(terms.op, params);
     const double widths = real(in.key.shape[0] + in.value.shape[0]);
     const double rows = real(in.query.rows());
@@ -78,8 +78,13 @@ void price_attention(const AttentionOp& params, double queries, const Executed& 
         in.mask == nullptr ? all_keys : all_keys - (std::min(all_keys, tokens) - 1) / 2;
     const double tiles = keys * widths / tile_elements;
     terms.visible_share = keys / all_keys;
-    terms.add(info(in.key.type).quantised() ? "quantised" : "float", "tile",
-              std::ceil(rows / queries) * tiles, tile);
+    const char* cache = info(in.key.type).quantised() ? "quantised" : "float";
+    const double reads = std::ceil(rows / queries) * tiles;
+    const double packed = std::min(1.0, packed_keys / all_keys);
+    terms.add(cache, "tile", reads * (1 - packed), tile);
+    terms.add(cache, "shared tile",
+              rows / tokens / real(in.group) * all_keys * widths / tile_elements * packed, {200});
+    terms.add("packed", "tile", reads * packed, {10});
     terms.add("product", rows * tiles / matrix_side, product);
     terms.add("score", rows * keys / vector_floats, {30});
     if (queries > real(in.group) && in.mask != nullptr) { // masked keys in a visible block
@@ -92,9 +97,8 @@ void price_attention(const AttentionOp& params, double queries, const Executed& 
 }
 
 void try_attention(Trial& trial, uint64_t tokens, uint64_t keys, Type cache, bool biased,
-                   double tolerance) {
+                   double tolerance, uint64_t heads) {
     constexpr uint64_t width = 64;
-    constexpr uint64_t heads = 2;
     constexpr float scale = 0.25F;
     auto& attention = trial.begin<AttentionOp>("attention");
     const Known query = trial.random({width, tokens, heads, 1});

@@ -37,10 +37,10 @@ struct AttentionShape {
 /// A kernel takes `queries` at a time through the cache. The others are assumed for a tile of that,
 /// and for its product with 32 queries.
 void price_attention(const AttentionOp& params, double queries, const Executed& tile,
-                     const Executed& product, Terms& terms);
+                     const Executed& product, Terms& terms, double packed_keys = 0);
 
 /// Two heads on one KV head. With `biased`, the mask has more values than 0 and minus infinity.
 void try_attention(Trial& trial, uint64_t tokens, uint64_t keys, Type cache, bool biased,
-                   double tolerance);
+                   double tolerance, uint64_t heads = 2);
 
 } // namespace hexloom

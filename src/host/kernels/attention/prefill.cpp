@@ -116,6 +116,24 @@ PrefillTiles lay_out_tiles(const AttentionShape& in, bool int8, uint64_t queries
     return plan;
 }
 
+/// Packing a key for all tasks costs about as much as for two of them, each by itself. Keys that do
+/// not fit the workspace's limit are packed so.
+void pack_once(const AttentionShape& in, Solved<HmxPrefillPlan>& solution) {
+    constexpr uint64_t least_readers = 4;
+    constexpr uint64_t most_bytes = 64 << 20;
+    PrefillTiles& tiles = solution.plan.tiled;
+    const uint64_t heads = in.key.shape[2] * in.query.shape[3];
+    const uint64_t block_bytes =
+        heads * tiles.block * (tiles.key_width + tiles.value_width) * matrix_tile_bytes;
+    if (solution.phases[0] < least_readers * heads || block_bytes > most_bytes) {
+        return;
+    }
+    tiles.packed_granules = static_cast<uint32_t>(std::min(
+        ceil_div(in.key.shape[1], key_granule), most_bytes / block_bytes * tiles.block / 2));
+    solution.workspace_bytes = heads * tiles.packed_tiles() * matrix_tile_bytes;
+    solution.phases.insert(solution.phases.begin(), heads * tiles.packed_granules);
+}
+
 /// Its blocks of queries and keys show in the results, so they are those of the most workers.
 template <bool Int8>
 Result<Solved<HmxPrefillPlan>> solve_tiles(const Op& op, const AttentionOp& params,
@@ -145,6 +163,9 @@ Result<Solved<HmxPrefillPlan>> solve_tiles(const Op& op, const AttentionOp& para
             solution.scratch.take("tiled kernel",
                                   own.bytes() - std::min(own.bytes(), solution.scratch.bytes()));
             solution.task.keys = tiles.block * matrix_side;
+            if (!Int8 && machine.hmx_store_factor) { // else the mask decides how a key is packed
+                pack_once(in, solution);
+            }
             return solution;
         }
     }
@@ -159,7 +180,8 @@ template <bool OnHmx> void price_panels(const PrefillParams& params, Terms& term
 }
 
 void price_tiles(const HmxPrefillParams& params, Terms& terms) {
-    price_attention(params, params.query_block, {100}, {.packets = 30, .half_products = 2}, terms);
+    price_attention(params, params.query_block, {100}, {.packets = 30, .half_products = 2}, terms,
+                    real(params.tiled.packed_granules) * key_granule);
 }
 
 void try_prefill(Trial& trial) {
@@ -174,6 +196,7 @@ void try_prefill_in_panels(Trial& trial) {
 void try_prefill_in_halves(Trial& trial) {
     try_attention(trial, 24, 600, Type::F16, false, hmx_tolerance);
     try_attention(trial, 16, 64, Type::Q8_0, false, hmx_tolerance);
+    try_attention(trial, 32, 70, Type::F16, false, hmx_tolerance, 4); // packed once
 }
 
 void try_prefill_in_bytes(Trial& trial) {

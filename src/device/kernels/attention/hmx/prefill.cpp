@@ -155,7 +155,8 @@ private:
         return largest_halfword(beyond) == 0;
     }
 
-    template <bool First> void add_sums(float value_factor) const {
+    /// With `Scaled`, the weighted sums but for the total are multiplied by `value_factor_`.
+    template <bool First, bool Scaled> __attribute__((noinline)) void add_sums() const {
         constexpr int some = 4;
         const size_t columns = plan_.value_width + 1;
         const size_t pitch = plan_.pitch();
@@ -165,25 +166,25 @@ private:
                 vectors_of(tiles_ + plan_.results_at() + pair / vectors_per_tile * columns) +
                 pair % vectors_per_tile;
             F32* to = floats_ + 2 * size_t{pair} * pitch;
+            VectorPair kept[some];
+            unrolled<First ? 0 : some>(
+                [&](size_t i) HEXLOOM_LAMBDA { kept[i] = swap_runs<2>(U32{}, kept_[pair + i]); });
 #pragma GCC unroll 1
             for (size_t v = 0; v < columns; ++v, ++to, from += vectors_per_tile) {
-                F32 sums[2 * some];
-                unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
-                    const FloatPair both = sum_of_halves(from[i], from[plane + i]);
-                    sums[2 * i] = both.even;
-                    sums[2 * i + 1] = both.odd;
+                const F32 factor = Scaled && v + 1 < columns ? value_factor_ : 1.0F;
+                store_group<2 * some>(to, pitch, [&](size_t row) HEXLOOM_LAMBDA {
+                    const bool odd = row % 2 != 0;
+                    const size_t i = row / 2;
+                    Unrounded sum = finite_half(from[i], odd) + finite_half(from[plane + i], odd);
+                    if constexpr (Scaled) {
+                        sum = product(rounded(sum), factor);
+                    }
+                    if constexpr (!First) {
+                        sum = sum + product(to[row * pitch],
+                                            from_bits(odd ? kept[i].second : kept[i].first));
+                    }
+                    return rounded(sum);
                 });
-                if (value_factor != 1 && v + 1 < columns) {
-                    unrolled<2 * some>([&](size_t i)
-                                           HEXLOOM_LAMBDA { sums[i] = sums[i] * value_factor; });
-                }
-                unrolled<First ? 0 : some>([&](size_t i) HEXLOOM_LAMBDA {
-                    const VectorPair kept = swap_runs<2>(U32{}, kept_[pair + i]);
-                    sums[2 * i] = fma(to[2 * i * pitch], from_bits(kept.first), sums[2 * i]);
-                    sums[2 * i + 1] =
-                        fma(to[(2 * i + 1) * pitch], from_bits(kept.second), sums[2 * i + 1]);
-                });
-                unrolled<2 * some>([&](size_t i) HEXLOOM_LAMBDA { to[i * pitch] = sums[i]; });
             }
         }
     }
@@ -210,6 +211,7 @@ private:
             each_score<4>(pair,
                           [](int, U32& to, U32 scores) HEXLOOM_LAMBDA { to = weights_of(scores); });
         }
+        await_values();
         call.multiply_tiles({.format = TileFormat::ExactHalves,
                              .left = {tiles_ + plan_.scores_at(), columns_},
                              .right = {tiles_ + plan_.values_at(), columns_},
@@ -219,7 +221,11 @@ private:
                              .depth = columns_,
                              .conversions = constants_.conversions,
                              .undo = &constants_.undo});
-        has_sums_ ? add_sums<false>(value_factor_) : add_sums<true>(value_factor_);
+        if (value_factor_ != 1) {
+            has_sums_ ? add_sums<false, true>() : add_sums<true, true>();
+        } else {
+            has_sums_ ? add_sums<false, false>() : add_sums<true, false>();
+        }
         return true;
     }
 
@@ -228,9 +234,48 @@ private:
     U32* kept_ = call.scratch<U32>(plan_.kept);
 };
 
+/// Packs one granule of the cache for all tasks of its KV head, of which `task` is one.
+class PackingTask : TiledTask {
+public:
+    PackingTask(const Attention& attention, uint32_t task) : TiledTask(attention, task, 1, 0) {}
+
+    void run(uint32_t granule) {
+        columns_ = 2;
+        const Packed to = packed_from(granule);
+        *to.largest = pack<false>(block_of(granule, key_granule, key.shape(1)));
+        const auto send = [&](uint32_t first_tile, size_t pitch, const Piece& place) {
+            const Piece own{reinterpret_cast<uint8_t*>(tiles_ + first_tile), place.rows,
+                            place.row_bytes, pitch * sizeof(Tile)};
+            return call.start_copy(own, const_cast<uint8_t*>(place.data), place.stride);
+        };
+        static_cast<void>(send(plan_.keys_at(), plan_.key_width + 1, to.keys));
+        call.finish_copy(send(plan_.values_at(), columns_, to.values));
+        // So that their readers may bypass the cache.
+        call.platform().sync_cache(to.keys.data, to.keys.rows * to.keys.stride);
+        for (uint32_t row = 0; row < to.values.rows; ++row) {
+            call.platform().sync_cache(to.values.row(row), to.values.row_bytes);
+        }
+    }
+};
+
+void pack_cache(Call& call, const HmxPrefillParams& params) {
+    const Attention attention(call);
+    const uint32_t tasks_of_head =
+        ceil_div(attention.query.shape(1) * attention.group, params.query_block);
+    for (uint32_t task = 0; call.next(task);) {
+        const uint32_t granule = take_index(task, params.tiled.packed_granules);
+        PackingTask(attention, task * tasks_of_head).run(granule);
+    }
+}
+
 } // namespace
 
 template <> void kernel<PrefillHmxKernel>(Call& call) {
+    if (const auto& params = call.params<HmxPrefillParams>();
+        params.tiled.packed_granules > 0 && call.phase() == 0) {
+        pack_cache(call, params);
+        return;
+    }
     run_prefill(call, [](const Attention& attention, uint32_t task) {
         return HalfTask(attention, task).run();
     });

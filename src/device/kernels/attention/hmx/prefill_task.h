@@ -108,16 +108,60 @@ protected:
             columns_ = 2 * (end - first_granule_);
             const uint32_t skipped = first_granule_ * key_granule;
             const Span wanted{first_key + skipped, smaller(keys, end * key_granule) - skipped};
-            const Arriving key_rows = request(key, plan_.keys, wanted);
-            const Arriving value_rows = request(value, plan_.values, wanted);
-            const bool finite_keys = pack_keys(receive<ClearsDead>(key_rows));
-            const bool finite_values = pack_values(receive<ClearsDead>(value_rows));
-            if (!finite_keys || !finite_values || !attend()) {
+            const bool is_packed = !ClearsDead && first_key < plan_.packed_granules * key_granule;
+            const bool done = complete_block(is_packed ? fetch_packed(wanted.first / key_granule)
+                                                       : pack<ClearsDead>(wanted)) &&
+                              attend();
+            await_values();
+            if (!done) {
                 return false;
             }
             has_sums_ = true;
         }
         return true;
+    }
+
+    /// The values of a block may still be on their way while its scores are worked out.
+    void await_values() const {
+        if (has_fetched_) {
+            call.finish_copy(ticket_);
+        }
+    }
+
+    /// The bits of halves. One is infinite if a number may not be a finite half.
+    struct Largest {
+        uint16_t key;
+        uint16_t value;
+    };
+
+    /// Fills `columns_` tiles of keys and of values from the cache.
+    template <bool ClearsDead> __attribute__((noinline)) Largest pack(Span keys) const {
+        const Arriving key_rows = request(key, plan_.keys, keys);
+        const Arriving value_rows = request(value, plan_.values, keys);
+        return {pack_keys(receive<ClearsDead>(key_rows)),
+                pack_values(receive<ClearsDead>(value_rows))};
+    }
+
+    /// Where the workspace has a granule of the task's KV head.
+    struct Packed {
+        Piece keys;
+        Piece values;
+        Largest* largest;
+    };
+
+    [[nodiscard]] Packed packed_from(uint32_t granule) const {
+        const size_t all = size_t{2} * plan_.packed_granules;
+        auto* keys = reinterpret_cast<Tile*>(call.workspace()) +
+                     size_t{sequence * key.shape(2) + kv_head} * plan_.packed_tiles();
+        Tile* values = keys + all * plan_.key_width;
+        const auto piece = [](const Tile* first, uint32_t rows, uint32_t tiles, size_t pitch) {
+            return Piece{reinterpret_cast<const uint8_t*>(first), rows, tiles * matrix_tile_bytes,
+                         pitch * matrix_tile_bytes, true};
+        };
+        return {piece(keys + size_t{2} * granule * plan_.key_width, columns_, plan_.key_width,
+                      plan_.key_width),
+                piece(values + size_t{2} * granule, plan_.value_width, columns_, all),
+                reinterpret_cast<Largest*>(values + all * plan_.value_width) + granule};
     }
 
     /// A key that no query sees may hold anything, and must not coarsen the scales of the others.
@@ -199,6 +243,46 @@ protected:
     uint32_t largest_value_ = 0; ///< as packed: the bits of a half
 
 private:
+    Largest fetch_packed(uint32_t granule) {
+        const Packed from = packed_from(granule);
+        const CopyTicket keys = call.start_copy(from.keys, tiles_ + plan_.keys_at(),
+                                                (plan_.key_width + 1) * sizeof(Tile));
+        ticket_ = call.start_copy(from.values, tiles_ + plan_.values_at(), from.values.row_bytes);
+        has_fetched_ = true;
+        Largest largest{};
+        for (const Largest* each = from.largest; each < from.largest + columns_ / 2; ++each) {
+            largest = {larger(largest.key, each->key), larger(largest.value, each->value)};
+        }
+        call.finish_copy(keys);
+        return largest;
+    }
+
+    /// Adds the tiles of constants, and brings large values down. False if a number is not finite.
+    bool complete_block(Largest largest) {
+        // Those of a block of the same size are still there.
+        const uint32_t runs = columns_ == completed_columns_ ? 0 : columns_;
+        completed_columns_ = plan_.int8 != 0 ? 0 : columns_;
+        for (size_t run = 1; run <= runs; ++run) {
+            U32* last = vectors_of(tiles_ + plan_.keys_at() + run * (plan_.key_width + 1) - 1);
+            unrolled<vectors_per_tile>([&](int i) HEXLOOM_LAMBDA {
+                last[i] = U32{} + (i == 0 ? half_power(0) | 0x8000U : 0);
+            });
+            U32* ones = vectors_of(tiles_ + plan_.values_at() +
+                                   size_t{plan_.value_width} * columns_ + run - 1);
+            unrolled<vectors_per_tile>([&](int i)
+                                           HEXLOOM_LAMBDA { ones[i] = words_of(U16{} + one_); });
+        }
+        largest_value_ = largest.value;
+        value_factor_ = 1;
+        if (largest_value_ >= value_limit && largest_value_ < infinite_half) {
+            await_values();
+            scale_values(1.0F / (1 << value_shrink));
+            value_factor_ = 1 << value_shrink;
+            largest_value_ -= value_shrink << 10;
+        }
+        return larger(largest.key, largest.value) < infinite_half;
+    }
+
     /// Loads the mask of some keys, and rules out those past the end. Returns `any_` bits.
     [[nodiscard]] HEXLOOM_INLINE uint32_t read_mask(uint32_t first_key, uint32_t keys) const {
         const size_t pitch = block_keys() * 2 / vector_bytes;
@@ -263,13 +347,13 @@ private:
         return {call.scratch<uint8_t>(plan_.halves), in_range ? stored.piece.rows : 0, 0, pitch};
     }
 
-    [[nodiscard]] HEXLOOM_INLINE bool pack_keys(const Piece keys) const {
+    [[nodiscard]] HEXLOOM_INLINE uint16_t pack_keys(const Piece keys) const {
         if (keys.rows == 0) {
-            return false;
+            return infinite_half;
         }
         U32 largest{};
         Tile* run = tiles_ + plan_.keys_at();
-        for (uint32_t top = 0; top < columns_ * matrix_side; top += matrix_side) {
+        for (uint32_t top = 0; top < columns_ * matrix_side; top += matrix_side, ++run) {
             for (uint32_t v = 0; v < plan_.key_width / 2; ++v, run += 2) {
                 const U32 wanted = first_halves(key.shape(0) - v * 2 * lanes);
                 transpose_halves(
@@ -277,18 +361,13 @@ private:
                         HEXLOOM_LAMBDA { return keys.row<U32>(top + row)[v] & wanted; },
                     run, largest);
             }
-            U32* last = vectors_of(run++);
-            unrolled<vectors_per_tile>([&](int i) HEXLOOM_LAMBDA {
-                last[i] = U32{} + (i == 0 ? half_power(0) | 0x8000U : 0);
-            });
         }
-        return largest_halfword(largest) < infinite_half;
+        return largest_halfword(largest);
     }
 
-    /// False if a value is not finite.
-    [[nodiscard]] HEXLOOM_INLINE bool pack_values(const Piece values) {
+    [[nodiscard]] HEXLOOM_INLINE uint16_t pack_values(const Piece values) const {
         if (values.rows == 0) {
-            return false;
+            return infinite_half;
         }
         const size_t run = size_t{columns_} * vectors_per_tile;
         U32* to = vectors_of(tiles_ + plan_.values_at());
@@ -308,18 +387,12 @@ private:
                 });
             }
         }
-        for (size_t i = 0; i < run; ++i) {
-            to[i] = words_of(U16{} + one_);
-        }
-        largest_value_ = largest_halfword(largest);
-        value_factor_ = 1;
-        if (largest_value_ >= value_limit && largest_value_ < infinite_half) {
-            scale_values(1.0F / (1 << value_shrink));
-            value_factor_ = 1 << value_shrink;
-            largest_value_ -= value_shrink << 10;
-        }
-        return largest_value_ < infinite_half;
+        return largest_halfword(largest);
     }
+
+    uint32_t completed_columns_ = 0;
+    CopyTicket ticket_ = 0; ///< of the last values that were fetched
+    bool has_fetched_ = false;
 };
 
 } // namespace hexloom::HEXLOOM_ISA
