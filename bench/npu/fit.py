@@ -80,8 +80,15 @@ SAMPLES = {
     "matmul-gemv": [
         *_ONE_TOKEN,
         *(f"matmul {kind} 1536 3072 1" for kind in _QUANTISED[:-1]),
-        *(f"matmul {kind} 768 1536 5" for kind in TYPES[:15]),
+        *(f"matmul {kind} 768 1536 5" for kind in _QUANTISED[:-1]),
         *("matmul Q4_0 24576 256 1", "matmul Q4_0 768 768 24"),
+        *("experts Q4_0 384 768 6 12 4", "experts Q4_0 768 256 12 24 6"),
+    ],
+    "matmul-gemv-hmx": [
+        *(f"matmul {kind} 1536 3072 {tokens}" for kind in _QUANTISED[:-1] for tokens in (3, 7)),
+        *(f"matmul Q4_0 {shape}" for shape in ("6144 512 2", "384 6144 6", "192 256 4")),
+        *(f"{name} Q4_0 1536 768 5" for name in ("normed", "gated", "residual")),
+        *("matmul Q4_K 192 6144 6", "matmul Q4_0 12288 256 7", "matmul Q4_0 6144 3072 3"),
     ],
     "matmul": [
         *_ONE_TOKEN,

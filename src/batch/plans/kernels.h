@@ -23,8 +23,8 @@ namespace hexloom {
 using KernelTable = Table<
     RowsKernel, RowsShortKernel, RowsSingleKernel, RowsHeadsKernel,
     MatmulKernel, MatmulAmxKernel, MatmulFloatDotsKernel, MatmulFloatPanelsKernel,
-    MatmulFloatStripsKernel, MatmulGemvKernel, MatmulHmxKernel, MatmulHmxExactKernel,
-    MatmulHmxInt8Kernel, MatmulHmxInt16Kernel,
+    MatmulFloatStripsKernel, MatmulGemvKernel, MatmulGemvHmxKernel,
+    MatmulHmxKernel, MatmulHmxExactKernel, MatmulHmxInt8Kernel, MatmulHmxInt16Kernel,
     DecodeKernel, DecodeHmxKernel, PrefillKernel, PrefillHmxPanelsKernel, PrefillHmxKernel,
     PrefillHmxInt8Kernel, RankKeysKernel, IndexerKernel, IndexerHmxKernel,
     MoveKernel, ReduceKernel, ReduceShortKernel, SortKernel,

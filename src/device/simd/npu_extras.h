@@ -15,6 +15,23 @@ template <class T> HEXLOOM_INLINE void write_aligned(void* to, T value) {
     write_as(__builtin_assume_aligned(to, sizeof(T)), value);
 }
 
+/// The same address. A vector access reaches only eight vectors either way from its register, and
+/// clang would add each larger offset anew; those that start from here share one addition.
+template <class T> HEXLOOM_INLINE T* rebased(T* base, size_t offset) {
+#ifdef __hexagon__
+    if (offset != 0) {
+        __asm__("" : "+r"(offset));
+    }
+#endif
+    return reinterpret_cast<T*>(const_cast<char*>(reinterpret_cast<const char*>(base)) + offset);
+}
+
+/// vectors[i], for an `i` that is a constant.
+template <class Vector> HEXLOOM_INLINE Vector& nth(Vector* vectors, size_t i) {
+    const size_t near = (i + 8) / 16 * 16;
+    return rebased(vectors, near * sizeof(Vector))[static_cast<ptrdiff_t>(i - near)];
+}
+
 #ifdef __hexagon__
 
 HEXLOOM_INLINE U32 repeat_byte(U32 words, uint32_t byte) {
@@ -33,6 +50,12 @@ HEXLOOM_INLINE I32 add_times_low_half(I32 sum, I32 a, U32 factors) {
 }
 HEXLOOM_INLINE I32 add_dot_pairs(I32 sum, U32 halves, uint32_t pair) {
     return bits_as<I32>(Q6_Vw_vdmpyacc_VwVhRh_sat(raw(sum), raw(halves), pair));
+}
+HEXLOOM_INLINE I32 dot_halves(U32 a, U32 b) {
+    return bits_as<I32>(Q6_Vw_vdmpy_VhVh_sat(raw(a), raw(b)));
+}
+HEXLOOM_INLINE U32 multiply_q15(U32 halves, uint32_t pair) {
+    return words_of(Q6_Vh_vmpy_VhRh_s1_rnd_sat(raw(halves), pair));
 }
 
 #else
@@ -59,6 +82,18 @@ inline I32 add_dot_pairs(I32 sum, U32 halves, uint32_t pair) {
 /// sum + a * the signed low half of each word of `factors`
 inline I32 add_times_low_half(I32 sum, I32 a, U32 factors) {
     return sum + a * (bits_as<I32>(factors << 16) >> 16);
+}
+
+/// Of the two signed halves of each word. No sum may leave 32 bits.
+inline I32 dot_halves(U32 a, U32 b) {
+    const auto x = bits_as<I16>(a);
+    const auto y = bits_as<I16>(b);
+    return even_halfwords(x) * even_halfwords(y) + odd_halfwords(x) * odd_halfwords(y);
+}
+
+/// The low half of each word by that of `pair`, and the high one likewise.
+inline U32 multiply_q15(U32 halves, uint32_t pair) {
+    return words_of(multiply_q15(bits_as<I16>(halves), bits_as<I16>(U32{} + pair)));
 }
 
 #endif

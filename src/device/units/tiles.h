@@ -117,6 +117,10 @@ struct TileProduct {
     // For SplitIntegers: the tiles from a run's high bytes to its low ones.
     uint32_t left_low = 0;
     uint32_t right_low = 0;
+    /// For Bytes: each result has a right run of its own, and two conversions. The runs lie in
+    /// `sums`, [column][row], and each starts with its result's two planes afterwards. They are at
+    /// most eight tiles deep, and neither they nor the left ones cross the unit's boundary.
+    bool in_place = false;
 
     [[nodiscard]] size_t plane_tiles() const { return size_t{rows} * columns; }
 };
@@ -194,11 +198,33 @@ __attribute__((noinline)) void multiply_integers(Unit& unit, const TileProduct& 
     });
 }
 
+template <class Unit>
+__attribute__((noinline)) void multiply_in_place(Unit& unit, const TileProduct& product) {
+    const Tile* const* lefts = product.left.list;
+    const uint32_t rows = product.rows;
+    const uint32_t depth = product.depth;
+    const Conversion* conversion = product.conversions;
+    Tile* run = product.sums;
+    unit.clear_integers(); // as each result's last store does
+    for (uint32_t columns = product.columns; columns > 0; --columns) {
+#pragma GCC unroll 1
+        for (uint32_t row = 0; row < rows; ++row, run += depth / 2) {
+            unit.accumulate_bytes(lefts[row], reinterpret_cast<const uint8_t*>(run), depth);
+            unit.convert_by(*conversion++);
+            unit.store_bytes(run[0], true);
+            unit.convert_by(*conversion++);
+            unit.store_bytes(run[1], false);
+        }
+    }
+}
+
 template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
     const size_t plane_tiles = product.plane_tiles();
     const uint32_t depth = product.depth;
     unit.synchronise();
-    if (product.format == TileFormat::Bytes) {
+    if (product.in_place) {
+        multiply_in_place(unit, product);
+    } else if (product.format == TileFormat::Bytes) {
         multiply_integers<TileFormat::Bytes>(unit, product);
     } else if (product.format == TileFormat::SplitIntegers) {
         multiply_integers<TileFormat::SplitIntegers>(unit, product);

@@ -258,7 +258,8 @@ TEST(Gemm, TakesOverFromAFewTokensWhereTheCostsSaySo) {
         machine.preferred.reset();
         return std::string(solve(backend.plan().ops[0].op, machine)->kernel->name);
     };
-    EXPECT_EQ(kernel(512, 8, &costs_of(79)), "matmul-hmx");
+    EXPECT_EQ(kernel(512, 9, &costs_of(79)), "matmul-hmx");
+    EXPECT_EQ(kernel(512, 8, &costs_of(79)), "matmul-gemv-hmx");
     EXPECT_NE(kernel(512, 3, &costs_of(79)), "matmul-hmx");
     EXPECT_NE(kernel(32, 8, &costs_of(79)), "matmul-hmx"); // too small to pay for a second phase
 }

@@ -39,10 +39,9 @@ TEST_P(Gemv, TakesEveryQuantisedTypeInChunksOfColumns) {
         const Plan plan = check(
             [&](Builder& g) {
                 // Three whole strips and a part of one, and more columns than the quantiser's step.
-                g.output(ggml_mul_mat(g, g.weight(type, {2304, 101}),
-                                      activations(g, {2304, is_expanded(*ours) ? 1 : 2})));
+                g.output(ggml_mul_mat(g, g.weight(type, {2304, 101}), activations(g, {2304, 2})));
             },
-            {{"VTCM_SIZE", "1M"}});
+            {{"VTCM_SIZE", "1M"}, {"KERNELS", "matmul-gemv"}});
         const std::vector<GemvPlan> plans = gemvs_of(plan);
         ASSERT_EQ(plans.size(), plan.machine.dma ? 1U : 0U);
         if (plan.machine.dma && type == q4) {
@@ -50,6 +49,77 @@ TEST_P(Gemv, TakesEveryQuantisedTypeInChunksOfColumns) {
         }
     }
     EXPECT_EQ(types, 24U);
+}
+
+Settings on_hmx(Settings settings = {}) {
+    settings.emplace("KERNELS", "matmul-gemv-hmx");
+    return settings;
+}
+
+void expect_all_on_hmx(const Plan& plan) {
+    EXPECT_EQ(count_kernel(plan, "matmul-gemv-hmx"), plan.machine.hmx_bytes ? plan.ops.size() : 0);
+}
+
+TEST_P(Gemv, TakesAFewTokensOfEveryTypeToTheMatrixUnit) {
+    for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
+        const auto type = static_cast<ggml_type>(number);
+        if (const std::optional<Type> ours = ggml::type_of(type); ours && has_gemv(*ours)) {
+            SCOPED_TRACE(info(*ours).name);
+            // With small blocks, the last span is not whole.
+            const int64_t columns = align_up(1056, ggml_blck_size(type));
+            const Build build = [&](Builder& g) {
+                g.output(ggml_mul_mat(g, g.weight(type, {columns, 70}),
+                                      activations(g, {columns, 2 + number % 7})));
+            };
+            expect_all_on_hmx(check(build, on_hmx()));
+        }
+    }
+}
+
+/// Both kinds of left tiles in one op, a pair, and rows that take several chunks.
+void few_tokens(Builder& g) {
+    ggml_tensor* x = activations(g, {512, 8});
+    for (const ggml_type type : {GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}) {
+        g.output(ggml_mul_mat(g, g.weight(type, {512, 160}), x));
+    }
+    x = activations(g, {512, 3});
+    ggml_tensor* gate = ggml_mul_mat(g, g.weight(q4, {512, 96}), x);
+    g.output(ggml_swiglu_split(g, gate, ggml_mul_mat(g, g.weight(q4, {512, 96}), x)));
+    g.output(ggml_mul_mat(g, g.weight(q4, {17408, 64}), activations(g, {17408, 5})));
+}
+
+TEST_P(Gemv, GivesTheSameBitsOnTheMatrixUnitWithAnyWorkers) {
+    expect_all_on_hmx(check(few_tokens, on_hmx()));
+    EXPECT_TRUE(run(few_tokens, on_hmx({{"NHVX", "1"}})) ==
+                run(few_tokens, on_hmx({{"NHVX", "3"}})));
+}
+
+// Every product has the largest size and the same sign, which is the most that a sum must hold.
+TEST_P(Gemv, HoldsTheLargestSumsOnTheMatrixUnit) {
+    for (const ggml_type type :
+         {q4, GGML_TYPE_Q8_0, GGML_TYPE_Q5_1, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}) {
+        SCOPED_TRACE(ggml_type_name(type));
+        const Fill weights = [](int64_t i, Random&) { return i % 32 == 0 ? 0.0F : 0.9995F; };
+        const Fill values = [](int64_t i, Random&) { return (i < 256 ? 1.0F : -1.0F) * 0.968F; };
+        const Build build = [&](Builder& g) {
+            g.output(
+                ggml_mul_mat(g, g.weight(type, {256, 32}, weights), g.input({256, 2}, values)));
+        };
+        expect_all_on_hmx(check(build, on_hmx()));
+    }
+}
+
+TEST_P(Gemv, KeepsSmallBlocksBesideAnOutlierOnTheMatrixUnit) {
+    // The weights ignore the block of the outlier, so all of a result comes from the others.
+    const Fill weights = [](int64_t i, Random&) { return i % 256 < 32 ? 0.0F : 1.0F; };
+    const Fill values = [](int64_t i, Random&) { return i % 256 == 0 ? 100.0F : 1.0F; };
+    const Build build = [&](Builder& g) {
+        g.output(ggml_mul_mat(g, g.weight(q4, {256, 32}, weights), g.input({256, 2}, values)));
+    };
+    const Values results = run(build, on_hmx())[0];
+    for (const float result : results) {
+        EXPECT_NEAR(result, 224, 224 * 100 * 0x1p-13); // scales keep 14 bits of the largest
+    }
 }
 
 /// Layers whose weights go round the ring several times, with other ops between them.
@@ -103,6 +173,32 @@ TEST_P(Gemv, TakesOneTokenThroughItsExperts) {
     EXPECT_EQ(gemvs_of(plan).size(), plan.machine.dma ? 2U : 0U);
 }
 
+TEST_P(Gemv, SharesAnExpertAmongTheTokensThatChoseIt) {
+    constexpr int64_t tokens = 7;
+    const Plan plan = check(
+        [](Builder& g) {
+            // Expert 4 has more choices than share a pass, and some tokens choose it twice.
+            ggml_tensor* ids = g.indices({3, tokens}, cycle({4, 0, 4, 2, 4, 1, 0, 3}));
+            ggml_set_output(ids); // or the sum may lie on top of them, and stay apart
+            ggml_tensor* x = activations(g, {256, 1, tokens});
+            ggml_tensor* gate = ggml_mul_mat_id(g, g.weight(q4, {256, 96, 8}), x, ids);
+            ggml_tensor* up = ggml_mul_mat_id(g, g.weight(q4, {256, 96, 8}), x, ids);
+            g.output(ggml_swiglu_split(g, gate, up));
+            ggml_tensor* down =
+                ggml_mul_mat_id(g, g.weight(GGML_TYPE_Q4_K, {256, 70, 8}),
+                                g.state(GGML_TYPE_F32, {256, 3, tokens}, byte_grid()), ids);
+            down = g.expand(ggml_mul(g, down, g.state(GGML_TYPE_F32, {1, 3, tokens})));
+            const auto slot = [&](size_t i) {
+                return g.expand(ggml_view_2d(g, down, 70, tokens, down->nb[2], i * down->nb[1]));
+            };
+            ggml_tensor* slots[] = {slot(0), slot(1), slot(2)};
+            g.output(ggml_add(g, ggml_add(g, slots[0], slots[1]), slots[2]));
+        },
+        {{"KERNELS", "matmul-gemv"}});
+    EXPECT_EQ(count_kernel(plan, "matmul-gemv"), plan.machine.dma ? plan.ops.size() : 0)
+        << describe(plan);
+}
+
 TEST_P(Gemv, TakesFloatWeightsAStripAtATime) {
     for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32}) {
         const Plan plan = check([&](Builder& g) {
@@ -153,6 +249,14 @@ TEST_P(Gemv, LetsANaNActivationThrough) {
             g.output(ggml_mul_mat(g, g.weight(type, {512, 32}), g.input({512, 1}, one_nan)));
         })[0];
         EXPECT_TRUE(std::ranges::none_of(results, [](float x) { return std::isfinite(x); }));
+        const Values two = run(
+            [&](Builder& g) {
+                g.output(ggml_mul_mat(g, g.weight(type, {512, 32}), g.input({512, 2}, one_nan)));
+            },
+            on_hmx())[0];
+        for (size_t i = 0; i < two.size(); ++i) {
+            EXPECT_EQ(std::isfinite(two[i]), i >= 32) << i;
+        }
     }
 }
 

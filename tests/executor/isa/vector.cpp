@@ -107,10 +107,15 @@ U32 dot_products(U16 a, I16 b) {
     return as<U32>(even(evens) + odd(evens) + even(odds) + odd(odds));
 }
 
-I32 add_pair_products(const Array<int32_t>& sums, const Array<int16_t>& a, uint32_t pair) {
+I32 fractions_product(I32 a, I32 b) {
+    const auto product = [](I32 x, I32 y) { return clamped<int16_t>((x * y + 0x4000) >> 15); };
+    return joined(product(odd(a), odd(b)), product(even(a), even(b)));
+}
+
+I32 add_pair_products(const Array<int32_t>& sums, const Array<int16_t>& a, I16 b) {
     return lanewise<int32_t>([&](uint32_t i) {
-        return saturated<int32_t>(int64_t{sums[i]} + a[2 * i] * static_cast<int16_t>(pair) +
-                                  a[2 * i + 1] * static_cast<int16_t>(pair >> 16));
+        return saturated<int32_t>(int64_t{sums[i]} + a[2 * i] * b[2 * i] +
+                                  a[2 * i + 1] * b[2 * i + 1]);
     });
 }
 
@@ -248,13 +253,9 @@ Forms arithmetic_forms() {
          }},
 
         {"V.h=vmpyi(V.h,V.h)", [](U16 a, U16 b) { return a * b; }},
-        {"V.h=vmpy(V.h,V.h):<<1:rnd:sat",
-         [](I32 a, I32 b) {
-             const auto product = [](I32 x, I32 y) {
-                 return clamped<int16_t>((x * y + 0x4000) >> 15);
-             };
-             return joined(product(odd(a), odd(b)), product(even(a), even(b)));
-         }},
+        {"V.h=vmpy(V.h,V.h):<<1:rnd:sat", [](I32 a, I32 b) { return fractions_product(a, b); }},
+        {"V.h=vmpy(V.h,R.h):<<1:rnd:sat",
+         [](I32 a, uint32_t pair) { return fractions_product(a, as<I32>(bytes_of(pair))); }},
         {"V.w=vmpyie(V.w,V.uh)", [](U32 a, U32 b) { return a * even(b); }},
         {"V.w=vmpyie(V.w,V.h)", [](U32 a, I32 b) { return a * as<U32>(even(b)); }},
         {"V.w=vmpyio(V.w,V.h)", [](U32 a, I32 b) { return a * as<U32>(odd(b)); }},
@@ -263,9 +264,12 @@ Forms arithmetic_forms() {
         {"V.w=vrmpy(V.ub,R.b)",
          [](U16 a, uint32_t b) { return dot_products(a, as<I16>(bytes_of(b))); }},
         {"V.w=vdmpy(V.h,R.h):sat",
-         [](Halves a, uint32_t pair) { return add_pair_products({}, a, pair); }},
+         [](Halves a, uint32_t pair) { return add_pair_products({}, a, as<I16>(bytes_of(pair))); }},
         {"V.w+=vdmpy(V.h,R.h):sat",
-         [](Words sums, Halves a, uint32_t pair) { return add_pair_products(sums, a, pair); }},
+         [](Words sums, Halves a, uint32_t pair) {
+             return add_pair_products(sums, a, as<I16>(bytes_of(pair)));
+         }},
+        {"V.w=vdmpy(V.h,V.h):sat", [](Halves a, I16 b) { return add_pair_products({}, a, b); }},
     };
 }
 
@@ -291,6 +295,11 @@ Forms permutation_forms() {
         {"W.w=vunpack(V.h)", [](Halves a) { return unpacked<int32_t, int16_t>(a); }},
         {"V.b=vlut32(V.b,V.b,R)",
          [](Bytes keys, Bytes table, uint32_t part) { return look_up_bytes(keys, table, part); }},
+        {"V.b=vlut32(V.b,V.b,R):nomatch",
+         [](U8 keys, Bytes table, uint32_t part) {
+             const U8 matching = (keys & 31) | static_cast<uint8_t>(part << 5);
+             return look_up_bytes(as<Array<uint8_t>>(matching), table, part);
+         }},
         {"W.h|=vlut16(V.b,V.h,R)",
          [](Pair<U16> old, Bytes keys, UnsignedHalves table, uint32_t part) {
              const Pair<U16> found = look_up_halves(keys, table, part);

@@ -2,7 +2,8 @@
 
 // The types whose numbers take too much work to decode inside a product: those with a codebook, the
 // ternary ones and NVFP4. A matmul expands their tiles into a panel of bytes, so they share a few
-// micro-kernels. As in formats.h, `b` is one plain block or a vector of rows in a tile.
+// micro-kernels; only the NPU's GEMV takes the planes as they come. As in formats.h, `b` is one
+// plain block or a vector of rows in a tile.
 //
 // Each type gives, for run r of 16 columns, four planes of quants and a scale:
 //
@@ -26,10 +27,26 @@ template <class Word> HEXLOOM_INLINE Word moved(Word word, int from, int to) {
     return from >= to ? word >> (from - to) : word << (to - from);
 }
 
+/// Of the low nibble of each byte.
+template <class Word> HEXLOOM_INLINE Word lookup_nibbles(const uint8_t* table, Word bytes) {
+#ifdef __HVX__
+    if constexpr (sizeof(Word) == vector_bytes) {
+        return lookup_low_nibbles(table, bytes);
+    }
+#endif
+    return lookup(table, bytes & 0x0F0F0F0FU);
+}
+
 /// Two fields of `bits` bits that are `step` apart, at bit `to` of each half.
 template <class Word>
 HEXLOOM_INLINE Word in_halves(Word word, int first, int step, int bits, int to = 0) {
     const uint32_t mask = ((1U << bits) - 1) << to;
+#ifdef __HVX__
+    if constexpr (sizeof(Word) == vector_bytes) {
+        const auto half = [&](int at) HEXLOOM_LAMBDA { return moved(word, at, to); };
+        return low_halves(half(first), half(first + step)) & mask * 0x10001U;
+    }
+#endif
     return (moved(word, first, to) & mask) | (moved(word, first + step, to + 16) & mask << 16);
 }
 
@@ -80,7 +97,7 @@ template <Type T, int Largest, int SubBlock, class Self> struct Coded {
         const auto quants = [](Word nibbles) HEXLOOM_LAMBDA {
             // With codes of two bits no byte has its top bit.
             const bool as_they_are = words == 1 && Isa::lookup_ignores_bits_4_to_6;
-            return lookup(table.at, as_they_are ? nibbles : nibbles & 0x0F0F0F0FU);
+            return as_they_are ? lookup(table.at, nibbles) : lookup_nibbles(table.at, nibbles);
         };
         const Word first = low_halves(front, back);
         const Word second = high_halves(front, back);
@@ -92,11 +109,22 @@ template <Type T, int Largest, int SubBlock, class Self> struct Coded {
 template <class Word> HEXLOOM_INLINE Word with_parity(Word seven) {
     static constexpr uint8_t odd[16] = {0,   128, 128, 0,   128, 0,   0,   128,
                                         128, 0,   0,   128, 0,   128, 128, 0};
+#ifdef __HVX__
+    return seven | lookup_nibbles(odd, seven ^ seven >> 4);
+#else
     return seven | lookup(odd, (seven ^ seven >> 4) & 0x000F000FU);
+#endif
 }
 
 /// The two of a word's four bytes that belong to a run.
 template <class Word> HEXLOOM_INLINE Word two_bytes(Word word, int r) {
+#ifdef __HVX__
+    if constexpr (sizeof(Word) == vector_bytes) { // which leaves the shifter free
+        const VectorPair apart = swap_runs<1>(word, U32{});
+        return r % 2 == 0 ? low_halves(apart.first, apart.second)
+                          : high_halves(apart.first, apart.second);
+    }
+#endif
     return in_halves(word, r % 2 * 16, 8, 8);
 }
 
@@ -180,9 +208,11 @@ struct IQ3_XXS : Coded<Type::IQ3_XXS, 127, 32, IQ3_XXS> {
 };
 
 struct IQ3_S : Coded<Type::IQ3_S, 31, 32, IQ3_S> {
+    /// Four for each of eight runs.
+    HEXLOOM_INLINE static auto ninth_bits(const auto& b, int r) { return b.word(16 + r / 8); }
     HEXLOOM_INLINE static auto indices(const auto& b, int r, int word) {
         return (b.word(r) >> word * 8 & 0x00FF00FFU) |
-               in_halves(b.word(16 + r / 8), r % 8 * 4 + word, 2, 1, 8);
+               in_halves(ninth_bits(b, r), r % 8 * 4 + word, 2, 1, 8);
     }
     HEXLOOM_INLINE static auto signs(const auto& b, int r) {
         return two_bytes(b.word(18 + r / 2), r);

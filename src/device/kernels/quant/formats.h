@@ -163,6 +163,10 @@ struct MXFP4 : Format<Type::MXFP4, 24, 12> {
     HEXLOOM_INLINE static auto quants(const auto& b, int p) {
         return lookup(levels, nibbles(b, 0, p));
     }
+    HEXLOOM_INLINE static auto signed_quants(const auto& b, int p) {
+        static constexpr Table centred([](int code) { return levels[code] - zero; });
+        return lookup(centred.at, nibbles(b, 0, p));
+    }
     /// 2^(byte - 128), which is subnormal for the two smallest.
     HEXLOOM_INLINE static auto d(const auto& b) {
         const auto exponent = b.byte();

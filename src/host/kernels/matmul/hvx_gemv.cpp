@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "batch/plans/hvx_gemv.h"
 #include "host/kernels/matmul/matmul.h"
 #include "host/machine/costs.h"
@@ -9,6 +11,9 @@ namespace {
 /// as the activations stay in the cache.
 constexpr uint64_t most_gemv_tokens = 32;
 constexpr uint64_t most_task_strips = 64;
+/// On the matrix unit. A larger chunk would only leave more to do after the last copy.
+constexpr uint64_t most_chunk_spans = 64;
+constexpr uint64_t least_copy_spans = 8;
 /// Claiming a task and starting its epilogue take about as long as multiplying this many tiles.
 constexpr uint64_t task_overhead_tiles = 32;
 /// Counted: queueing a chunk, waiting for it, and entering its micro-kernel.
@@ -17,40 +22,58 @@ constexpr double chunk_overhead_packets = 200;
 /// rope, and attention over a short context.
 constexpr double serial_packets = 20000;
 
+/// How many experts the tokens choose among them, if each chooses at random.
+double experts_in_use(const MatMulShape& in) {
+    const View& ids = in.op.operands[in.params.experts];
+    const double experts = real(in.matrices);
+    const double left_out = std::max(0.0, 1 - real(ids.shape[0]) / experts);
+    return experts * (1 - std::pow(left_out, real(ids.rows())));
+}
+
 class GemvSolver : MatMulShape {
 public:
-    GemvSolver(const MatMulShape& shape, const Machine& machine)
-        : MatMulShape(shape), machine_(machine) {}
+    GemvSolver(const MatMulShape& shape, const Machine& machine, bool on_hmx)
+        : MatMulShape(shape), machine_(machine), on_hmx_(on_hmx) {}
 
     [[nodiscard]] bool accepts() const {
         const auto tiled = [&](const View& view) {
-            // A GEMV would expand a tile anew for each token.
-            return view.tiled && has_gemv(view.type) && (tokens_ == 1 || !is_expanded(view.type)) &&
+            return view.tiled && has_gemv(view.type) &&
                    view.stride[1] == row_bytes(view.type, columns_) && view.shape[3] == 1 &&
                    (routed || view.shape[2] == 1);
         };
-        const uint64_t inputs = params.activations.rows();
-        const bool few =
-            routed ? op.operands[params.experts].rows() == 1 && (inputs == 1 || inputs == slots_)
-                   : tokens_ <= most_gemv_tokens;
-        return !machine_.batch_invariant && !params.float_activations && few &&
-               !(params.mixes && params.paired) && every_weight(tiled);
+        const auto& inputs = params.activations.shape;
+        const bool few = routed
+                             ? slots_ * tokens_ <= most_gemv_choices &&
+                                   std::max(slots_, tokens_) <= UINT8_MAX && inputs[3] == 1 &&
+                                   inputs[2] == tokens_ && (inputs[1] == 1 || inputs[1] == slots_)
+                             : tokens_ <= most_gemv_tokens;
+        const bool suits_hmx = machine_.matmul >= Ceiling::Matrix && !params.exact_sums &&
+                               !routed && tokens_ >= 2 && tokens_ <= most_diagonal_tokens &&
+                               spans_ <= most_diagonal_spans;
+        return (!on_hmx_ || suits_hmx) && !machine_.batch_invariant && !params.float_activations &&
+               few && !(params.mixes && params.paired) && every_weight(tiled);
     }
 
     [[nodiscard]] Result<Solved<GemvPlan>> solve() const {
-        // Two chunks of two strips must fit the ring of the smallest share that a worker can have.
         const Machine tightest = with_most_workers(machine_);
-        const uint64_t spans = ring_bytes(tightest) / (4 * strip_bytes(span_columns));
+        if (on_hmx_) {
+            return lay_out(tightest, span_columns, 2) ? best_tasks(span_columns) : declined();
+        }
+        // Two chunks of two strips must fit the ring of the smallest share that a worker can have.
+        const uint64_t two_strips = 2 * strip_bytes(span_columns);
+        const uint64_t spans =
+            std::min(ring_bytes(tightest) / 2 / two_strips, ceil_div(chunk_bytes(), two_strips));
         if (spans == 0) {
             return declined();
         }
-        const uint64_t all_spans = ceil_div(columns_, span_columns);
-        const uint64_t chunk_columns =
-            ceil_div(all_spans, ceil_div(all_spans, spans)) * span_columns;
-        if (!lay_out(tightest, chunk_columns, 2)) {
-            return declined();
-        }
-        for (uint64_t most = most_task_strips; most >= 2; most /= 2) {
+        const uint64_t chunk_columns = ceil_div(spans_, ceil_div(spans_, spans)) * span_columns;
+        return lay_out(tightest, chunk_columns, 2) ? best_tasks(chunk_columns) : declined();
+    }
+
+private:
+    [[nodiscard]] Result<Solved<GemvPlan>> best_tasks(uint64_t chunk_columns) const {
+        // With more tokens, a task's sums must leave room for the chunks.
+        for (uint64_t most = most_task_strips / (on_hmx_ ? 2 : 1); most >= 2; most /= 2) {
             if (auto solution = lay_out(machine_, chunk_columns, task_strips(most))) {
                 return solution;
             }
@@ -58,9 +81,9 @@ public:
         return declined();
     }
 
-private:
+    /// A token's attention takes a little over 512 KiB, which is half of the smallest usual share.
     static uint64_t ring_bytes(const Machine& machine) {
-        return machine.worker_scratch() / 2 / region_alignment * region_alignment;
+        return machine.worker_scratch() * 7 / 16 / region_alignment * region_alignment;
     }
 
     /// What arrives while the core issues some packets.
@@ -68,9 +91,10 @@ private:
         return static_cast<uint64_t>(cycles / costs_.cycles_to_move(1, costs_.dma_rate));
     }
 
-    /// Large enough that a chunk's bookkeeping takes a fortieth of the time in which it arrives.
+    /// A chunk's bookkeeping takes a twentieth of the time in which it arrives. With larger ones, a
+    /// full ring would leave the bus idle for longer before it has room for the next.
     [[nodiscard]] uint64_t chunk_bytes() const {
-        return bytes_during(40 * chunk_overhead_packets * costs_.core_cycles);
+        return bytes_during(20 * chunk_overhead_packets * costs_.core_cycles);
     }
 
     /// A worker's share of what keeps the bus busy from the end of one GEMV to the start of the
@@ -94,20 +118,52 @@ private:
     [[nodiscard]] uint64_t tasks(uint64_t strips) const {
         MatMulTasks cut;
         cut_columns(strips, cut);
-        return cut.column_tasks * (params.mixes ? 1 : slots_);
+        return cut.column_tasks * (routed && !params.mixes ? slots_ * tokens_ : 1);
     }
 
     /// Workers keep to their own tasks, so this is the size with which the busiest finishes first.
     [[nodiscard]] uint64_t task_strips(uint64_t most) const {
         const auto tiles = [&](uint64_t strips) {
             return ceil_div(tasks(strips), machine_.workers) *
-                   (strips * (columns_ / 32) + task_overhead_tiles);
+                   (strips * (columns_ / 32) + task_overhead_tiles * (on_hmx_ ? tokens_ : 1));
         };
         uint64_t best = 2;
         for (uint64_t strips = 4; strips <= most; strips += 2) {
             best = tiles(strips) < tiles(best) ? strips : best;
         }
         return best;
+    }
+
+    /// A chunk is one turn on the unit, and as large as the scratch that is left allows. Spans are
+    /// added up one by one, so its size does not show in the results.
+    void take_tiles(const Machine& machine, uint64_t strips, Solved<GemvPlan>& solution) const {
+        GemvPlan& plan = solution.plan;
+        for (const MatMulPart& part : parts) {
+            (has_short_sub_blocks(weight_of(part).type) ? plan.has_halves : plan.has_wholes) = 1;
+        }
+        plan.chunk_columns = static_cast<uint32_t>(spans_ * span_columns); // at most
+        plan.left_spans = static_cast<uint32_t>(ceil_div(spans_, machine.workers / machine.cores));
+        const uint64_t fixed = plan.left_bytes() + diagonal_left_bytes; // with the alignment
+        const uint64_t each = diagonal_right_bytes + diagonal_factor_bytes;
+        const uint64_t used = solution.scratch.bytes() + ring_bytes(machine) + fixed +
+                              2 * matrix_tile_bytes + strip_bytes(plan.stolen_columns());
+        const uint64_t room = std::clamp<uint64_t>(
+            std::min((machine.worker_scratch() - std::min(used, machine.worker_scratch())) / each,
+                     ring_bytes(machine) / 3 / strip_bytes(span_columns)),
+            1, most_chunk_spans);
+        const auto strips_of = [&](uint64_t spans) { return std::min(strips, room / spans); };
+        const auto chunks = [&](uint64_t spans) {
+            return ceil_div(spans_, spans) * ceil_div(strips, strips_of(spans));
+        };
+        uint64_t best = std::min(spans_, room);
+        for (uint64_t spans = best; spans >= least_copy_spans; --spans) {
+            best = chunks(spans) < chunks(best) ? spans : best;
+        }
+        plan.chunk_columns = static_cast<uint32_t>(best * span_columns);
+        plan.chunk_strips = static_cast<uint32_t>(strips_of(best));
+        plan.tiles = solution.scratch.take_tiles(
+            ceil_div(fixed + best * plan.chunk_strips * each, matrix_tile_bytes));
+        solution.shares_scratch = true;
     }
 
     [[nodiscard]] Result<Solved<GemvPlan>> lay_out(const Machine& machine, uint64_t chunk_columns,
@@ -122,21 +178,33 @@ private:
         plan.padded_columns = static_cast<uint32_t>(align_up(columns_, gemv_quantiser_columns));
         plan.chunk_columns = static_cast<uint32_t>(chunk_columns);
         plan.chunk_strips = static_cast<uint32_t>(chunk_strips);
-        plan.queue_bytes =
-            static_cast<uint32_t>(std::min(ring, chunk_strips * strip + lead_bytes()));
 
         plan.super_blocks = info(weight.type).block == span_columns ? 1 : 0;
-        plan.token_block = static_cast<uint32_t>(tokens_);
+        plan.token_block = static_cast<uint32_t>(
+            routed ? std::min<uint64_t>(tokens_, most_shared_choices) : tokens_);
         cut_columns(strips, plan);
         // The source is read where it lies: a copy of it would wait behind the queued weights.
         Machine cached = machine;
         cached.dma = false;
         plan.pieces =
             plan_program(op, cached, 2 * gemv_quantiser_columns, params.activations, scratch);
-        plan.sums = scratch.take("sums", (1 + passes_ * tokens_) * plan.task_columns * 4);
-        plan.panel = scratch.take("panel", expands() ? quantised_panel_bytes : 0);
-        plan.spare = scratch.take("spare chunk", chunk_strips * strip);
-        if (scratch.bytes() + ring > machine.worker_scratch() || plan.spare.bytes > ring) {
+        plan.sums =
+            scratch.take("sums", (1 + passes_ * (params.mixes ? tokens_ : plan.token_block)) *
+                                     plan.task_columns * 4);
+        // For a codebook, or for a last span that is not whole.
+        const bool pads = on_hmx_ && columns_ % span_columns != 0;
+        plan.panel = scratch.take("panel", pads        ? strip_bytes(span_columns)
+                                           : expands() ? codebook_bytes(Type::IQ1_S)
+                                                       : 0);
+        if (on_hmx_) {
+            take_tiles(machine, strips, solution);
+        }
+        const uint64_t chunk_room =
+            plan.chunk_strips * strip_bytes(std::min<uint64_t>(plan.chunk_columns, columns_));
+        plan.spare =
+            scratch.take("spare chunk", on_hmx_ ? strip_bytes(plan.stolen_columns()) : chunk_room);
+        plan.queue_bytes = static_cast<uint32_t>(std::min(ring, chunk_room + lead_bytes()));
+        if (scratch.bytes() + ring > machine.worker_scratch() || chunk_room > ring) {
             return declined();
         }
         scratch.take("unused", machine.worker_scratch() - ring - scratch.bytes());
@@ -146,45 +214,74 @@ private:
         solution.counters = GemvCounters;
         solution.workspace_bytes = uint64_t{params.activations.rows()} * plan.row_bytes();
         finish(plan, solution);
+        if (routed && tokens_ > 1) {
+            const double shared = real(std::min(matrices, pairs)) - experts_in_use(*this);
+            for (const MatMulPart& part : parts) {
+                solution.bytes_skipped += static_cast<uint64_t>(
+                    std::max(0.0, shared) * real(weight_of(part).bytes() / matrices));
+            }
+        }
         return solution;
     }
 
     const Machine& machine_;
+    bool on_hmx_;
     const Costs& costs_ = *machine_.costs;
     uint64_t columns_ = weight.shape[0];
+    uint64_t spans_ = ceil_div(columns_, span_columns);
     uint64_t slots_ = routed ? op.operands[params.experts].shape[0] : 1;
-    uint64_t tokens_ = routed ? 1 : params.activations.rows();
+    uint64_t tokens_ = routed ? op.operands[params.experts].rows() : params.activations.rows();
     uint64_t passes_ = params.mixes ? slots_ : params.paired ? 2 : 1;
 };
 
+template <bool OnHmx>
 Result<Solved<GemvPlan>> solve_gemv(const Op& op, const MatMulOp& params, const Machine& machine) {
-    const GemvSolver solver({op, params}, machine);
+    const GemvSolver solver({op, params}, machine, OnHmx);
     return solver.accepts() ? solver.solve() : declined();
 }
 
 void price_gemv(const Params<MatMulOp, GemvPlan>& params, Terms& terms) {
+    const bool on_hmx = params.tiles.bytes > 0;
+    const MatMulShape in(terms.op, params);
+    const View& weight = in.weight;
     price_matmul(params, params,
                  {.prepared_rows = real(params.activations.rows()),
                   .super_blocks = params.super_blocks != 0,
                   .tile_packets = 20,
-                  .token_packets = 20},
+                  .token_packets = on_hmx ? 1.0 : 20.0,
+                  .tokens_together = on_hmx ? diagonal_tokens_together : 1,
+                  .groups = in.routed ? experts_in_use(in) : 0},
                  terms);
-    terms.most_in_hand = params.spare.bytes;
-    terms.queued_bytes = params.queue_bytes;
+    terms.most_in_hand =
+        params.chunk_strips *
+        real(row_bytes(weight.type, std::min<uint64_t>(params.chunk_columns, weight.shape[0])) *
+             tile_rows);
+    terms.queued_bytes = params.ring.bytes;
     terms.queues_early = params.experts == no_operand;
 }
 
 void try_gemv(Trial& trial) {
     try_matmul(trial, Type::Q4_0, 512, 1, 1e-4); // a task for each of eight workers
     try_quantised(trial, 2, 1e-4);
-    try_matmul(trial, Type::Q4_0, 64, 1, 1e-4, Form::Routed);
+    try_matmul(trial, Type::Q4_0, 64, 3, 1e-4, Form::Routed);
+}
+
+void try_gemv_hmx(Trial& trial) {
+    try_matmul(trial, Type::Q4_0, 512, most_diagonal_tokens, hmx_tolerance);
+    try_quantised(trial, 3, hmx_tolerance);
 }
 
 } // namespace
 
 template <> Definition<MatmulGemvKernel> define() {
-    return {"matmul-gemv", "Tiled weights by a few tokens, with DMA queued across ops.", solve_gemv,
-            price_gemv, try_gemv};
+    return {"matmul-gemv", "Tiled weights by a few tokens, with DMA queued across ops.",
+            solve_gemv<false>, price_gemv, try_gemv};
+}
+
+template <> Definition<MatmulGemvHmxKernel> define() {
+    return {"matmul-gemv-hmx",
+            "The same for two to eight tokens, with the sums of blocks from HMX.", solve_gemv<true>,
+            price_gemv, try_gemv_hmx};
 }
 
 } // namespace hexloom

@@ -53,7 +53,12 @@ Result<> check_op(const Op& op, const MatMulOp& params, const Machine& machine) 
         }
     }
     const uint64_t experts = op.operands[params.parts[0].weight].shape[2];
-    if (params.mixes && op.operands[params.experts].elements() / experts >= matrix_side) {
+    // An op that mixes cannot have the NPU's matrix unit, which was counted to be faster
+    // from three tokens to an expert on.
+    const bool on_hmx =
+        (machine.hmx_halves || machine.hmx_bytes) && machine.matmul >= Ceiling::Matrix;
+    const uint64_t enough = on_hmx ? 3 : matrix_side;
+    if (params.mixes && op.operands[params.experts].elements() / experts >= enough) {
         return error("each expert has enough tokens for tasks of its own");
     }
     return check_steps(op, params.after_mixing);
@@ -84,9 +89,9 @@ void MatMulShape::finish(const MatMulTasks& tasks, Work& work) const {
 void price_matmul(const MatMulOp& params, const MatMulTasks& tasks, const MatMulPrice& price,
                   Terms& terms) {
     const MatMulShape in(terms.op, params);
-    const double groups = real(std::min(in.matrices, in.pairs));
+    const double groups = price.groups > 0 ? price.groups : real(std::min(in.matrices, in.pairs));
     const double tokens = real(in.pairs) / groups;
-    const double passes = std::ceil(tokens / tasks.token_block);
+    const double passes = std::ceil(tokens / tasks.token_block - 1e-9);
     const double prepared =
         price.prepared_rows * std::ceil(params.activations.shape[0] / vector_floats);
     terms.serial = true;
@@ -108,7 +113,10 @@ void price_matmul(const MatMulOp& params, const MatMulTasks& tasks, const MatMul
             terms.add("product", tiles * padded / vector_floats, {.half_products = 1});
             terms.add("partial-sum", strips * padded * (price.chunks - 1), {5});
         } else {
-            terms.add(type, "further-token", tiles * (tokens - passes), {price.token_packets});
+            const double together = price.tokens_together;
+            const double padded = together > 1 ? std::ceil(tokens / together) * together : tokens;
+            terms.add(type, "further-token", tiles * (padded - together * passes),
+                      {price.token_packets});
         }
         terms.add("strip", strips * passes, {50});
         terms.add(in.routed && price.side > 0 ? "routed-output" : "output",

@@ -47,7 +47,9 @@ struct MatMulPrice {
     bool super_blocks = false;
     const char* tile = "tile"; ///< the unit of a tile's pass, with its first token
     double tile_packets;
-    double token_packets = 0; ///< for a tile and each further token of a pass
+    double token_packets = 0;     ///< for a tile and each further token of a pass
+    uint32_t tokens_together = 1; ///< fewer cost as much as so many
+    double groups = 0;            ///< the matrices that it reads, if not as many as it could
     /// On a matrix unit: the tokens of a product, and the partial sums of each result.
     uint32_t side = 0;
     uint32_t chunks = 1;

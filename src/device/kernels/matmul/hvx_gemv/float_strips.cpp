@@ -39,9 +39,11 @@ template <> struct Products<Type::F32> {
 
 template <> struct Products<Type::BF16> {
     F32 even, odd;
-    explicit Products(const float* x)
-        : even(shuffle<pattern::unzip<0>>(load(x), load(x + lanes))),
-          odd(shuffle<pattern::unzip<1>>(load(x), load(x + lanes))) {}
+    explicit Products(const float* x) {
+        const VectorPair apart = unzip<4>(bits(load(x)), bits(load(x + lanes)));
+        even = from_bits(apart.first);
+        odd = from_bits(apart.second);
+    }
     HEXLOOM_INLINE Unrounded operator()(U32 weights) const {
         return product(from_bits(swap_runs<2>(U32{}, weights).first), even) +
                product(from_bits(weights & 0xFFFF0000U), odd);

@@ -8,7 +8,9 @@
 #include "batch/weight_tiles.h"
 #include "device/exec/kernel.h"
 #include "device/kernels/matmul/epilogue.h"
+#include "device/kernels/matmul/hvx_gemv/diagonal.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
+#include "device/kernels/matmul/rough_swiglu.h"
 #include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -16,7 +18,8 @@ namespace {
 
 class Gemv final : RowSink {
 public:
-    explicit Gemv(const Call& call) : call_(call) {}
+    /// With a `diagonal`, the matrix unit multiplies.
+    Gemv(const Call& call, Diagonal* diagonal) : call_(call), diagonal_(diagonal) {}
 
     /// Multiplies all of this command's chunks that a queue brings. Gives the number of tasks.
     uint32_t drain(WeightQueue& queue) {
@@ -28,11 +31,28 @@ public:
         }
         while (queue.holds(command)) {
             const Chunk chunk = queue.front();
-            multiply(chunk, queue.tiles_of(chunk));
+            if (chunk.starts_task) {
+                clear_sums(chunk);
+            }
+            if (diagonal_ != nullptr) {
+                diagonal_->unpack(chunk, queue.tiles_of(chunk), codebook_of(chunk));
+            } else {
+                multiply(chunk, queue.tiles_of(chunk));
+            }
             queue.pop();
             queue.fill(command);
+            if (diagonal_ != nullptr) {
+                diagonal_->multiply(chunk,
+                                    sums_of(chunk, chunk.pass, 0) + chunk.first_strip * tile_rows,
+                                    sums_ - width_);
+            }
+            for (uint32_t i = 0; any_nonfinite_ && i < tokens_of(chunk); ++i) {
+                if (is_nonfinite_row(input_of(chunk, i))) {
+                    fill(sums_of(chunk, chunk.pass, i), width_, not_a_number);
+                }
+            }
             if (chunk.ends_task) {
-                finish(*chunk.part, chunk.left, chunk.slot);
+                params_.mixes ? mix(*chunk.part, chunk.left) : finish(chunk);
                 ++tasks;
             }
         }
@@ -53,10 +73,7 @@ private:
         for (uint32_t spins = 0; __atomic_load_n(done, __ATOMIC_ACQUIRE) != pieces.count; ++spins) {
             call_.platform().relax(spins);
         }
-        const uint32_t rows = params_.activations.shape[1] * params_.activations.shape[2];
-        for (uint32_t row = 0; row < rows; ++row) {
-            any_nonfinite_ = any_nonfinite_ || is_nonfinite_row(row);
-        }
+        any_nonfinite_ = __atomic_load_n(call_.counter(AnyNonfinite), __ATOMIC_RELAXED) != 0;
         prepared_ = true;
     }
 
@@ -67,66 +84,116 @@ private:
     }
 
     void put(uint32_t row, const Position& at, const float* values) override {
-        quantise_for_gemv(params_, values, at.column, at.count,
-                          activations_ + size_t{row} * params_.row_bytes());
+        uint8_t* to = activations_ + size_t{row} * params_.row_bytes();
+        quantise_for_gemv(params_, values, at.column, at.count, to);
+        if (has_nonfinite(reinterpret_cast<const float*>(to + params_.scales_at()) + at.column / 32,
+                          at.count / 32)) {
+            __atomic_store_n(call_.counter(AnyNonfinite), 1, __ATOMIC_RELAXED);
+        }
+        if (diagonal_ != nullptr) {
+            diagonal_->place(row, at.column, at.count, to);
+        }
     }
 
-    /// The sums have a row for each pass and token.
-    [[nodiscard]] float* sums_of(size_t pass, size_t token) const {
-        return sums_ + (pass * params_.token_block + token) * width_;
+    [[nodiscard]] uint32_t tokens_of(const Chunk& chunk) const {
+        return ids_ ? chunk.choice_count : params_.token_block;
+    }
+    /// The row of results of a chunk's i-th token, before any mixing.
+    [[nodiscard]] uint32_t output_of(const Chunk& chunk, uint32_t i) const {
+        return ids_ ? chunk.choices[i].token * ids_.shape(0) + chunk.choices[i].slot : i;
+    }
+    /// And of activations.
+    [[nodiscard]] uint32_t input_of(const Chunk& chunk, uint32_t i) const {
+        return ids_ && params_.activations.shape[1] == 1 ? chunk.choices[i].token
+                                                         : output_of(chunk, i);
+    }
+    /// The sums have a row for each pass and token, or for each choice of a mixture.
+    [[nodiscard]] float* sums_of(const Chunk& chunk, uint32_t pass, uint32_t i) const {
+        return sums_ + (params_.mixes ? output_of(chunk, i) : pass * tokens_of(chunk) + i) * width_;
+    }
+
+    void clear_sums(const Chunk& chunk) const {
+        const size_t rows = params_.mixes ? ids_.shape(0) * ids_.shape(1)
+                                          : tokens_of(chunk) * (params_.paired ? 2 : 1);
+        auto* vectors = reinterpret_cast<U32*>(sums_);
+#pragma GCC unroll 1
+        for (size_t i = 0; i < rows * width_ / lanes; i += 2) { // a task has pairs of strips
+            __asm__("");                                        // or it becomes a call of memset
+            vectors[i] = vectors[i + 1] = U32{};
+        }
+    }
+
+    [[nodiscard]] const CodebookEntry* codebook_of(const Chunk& chunk) const {
+        const MatMulPart& part = chunk.part[chunk.pass];
+        return is_expanded(chunk.type) ? call_.codebook(call_.tensor(part.weight)) : nullptr;
     }
 
     void multiply(const Chunk& chunk, const uint8_t* tiles) {
-        if (chunk.starts_task) {
-            fill(sums_, params_.sums.bytes / sizeof(float) - width_, 0);
-        }
         if (chunk.type != type_) {
             type_ = chunk.type;
             micro_kernel_ = gemv_micro_kernel_for(type_);
         }
-        const CodebookEntry* codebook =
-            is_expanded(type_)
-                ? call_.codebook(call_.tensor(chunk.part[params_.paired ? chunk.pass : 0].weight))
-                : nullptr;
-        const size_t first_row = params_.activations.shape[1] == 1 ? 0 : chunk.slot;
-        const uint8_t* row = activations_ + first_row * params_.row_bytes();
-        for (uint32_t token = 0; token < params_.token_block; ++token, row += params_.row_bytes()) {
+        for (uint32_t i = 0; i < tokens_of(chunk); ++i) {
+            const uint8_t* row = activations_ + size_t{input_of(chunk, i)} * params_.row_bytes();
             const uint8_t* of_blocks = row + chunk.first_column / 8;
             micro_kernel_({tiles, chunk.strips, chunk.blocks,
                            reinterpret_cast<const int8_t*>(row) + chunk.first_column,
                            reinterpret_cast<const float*>(of_blocks + params_.scales_at()),
                            reinterpret_cast<const int32_t*>(of_blocks + params_.sums_at()),
                            reinterpret_cast<const int16_t*>(of_blocks + params_.half_sums_at()),
-                           sums_of(chunk.pass, token) + size_t{chunk.first_strip} * tile_rows,
-                           codebook, call_.scratch<uint8_t>(params_.panel)});
-            if (any_nonfinite_ && is_nonfinite_row(first_row + token)) {
-                fill(sums_of(chunk.pass, token), width_, not_a_number);
-            }
+                           sums_of(chunk, chunk.pass, i) + size_t{chunk.first_strip} * tile_rows,
+                           codebook_of(chunk), call_.scratch<uint8_t>(params_.panel)});
         }
     }
 
-    void finish(const MatMulPart& part, uint32_t left, uint32_t slot) const {
-        const Tensor output = call_.tensor(part.output);
-        const uint32_t count = smaller(params_.task_columns, output.shape(0) - left);
-        if (params_.mixes) {
-            for (uint32_t each = 0; each <= slot; ++each) {
-                float* sums = sums_of(each, 0);
-                run_epilogue(call_, params_, part, {left, count, {0, each, 0, 0}}, sums, nullptr,
-                             {Type::F32, reinterpret_cast<uint8_t*>(sums), sizeof(float)});
+    void mix(const MatMulPart& part, uint32_t left) const {
+        const uint32_t count =
+            smaller(params_.task_columns, call_.tensor(part.output).shape(0) - left);
+        const uint32_t slots = ids_.shape(0);
+        float* sums = sums_;
+        for (uint32_t token = 0; token < ids_.shape(1); ++token) {
+            for (uint32_t slot = 0; slot < slots; ++slot, sums += width_) {
+                run_epilogue(call_, params_, part, {left, count, {0, slot, token, 0}}, sums,
+                             nullptr, {Type::F32, reinterpret_cast<uint8_t*>(sums), sizeof(float)});
             }
-            mix_slots(call_, params_, {left, count, {}}, sums_, slot + 1);
-            return;
+            mix_slots(call_, params_, {left, count, {0, token, 0, 0}}, sums - slots * width_,
+                      slots);
         }
-        for (uint32_t token = 0; token < params_.token_block; ++token) {
-            const Position at = position_of(slot + token, output.desc->shape, left, count);
-            run_epilogue(call_, params_, part, at, sums_of(0, token),
-                         params_.paired ? sums_of(1, token) : nullptr,
-                         {output.type(), address_of(output, at), output.stride(0)});
+    }
+
+    void finish(const Chunk& chunk) const {
+        const MatMulPart& part = *chunk.part;
+        const Tensor output = call_.tensor(part.output);
+        const uint32_t count = smaller(params_.task_columns, output.shape(0) - chunk.left);
+        const uint32_t tokens = tokens_of(chunk);
+        // The exact step would take a tenth of the time of eight tokens.
+        const Step& first = part.epilogue.at[0];
+        const bool rough = diagonal_ != nullptr && !any_nonfinite_ && params_.paired &&
+                           params_.parts[1].epilogue.count == 0 && part.epilogue.count == 1 &&
+                           first.op == StepOp::Swiglu && first.operand == partner_operand;
+        if (rough) {
+            auto* own = reinterpret_cast<F32*>(sums_);
+            const auto* other = reinterpret_cast<const F32*>(sums_of(chunk, 1, 0));
+            rough_swiglu(first.swapped ? other : own, first.swapped ? own : other,
+                         tokens * width_ / lanes, own);
+        }
+        for (uint32_t i = 0; i < tokens; ++i) {
+            const Position at =
+                position_of(output_of(chunk, i), output.desc->shape, chunk.left, count);
+            const ResultRow result{output.type(), address_of(output, at), output.stride(0)};
+            if (rough) {
+                from_floats(result.type, sums_of(chunk, 0, i), count, result.data, result.stride);
+            } else {
+                run_epilogue(call_, params_, part, at, sums_of(chunk, 0, i),
+                             params_.paired ? sums_of(chunk, 1, i) : nullptr, result);
+            }
         }
     }
 
     const Call& call_;
+    Diagonal* diagonal_;
     const MatmulGemvKernel& params_ = call_.params<MatmulGemvKernel>();
+    Tensor ids_ = call_.tensor(params_.experts);
     uint8_t* activations_ = call_.workspace();
     size_t width_ = params_.task_columns;
     float* sums_ =
@@ -137,14 +204,21 @@ private:
     GemvMicroKernel* micro_kernel_ = nullptr;
 };
 
-} // namespace
-
-template <> void kernel<MatmulGemvKernel>(Call& call) {
-    Gemv gemv(call);
+void run_gemv(Call& call, Diagonal* diagonal) {
+    Gemv gemv(call, diagonal);
     call.add_claimed(gemv.drain(call.weight_queue()));
     // Tasks are left only if a worker is absent, or a whole queue behind.
     WeightQueue stolen(call.run(), call.worker(), &call);
     gemv.drain(stolen);
+}
+
+} // namespace
+
+template <> void kernel<MatmulGemvKernel>(Call& call) { run_gemv(call, nullptr); }
+
+template <> void kernel<MatmulGemvHmxKernel>(Call& call) {
+    Diagonal diagonal(call);
+    run_gemv(call, &diagonal);
 }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -24,7 +24,7 @@ struct GemvOperands {
     float* results; ///< 32 for each strip; the products are added to them
     // For the types that are expanded.
     const CodebookEntry* codebook;
-    uint8_t* panel;
+    uint8_t* panel; ///< room for the codebook
 };
 
 using GemvMicroKernel = void(const GemvOperands& operands);

@@ -3,10 +3,8 @@
 // operand.
 
 #include "device/exec/stream.h"
-#include "device/kernels/matmul/expand.h"
 #include "device/kernels/matmul/hvx_gemv/gemv.h"
 #include "device/kernels/matmul/hvx_gemv/planes.h"
-#include "device/kernels/quant/expanded_formats.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -98,27 +96,14 @@ HEXLOOM_INLINE void two_strips(const GemvOperands& in, const uint8_t* first, con
     write_aligned(results[1], rounded(totals[1]).v);
 }
 
-/// The scales of sub-blocks 4 * group to 4 * group + 3, a byte each.
-template <class Q> HEXLOOM_INLINE U32 four_scales(const GemvTile<Q>& tile, int group) {
-    if constexpr (requires { Q::scales(tile, group); }) {
-        return Q::scales(tile, group);
-    } else {
-        U32 four{};
-        unrolled<4>([&](int i) HEXLOOM_LAMBDA { four |= Q::scale(tile, 4 * group + i) << 8 * i; });
-        return four;
-    }
-}
-
-/// Bytes 0 and 2, or 1 and 3, less `zero`, as signed halves.
-HEXLOOM_INLINE U32 alternate_bytes(U32 four, int odd, int16_t zero) {
-    return bits_as<U32>(bits_as<I16>(four >> 8 * odd & 0x00FF00FFU) - zero);
-}
-
 /// For blocks of 256, whose sums stay in integers.
 template <class Q>
 HEXLOOM_INLINE void one_strip(const GemvOperands& in, const uint8_t* tiles, float* results) {
     constexpr int subs = Q::block / Q::sub_block;
     F32 total = read_aligned<Floats>(results);
+#ifdef __HVX__
+#pragma clang loop pipeline(disable) // its stages would move qfloats between registers
+#endif
 #pragma GCC unroll 1
     for (size_t block = 0; block < in.blocks; ++block) {
         const uint8_t* own = tiles + block * Tiles<Q>::pitch;
@@ -183,42 +168,40 @@ template <class Q> void gemv_micro_kernel(const GemvOperands& operands) {
 }
 
 /// For the types of quant/expanded_formats.h that have blocks of 256.
-template <int SubBlock>
-__attribute__((noinline)) void expanded_strips(const GemvOperands& in, Type type) {
-    using Dot = Isa::Dot<255>;
-    Expand* const expand = expansion_of(type);
-    Panel& panel = *reinterpret_cast<Panel*>(in.panel);
-    const size_t tile_pitch = streamed_pitch(tile_bytes(type));
+template <class Q> void expanded_strips(const GemvOperands& operands) {
+    using Shape = typename Q::Shape;
+    constexpr int planes = Shape::sub_block / 4;
+    const GemvOperands in = operands;
+    const U32* codebook = stage_codebook(Q::type, in.codebook, in.panel);
     const uint8_t* tile = in.tiles;
+#pragma GCC unroll 1
     for (size_t strip = 0; strip < in.strips; ++strip) {
-        float* results = in.results + strip * tile_rows;
-        for (size_t block = 0; block < in.blocks; ++block, tile += tile_pitch) {
-            expand(tile, span_columns, in.codebook, panel);
-            const int8_t* values = in.values + block * span_columns;
+        F32 total = read_aligned<Floats>(in.results + strip * tile_rows);
+#ifdef __HVX__
+#pragma clang loop pipeline(disable) // it would take long, and gain nothing
+#endif
+#pragma GCC unroll 1
+        for (size_t at = 0; at < in.blocks; ++at, tile += Tiles<Q>::pitch) {
+            const GemvTile<Q> block{{tile, tile}, 0, true};
             I32 whole{};
-            unrolled<span_columns / SubBlock>([&](size_t sub) HEXLOOM_LAMBDA {
-                I32 dots{};
-                unrolled<SubBlock / 4>([&](size_t step) HEXLOOM_LAMBDA {
-                    const size_t plane = sub * (SubBlock / 4) + step;
-                    const uint32_t four = four_values(values, static_cast<int>(plane));
-                    dots = Dot::step(dots, panel.quants[plane][0], four);
-                });
-                whole += Dot::widen(dots, panel.factors[sub][0]);
+            I32 dots{};
+            each_expanded_plane(block, codebook, whole, [&](int plane, U32 quants) HEXLOOM_LAMBDA {
+                const int sub = plane / planes;
+                if (plane % planes == 0) {
+                    dots = I32{} - Shape::zero * (Shape::sub_block == half_sum_columns
+                                                      ? in.half_sums[at * span_half_sums + sub]
+                                                      : in.sums[at * span_scales + sub]);
+                }
+                dots = Isa::Dot<255>::step(dots, quants,
+                                           four_values(in.values + at * span_columns, plane));
+                if (plane % planes == planes - 1) {
+                    whole = add_times_low_half(whole, dots, Q::scale(block, plane / 4));
+                }
             });
-            unrolled<span_columns / SubBlock / 2>([&](size_t pair) HEXLOOM_LAMBDA {
-                const auto* two =
-                    reinterpret_cast<const uint32_t*>(in.sums) + block * span_scales + 2 * pair;
-                const uint32_t sums =
-                    SubBlock == half_sum_columns
-                        ? read_aligned<uint32_t>(in.half_sums + block * span_half_sums + 2 * pair)
-                        : low_halves(two[0], two[1]);
-                whole = add_dot_pairs(whole, panel.offsets[pair][0], sums);
-            });
-            write_aligned(results,
-                          fma(to_float(whole) * panel.d[0][0], in.scales[block * span_scales],
-                              read_aligned<Floats>(results))
-                              .v);
+            const F32 d = Q::d(TileBlock<Q>{aligned_in_scratchpad(tile), 0});
+            total = fma(to_float(whole) * d, in.scales[at * span_scales], total);
         }
+        write_aligned(in.results + strip * tile_rows, total.v);
     }
 }
 
@@ -229,9 +212,7 @@ GemvMicroKernel* gemv_micro_kernel_for(Type weights) {
     quant::All::with(weights, [&]<class Q>(Q) HEXLOOM_LAMBDA { found = gemv_micro_kernel<Q>; });
     quant::Expanded::with(weights, [&]<class Q>(Q) HEXLOOM_LAMBDA {
         if constexpr (has_gemv(Q::type)) {
-            found = [](const GemvOperands& in) {
-                expanded_strips<Q::Shape::sub_block>(in, Q::type);
-            };
+            found = expanded_strips<Q>;
         }
     });
     return found;

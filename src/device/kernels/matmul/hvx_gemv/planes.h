@@ -5,6 +5,7 @@
 // has its own, cheaper way to the same sums.
 
 #include "device/kernels/matmul/micro_kernel.h"
+#include "device/kernels/quant/expanded_formats.h"
 #include "device/simd/npu_extras.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -14,6 +15,8 @@ namespace hexloom::HEXLOOM_ISA {
 struct Field {
     U32 bytes;
     int excess = 0;
+    U32 unmasked = bytes;
+    uint32_t kept = UINT32_MAX; ///< the mask
 
     static constexpr int terms = 1;
     [[nodiscard]] HEXLOOM_INLINE Field term(int /*number*/) const { return *this; }
@@ -24,7 +27,8 @@ struct Field {
     HEXLOOM_INLINE Field operator>>(int places) const { return {bytes, excess + places}; }
     HEXLOOM_INLINE Field operator<<(int places) const { return {bytes, excess - places}; }
     HEXLOOM_INLINE Field operator&(uint32_t mask) const {
-        return {bytes & (excess >= 0 ? mask << excess : mask >> -excess), excess};
+        const uint32_t moved = excess >= 0 ? mask << excess : mask >> -excess;
+        return {bytes & moved, excess, bytes, moved};
     }
 };
 
@@ -41,8 +45,8 @@ HEXLOOM_INLINE TwoFields operator|(Field low, Field high) { return {low, high}; 
 /// With bits that are already in their place.
 HEXLOOM_INLINE Field operator|(Field low, U32 high) { return {low.shifted() | high}; }
 
-HEXLOOM_INLINE Field lookup(const uint8_t* table, Field indices) {
-    return {Isa::lookup(table, indices.shifted())};
+HEXLOOM_INLINE Field lookup(const uint8_t* table, Field nibbles) {
+    return {quant::lookup_nibbles(table, nibbles.unmasked >> nibbles.excess)};
 }
 
 /// Gives byte i of each word `value` if the word's byte `byte` has the bit that is byte i of
@@ -68,9 +72,10 @@ HEXLOOM_INLINE Field spread_crumbs(Field word, int shift) {
 template <class Q> struct GemvTile {
     const uint8_t* both[2];
     int which;
+    bool rebases = false; ///< saves additions, where there are registers to spare
 
     [[nodiscard]] HEXLOOM_INLINE U32 word(size_t i) const {
-        return read_aligned<U32>(both[which] + plane_of(Q::type, i) * plane_bytes);
+        return vector(which, plane_of(Q::type, i) * plane_bytes);
     }
     [[nodiscard]] HEXLOOM_INLINE Unrounded half(size_t i) const {
         return finite_half(halves(i), which != 0);
@@ -83,13 +88,23 @@ template <class Q> struct GemvTile {
     }
     HEXLOOM_INLINE static Unrounded as_float(U32 word) { return unrounded(from_bits(word)); }
 
-private:
-    [[nodiscard]] HEXLOOM_INLINE U32 scales(int tile) const {
-        return read_aligned<U32>(both[tile] + TileBlock<Q>::scales_at);
-    }
+    // Of both tiles, in the two halves of each word.
     [[nodiscard]] HEXLOOM_INLINE U32 halves(size_t i) const {
         const VectorPair zipped = zip<2>(scales(0), scales(1));
         return i == 0 ? zipped.first : zipped.second;
+    }
+    [[nodiscard]] HEXLOOM_INLINE U32 bytes() const {
+        return zip<2>(zip<1>(scales(0), U32{}).first, zip<1>(scales(1), U32{}).first).first;
+    }
+
+private:
+    [[nodiscard]] HEXLOOM_INLINE U32 vector(int tile, size_t at) const {
+        // With an index, clang would keep this whole object in memory.
+        const auto* vectors = reinterpret_cast<const U32*>(tile == 0 ? both[0] : both[1]);
+        return rebases ? nth(vectors, at / vector_bytes) : vectors[at / vector_bytes];
+    }
+    [[nodiscard]] HEXLOOM_INLINE U32 scales(int tile) const {
+        return vector(tile, TileBlock<Q>::scales_at);
     }
 };
 
@@ -101,6 +116,128 @@ template <class Q> struct FieldsOf {
 /// Columns 4 * plane to 4 * plane + 3 of a tile, as a Field or TwoFields.
 template <class Q> HEXLOOM_INLINE auto plane_fields(const GemvTile<Q>& tile, int plane) {
     return Q::quants(FieldsOf<Q>{tile}, plane);
+}
+
+/// The same as plain bytes.
+template <class Q> HEXLOOM_INLINE U32 plane_bytes_of(const GemvTile<Q>& tile, int plane) {
+    if constexpr (Q::type == Type::Q5_0 || Q::type == Type::Q5_1 || Q::type == Type::Q2_0) {
+        return plane_fields(tile, plane).shifted();
+    } else if constexpr (Q::type == Type::Q1_0) {
+        const U32 bit = plane_fields(tile, plane).bytes;
+        return bit + bit;
+    } else {
+        return Q::quants(tile, plane);
+    }
+}
+
+/// One lookup masks the high bits, moves them and takes off the zero.
+HEXLOOM_INLINE U32 joined(TwoFields fields, int zero) {
+    const Field high = fields.high;
+    const int skipped = (high.kept & 0xF) != 0 ? 0 : 4;
+    uint8_t table[16];
+    unrolled<16>([&](uint32_t nibble) HEXLOOM_LAMBDA {
+        table[nibble] = static_cast<uint8_t>(
+            quant::moved(nibble << skipped & high.kept, high.excess, 0) - zero);
+    });
+    return words_of(bits_as<U8>(quant::lookup_nibbles(table, high.unmasked >> skipped)) +
+                    bits_as<U8>(fields.low.shifted()));
+}
+
+/// For a type whose quants less their zero take no more work than its quants, or less.
+template <class Q>
+HEXLOOM_INLINE U32 centred_bytes_of(const GemvTile<Q>& tile, int plane)
+    requires(Q::type == Type::Q4_0 || Q::type == Type::MXFP4 || Q::largest == 255 ||
+             decltype(plane_fields(tile, plane))::terms == 2)
+{
+    if constexpr (Q::type == Type::Q8_0) {
+        return Q::quants(tile, plane) ^ 0x80808080U;
+    } else if constexpr (decltype(plane_fields(tile, plane))::terms == 2) {
+        return joined(plane_fields(tile, plane), Q::zero);
+    } else if constexpr (Q::type == Type::Q4_0) {
+        static constexpr quant::Table levels([](int quant) { return quant - Q::zero; });
+        return lookup(levels.at, plane_fields(tile, plane)).bytes;
+    } else {
+        return Q::signed_quants(FieldsOf<Q>{tile}, plane).bytes;
+    }
+}
+
+/// The scales of sub-blocks 4 * group to 4 * group + 3, a byte each.
+template <class Q> HEXLOOM_INLINE U32 four_scales(const GemvTile<Q>& tile, int group) {
+    if constexpr (requires { Q::scales(tile, group); }) {
+        return Q::scales(tile, group);
+    } else {
+        U32 four{};
+        unrolled<4>([&](int i) HEXLOOM_LAMBDA { four |= Q::scale(tile, 4 * group + i) << 8 * i; });
+        return four;
+    }
+}
+
+/// Bytes 0 and 2, or 1 and 3, less `zero`, as signed halves.
+HEXLOOM_INLINE U32 alternate_bytes(U32 four, int odd, int16_t zero) {
+    return bits_as<U32>(bits_as<I16>(four >> 8 * odd & 0x00FF00FFU) - zero);
+}
+
+/// Copies a type's codebook, if it has one, into the scratch, in lookup order.
+inline const U32* stage_codebook(Type type, const CodebookEntry* codebook, uint8_t* scratch) {
+    auto* table = reinterpret_cast<U32*>(scratch);
+    for (size_t i = 0; i < codebook_bytes(type) / vector_bytes; ++i) {
+        table[i] = lookup_order(read_as<U32>(codebook + i * 2 * lanes));
+    }
+    return table;
+}
+
+/// The keys of the `pair`-th two vectors of a tile's entries, and their step. An index of four
+/// columns lies as a key does, and its ninth bit can stay in its place in a byte.
+template <class Q>
+HEXLOOM_INLINE Keys pair_keys(const GemvTile<Q>& block, int pair, uint32_t& step) {
+    if constexpr (Q::words == 1) {
+        step = 0x01010101U;
+        return keys_of(Q::indices(block, 2 * pair, 0), Q::indices(block, 2 * pair + 1, 0));
+    } else if constexpr (Q::type == Type::IQ3_S) {
+        step = 0x08040201U;
+        return {block.word(pair),
+                repeat_byte(Q::ninth_bits(block, pair) >> pair % 2 * 4, pair % 8 / 2) & step};
+    } else {
+        step = 0x01010101U;
+        return {block.word(pair), U32{}};
+    }
+}
+
+/// Calls use(plane, quants) for each plane of a tile of an expanded type, in order. That adds to
+/// `sum`, which clang would put off until it had looked up the whole tile, and spilled it.
+template <class Q, class Use>
+HEXLOOM_INLINE void each_expanded_plane(const GemvTile<Q>& block, const U32* codebook,
+                                        [[maybe_unused]] I32& sum, const Use& use) {
+    constexpr int together = 8; // vectors of entries
+    constexpr int words = larger(Q::words, 1);
+    constexpr int runs = together / words;
+    unrolled<span_columns / 16 / runs>([&](int group) HEXLOOM_LAMBDA {
+        U32 entries[together];
+        if constexpr (Q::words > 0) {
+            Keys keys[together / 2];
+            uint32_t step = 0;
+            unrolled<together / 2>([&](int i) HEXLOOM_LAMBDA {
+                keys[i] = pair_keys(block, group * together / 2 + i, step);
+            });
+            look_up<info(Q::type).entries>([&](size_t i) HEXLOOM_LAMBDA { return codebook[i]; },
+                                           keys, step, entries);
+        }
+        unrolled<runs>([&](int i) HEXLOOM_LAMBDA {
+            const int run = group * runs + i;
+            const quant::Planes<U32> planes = Q::planes(block, run, entries + i * words);
+            unrolled<4>([&](int step) HEXLOOM_LAMBDA { use(4 * run + step, planes.at[step]); });
+        });
+#ifdef __HVX__
+        __asm__ volatile("" : "+v"(sum) : : "memory");
+#endif
+    });
+}
+
+/// The scales of two of its sub-blocks, as halves: 0 and 2, 1 and 3, 4 and 6, and so on.
+template <class Q> HEXLOOM_INLINE U32 scale_pair(const GemvTile<Q>& block, int pair) {
+    constexpr int runs = Q::Shape::sub_block / 16;
+    const int sub = pair / 2 * 4 + pair % 2;
+    return low_halves(Q::scale(block, sub * runs), Q::scale(block, (sub + 2) * runs));
 }
 
 } // namespace hexloom::HEXLOOM_ISA

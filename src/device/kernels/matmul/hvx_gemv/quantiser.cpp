@@ -39,7 +39,10 @@ void quantise_group(const GemvPlan& plan, const float* values, uint32_t blocks, 
     const auto block = [&](size_t number) HEXLOOM_LAMBDA {
         return load(values + smaller<size_t>(number, blocks - 1) * lanes);
     };
-    U32 partial[quads] = {};
+    U32 partial[quads];
+    if (used < quads) {
+        __builtin_memset(partial, 0, sizeof partial);
+    }
     for (size_t quad = 0; quad < used; ++quad) {
         const auto size = [&](size_t i) HEXLOOM_LAMBDA { return bits(abs(block(4 * quad + i))); };
         partial[quad] = pair_maxima(pair_maxima(size(0), size(1)), pair_maxima(size(2), size(3)));

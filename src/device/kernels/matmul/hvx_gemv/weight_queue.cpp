@@ -6,18 +6,31 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-bool is_gemv(const Call& call) { return call.command().code == code_of<MatmulGemvKernel>; }
+bool is_gemv(const Call& call) {
+    const KernelCode code = call.command().code;
+    return code == code_of<MatmulGemvKernel> || code == code_of<MatmulGemvHmxKernel>;
+}
 
 /// A routed GEMV's list of experts, or null.
 const TensorDesc* experts_of(const Call& call) {
     return is_gemv(call) ? call.tensor(call.params<MatmulGemvKernel>().experts).desc : nullptr;
 }
 
+/// Leaves the remainder. The NPU divides in software, and the quotient is small.
+uint32_t take_quotient(uint32_t& number, uint32_t divisor) {
+    uint32_t quotient = 0;
+    for (; number >= divisor; number -= divisor) {
+        __asm__("" : "+r"(quotient)); // or the loop becomes a division
+        ++quotient;
+    }
+    return quotient;
+}
+
 } // namespace
 
-void WeightQueue::fill(uint32_t current, uint32_t least_bytes) {
+void WeightQueue::fill(uint32_t current) {
     while (in_task_ || claim_task(current)) {
-        if (queued_bytes_ >= larger(least_bytes, params_->queue_bytes) || !push()) {
+        if ((passed_ > current && queued_bytes_ >= params_->queue_bytes) || !push()) {
             return;
         }
         advance();
@@ -48,6 +61,7 @@ bool WeightQueue::claim_task(uint32_t current) {
             if (command.spill == no_tensor && command.scratch_bytes > region_.offset) {
                 return false; // it needs the ring's bytes, or no GEMV has said where they are
             }
+            passed_ = command_;
         } else if (!may_enter(call, current)) {
             return false;
         } else if (region_ = call.params<MatmulGemvKernel>().ring; call.claim_own(task)) {
@@ -62,24 +76,39 @@ void WeightQueue::start_task(const Call& call, uint32_t task) {
     params_ = &call.params<MatmulGemvKernel>();
     region_ = thief_ != nullptr ? params_->spare : params_->ring;
     ring_ = call.scratch<uint8_t>(region_);
+    const bool small = thief_ != nullptr && params_->tiles.bytes > 0;
+    chunk_strips_ = small ? 1 : params_->chunk_strips;
+    chunk_columns_ = small ? params_->stolen_columns() : params_->chunk_columns;
     next_ = {.command = command_, .starts_task = true};
-    for (; task >= params_->column_tasks; task -= params_->column_tasks) {
-        ++next_.slot;
+    passes_ = params_->paired ? 2 : 1;
+    if (const Tensor ids = call.tensor(params_->experts)) {
+        if (ids.shape(1) > 1 && shared_for_ != command_) {
+            shared_for_ = command_;
+            shared_.find(ids);
+        }
+        // Tokens first, so that each worker gets as many of the choices that lead a pass.
+        uint32_t choice = take_quotient(task, params_->column_tasks);
+        choice_.slot = static_cast<uint8_t>(take_quotient(choice, ids.shape(1)));
+        choice_.token = static_cast<uint8_t>(choice);
+        passes_ = params_->mixes ? ids.shape(0) * ids.shape(1) : passes_;
     }
     const auto [part, left] = params_->columns_of(task);
     next_.part = params_->parts + part;
     next_.left = left;
-    passes_ = params_->mixes ? call.tensor(params_->experts).shape(0) : params_->paired ? 2 : 1;
     in_task_ = true;
     start_pass(call);
 }
 
-void WeightQueue::start_pass(const Call& call) {
-    const Tensor weight = call.tensor(next_.part[params_->paired ? next_.pass : 0].weight);
+/// False if another pass does its work.
+bool WeightQueue::start_pass(const Call& call) {
+    const Tensor weight = call.tensor(next_.part[next_.pass].weight);
+    const Tensor ids = call.tensor(params_->experts);
     uint32_t expert = 0;
-    if (const Tensor ids = call.tensor(params_->experts)) {
-        next_.slot = params_->mixes ? next_.pass : next_.slot;
-        expert = *reinterpret_cast<const uint32_t*>(ids.data + next_.slot * ids.stride(0));
+    if (ids) {
+        next_.choices[0] = choice_;
+        next_.choice_count =
+            ids.shape(1) > 1 ? shared_.list(choice_, ids.shape(0), next_.choices) : 1;
+        expert = next_.choice_count > 0 ? expert_of(ids, choice_) : UINT32_MAX;
     }
     if (expert >= weight.shape(2) && expert != UINT32_MAX) {
         call.fail(Status::BadIndex);
@@ -90,18 +119,17 @@ void WeightQueue::start_pass(const Call& call) {
     columns_ = weight.shape(0);
     next_.type = weight.type();
     next_.first_strip = 0;
+    return !ids || next_.choice_count > 0;
 }
 
 /// Places the next chunk in the ring and starts its copy. False if there is no room.
 bool WeightQueue::push() {
-    const GemvPlan& plan = *params_;
     const Type type = next_.type;
     const int block_shift = __builtin_ctz(info(type).block);
     const uint32_t rows = rows_ - next_.first_strip * tile_rows;
     const uint32_t strips =
-        weights_ == nullptr ? 0 : larger(smaller(plan.chunk_strips, rows / tile_rows), 1U);
-    const uint32_t blocks =
-        smaller(plan.chunk_columns, columns_ - next_.first_column) >> block_shift;
+        weights_ == nullptr ? 0 : larger(smaller(chunk_strips_, rows / tile_rows), 1U);
+    const uint32_t blocks = smaller(chunk_columns_, columns_ - next_.first_column) >> block_shift;
     const uint32_t tile = tile_bytes(type);
     const uint32_t pitch = streamed_pitch(tile);
     const uint32_t bytes = larger(strips * blocks * pitch, region_alignment);
@@ -124,7 +152,7 @@ bool WeightQueue::push() {
                    ring_ + at);
         } else {
             // Whole strips follow one another in memory, and are one copy.
-            const uint32_t together = plan.chunk_columns >= columns_ ? strips : 1;
+            const uint32_t together = chunk_columns_ >= columns_ ? strips : 1;
             for (uint32_t strip = 0; strip < strips; strip += together) {
                 const Piece tiles{from + size_t{strip} * tile_rows * row_stride_ + before * tile,
                                   together * blocks, tile, tile, true};
@@ -133,8 +161,8 @@ bool WeightQueue::push() {
             }
         }
     }
-    next_.strips = strips;
-    next_.blocks = blocks;
+    next_.strips = static_cast<uint8_t>(strips);
+    next_.blocks = static_cast<uint16_t>(blocks);
     next_.at = at;
     next_.bytes = bytes;
     next_.copied = strips > 0 && rows >= tile_rows;
@@ -147,7 +175,7 @@ bool WeightQueue::push() {
 /// Moves on from the chunk just pushed: through columns, then strips, then passes.
 void WeightQueue::advance() {
     next_.starts_task = false;
-    next_.first_column += params_->chunk_columns;
+    next_.first_column += chunk_columns_;
     if (next_.first_column < columns_ && weights_ != nullptr) {
         return;
     }
@@ -156,9 +184,16 @@ void WeightQueue::advance() {
     if (next_.first_strip * tile_rows < rows_ && weights_ != nullptr) {
         return;
     }
-    if (++next_.pass < passes_) {
-        start_pass(Call(run_, worker_, command_));
-        return;
+    while (--passes_ > 0) {
+        const Call call(run_, worker_, command_);
+        if (!params_->mixes) {
+            next_.pass = 1;
+        } else if (++choice_.slot == call.tensor(params_->experts).shape(0)) {
+            choice_ = {static_cast<uint8_t>(choice_.token + 1), 0};
+        }
+        if (start_pass(call) || !params_->mixes) {
+            return;
+        }
     }
     chunks_[(pushed_ - 1) % capacity].ends_task = true;
     in_task_ = false;

@@ -5,32 +5,34 @@
 // own tasks of a later GEMV, and copies their weights into the ring, while earlier ops finish.
 
 #include "batch/plans/hvx_gemv.h"
-#include "device/exec/call.h"
+#include "device/kernels/matmul/hvx_gemv/choices.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
-/// Some strips of a task's weights, or some columns of them.
+/// Some strips of a task's weights, or some columns of them. It is small, so that a copy of it
+/// needs no call.
 ///
 /// A task makes a pass over its strips for each matrix that it multiplies: both of a pair, or each
-/// slot's expert of a mixture.
-struct Chunk {
+/// expert of a mixture. Choices of the same expert share a pass, which the first of them leads.
+struct alignas(8) Chunk {
     uint32_t command;
     const MatMulPart* part; ///< whose output the task writes
     uint32_t left;          ///< the task's first column of that output
-    uint32_t slot;          ///< of a routed GEMV; else 0
-    uint32_t pass;
-    uint32_t first_strip; ///< in the task
-    uint32_t strips;      ///< 0 for a slot that is skipped
     uint32_t first_column;
-    uint32_t blocks;
-    Type type;
-    bool starts_task;
-    bool ends_task;
-    bool copied; ///< by DMA, with this ticket
-
     uint32_t at; ///< in the ring
     uint32_t bytes;
     CopyTicket ticket;
+
+    Choice choices[most_shared_choices]; ///< of a routed GEMV
+    uint16_t blocks;
+    uint8_t choice_count; ///< 0 if another task has this one's choice
+    uint8_t pass;         ///< 1 for the second of a pair
+    uint8_t first_strip;  ///< in the task
+    uint8_t strips;       ///< 0 where there is no expert
+    Type type;
+    bool starts_task;
+    bool ends_task;
+    bool copied; ///< by DMA, with the ticket
 };
 
 class WeightQueue {
@@ -48,10 +50,11 @@ public:
         }
     }
 
-    /// Starts copies until the plan's `queue_bytes` are queued. The worker is in command `current`.
-    void fill(uint32_t current, uint32_t least_bytes = 0);
-    /// Starts one more copy, if the ring has room: for an op that leaves the DMA engine idle.
-    void extend(uint32_t current) { fill(current, queued_bytes_ + 1); }
+    /// Starts copies until the ring is full. The worker is in command `current`. Another op's own
+    /// copies would wait behind them, so ahead of one it stops at the plan's `queue_bytes`.
+    void fill(uint32_t current);
+    /// The same, from an op that has asked for all that it needs.
+    void extend(uint32_t current) { fill(current); }
 
     /// Whether the oldest chunk is one of this command's.
     [[nodiscard]] bool holds(uint32_t command) const {
@@ -75,7 +78,7 @@ private:
     bool claim_task(uint32_t current);
     [[nodiscard]] bool may_enter(const Call& call, uint32_t current) const;
     void start_task(const Call& call, uint32_t task);
-    void start_pass(const Call& call);
+    bool start_pass(const Call& call);
     bool push();
     void advance();
 
@@ -91,16 +94,23 @@ private:
     Region region_;        ///< of the ring
     uint32_t head_ = 0;    ///< where the newest chunk ends
     uint32_t command_ = 0; ///< the first that may have tasks left for this queue
+    uint32_t passed_ = 0;  ///< the last before that which is no GEMV
 
     // The task at hand, and its next chunk.
     bool in_task_ = false;
     const MatmulGemvKernel* params_ = nullptr;
     Chunk next_{};
-    uint32_t passes_ = 0;
+    uint32_t passes_ = 0; ///< that are left
+    Choice choice_{};
+    uint32_t chunk_strips_ = 0;
+    uint32_t chunk_columns_ = 0;
     const uint8_t* weights_ = nullptr; ///< the pass's first strip; null if its slot is skipped
     size_t row_stride_ = 0;
     uint32_t rows_ = 0;
     uint32_t columns_ = 0;
+
+    SharedChoices shared_;
+    uint32_t shared_for_ = UINT32_MAX; ///< a command
 };
 
 } // namespace hexloom::HEXLOOM_ISA
