@@ -123,7 +123,7 @@ OpEstimate estimate(const Op& op, const Solution& solution, const Machine& machi
     result.packets = serial.packets + streamed.packets;
     result.idle_bus_seconds = std::max(0.0, result.seconds - costs.seconds(needs[0]));
     result.head_start_seconds =
-        terms.queues_early ? costs.seconds(std::max(0.0, early - setup)) : 0;
+        terms.queues_early ? costs.seconds(std::max(0.0, early - setup) + tail) : 0;
     return result;
 }
 
