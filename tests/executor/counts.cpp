@@ -59,6 +59,7 @@ Figures of_totals() {
             {"prefetched_bytes", totals.prefetched_bytes},
             {"half_products", totals.half_products},
             {"byte_products", totals.byte_products},
+            {"wide_products", totals.wide_products},
             {"drains", totals.drains},
             {"matrix_locks", totals.matrix_locks},
             {"matrix_ticks", totals.matrix_ticks},

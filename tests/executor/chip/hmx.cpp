@@ -11,6 +11,9 @@
 
 #include "chip/hmx.h"
 
+#include <array>
+
+#include "base/arithmetic.h"
 #include "chip/memory.h"
 #include "isa/floats.h"
 #include "report.h"
@@ -26,7 +29,8 @@ constexpr uint32_t deepest = 32;
 constexpr uint32_t boundary = 256 << 10;
 
 double float_sums[positions / 2][channels];
-uint32_t integer_sums[positions][channels];
+uint32_t integer_sums[2][positions][channels];
+uint32_t current; ///< of those two
 uint8_t converted[tile_bytes];
 uint32_t conversion[2][channels];
 
@@ -97,19 +101,28 @@ void multiply_halves(const uint8_t* activations, const uint8_t* weights) {
     }
 }
 
-void multiply_bytes(const uint8_t* activations, const uint8_t* weights) {
-    I32 right[channels];
+/// One tile's sums are exact in floats, which a host multiplies faster.
+void multiply_bytes(const uint8_t* activations, const uint8_t* weights, uint32_t accumulator) {
+#pragma clang fp contract(fast)
+    using Row = Lanes<float>;
+    Row right[channels];
     for (uint32_t k = 0; k < channels; ++k) {
-        right[k] = lanewise<int32_t>(
-            [&](uint32_t i) { return static_cast<int8_t>(weights[offset_of(k, i)]); });
+        const auto four = read_as<I32>(weights + offset_of(k & ~3U, 0));
+        right[k] = __builtin_convertvector(four << (24 - k % 4 * 8) >> 24, Row);
     }
-    const uint32_t step = timing.version == 69 ? 2 : 1;
-    for (uint32_t position = step - 1; position < positions; position += step) {
-        U32 sums = as<U32>(integer_sums[position]);
+    float left[tile_bytes];
+    std::copy_n(activations, tile_bytes, left);
+    for (uint32_t position = 0; position < positions; position += 2) {
+        Row sums[2] = {};
         for (uint32_t k = 0; k < channels; ++k) {
-            sums += as<U32>(activations[offset_of(position, k)] * right[k]);
+            sums[0] += left[offset_of(position, k)] * right[k];
+            sums[1] += left[offset_of(position, k) + 1] * right[k];
         }
-        std::memcpy(integer_sums[position], &sums, sizeof sums);
+        for (uint32_t odd = timing.version == 69 ? 1 : 0; odd < 2; ++odd) {
+            auto& row = integer_sums[accumulator][position + odd];
+            const U32 all = as<U32>(row) + as<U32>(__builtin_convertvector(sums[odd], I32));
+            std::memcpy(row, &all, sizeof all);
+        }
     }
 }
 
@@ -121,23 +134,33 @@ uint8_t byte_of(uint32_t sum, uint32_t channel, bool saturate) {
     return saturate ? saturated<uint8_t>(byte) : static_cast<uint8_t>(byte);
 }
 
-void convert(bool keep_sums, bool saturate) {
+void check_integer_conversion() {
     constexpr uint32_t shift_field = 31 << 10;
     check_access();
     if ((__builtin_reduce_or(as<U32>(conversion[0])) & ~shift_field) != 0) {
         fail("a conversion to bytes has options that the executor does not know");
     }
+}
+
+/// What a conversion does unless it keeps the sums.
+void turn_to_other_sums() {
+    std::memset(integer_sums[current], 0, sizeof integer_sums[current]);
+    current ^= 1;
+}
+
+void convert(bool keep_sums, bool saturate) {
+    check_integer_conversion();
     if (!keep_sums && has_fault("int8-loses-high-byte")) {
         clear(Bytes);
     }
     for (uint32_t position = 0; position < positions; ++position) {
         for (uint32_t channel = 0; channel < channels; ++channel) {
             converted[offset_of(position, channel)] =
-                byte_of(integer_sums[position][channel], channel, saturate);
+                byte_of(integer_sums[current][position][channel], channel, saturate);
         }
     }
     if (!keep_sums) {
-        clear(Bytes);
+        turn_to_other_sums();
     }
 }
 
@@ -172,7 +195,7 @@ void clear(Format format) {
 
 void accumulate(Format format, Run activations, Run weights) {
     const uint32_t depth = activations.range / tile_bytes + 1;
-    const uint32_t weight_bytes = format == Halves ? tile_bytes : tile_bytes / 2;
+    const uint32_t weight_bytes = format == Bytes ? tile_bytes / 2 : tile_bytes;
     if (activations.range != depth * tile_bytes - 1 || weights.range != depth * weight_bytes - 1 ||
         depth > deepest) {
         fail("the operands of a product are not the same number of whole tiles, up to 32");
@@ -180,17 +203,21 @@ void accumulate(Format format, Run activations, Run weights) {
     const uint8_t* left = operand(activations.address, activations.range + 1, tile_bytes);
     const uint8_t* right = operand(weights.address, weights.range + 1, vector_bytes);
     const bool lost = activations.address % boundary == 0 && has_fault("hmx-at-boundary");
-    const bool shallow = (format == Bytes && timing.version < 73) || has_fault("hmx-is-shallow");
+    const bool shallow = (format != Halves && timing.version < 73) || has_fault("hmx-is-shallow");
     const uint32_t taken = lost ? 0 : shallow ? std::min(depth, 8U) : depth;
-    for (uint32_t i = 0; i < taken; ++i) {
-        (format == Halves ? multiply_halves : multiply_bytes)(left + i * tile_bytes,
-                                                              right + i * weight_bytes);
+    for (uint32_t i = 0; i < taken; ++i, left += tile_bytes, right += weight_bytes) {
+        format == Halves ? multiply_halves(left, right) : multiply_bytes(left, right, current);
+        if (format == WideBytes) {
+            multiply_bytes(left, right + tile_bytes / 2, current ^ 1);
+        }
     }
-    // A product is 32 rows, and a tile of bytes has 64.
-    const uint32_t products = format == Halves ? depth : 2 * depth;
-    (format == Halves ? totals.half_products : totals.byte_products) += products;
+    // A product is 32 rows by 32 columns. A tile of bytes has 64 rows, and wide weights 64 columns.
+    const uint32_t products = depth << format;
+    *std::array{&totals.half_products, &totals.byte_products, &totals.wide_products}[format] +=
+        products;
     wait_until(products_done);
-    occupy(products * (format == Halves ? timing.half_product : timing.byte_product));
+    occupy(products *
+           std::array{timing.half_product, timing.byte_product, timing.wide_product}[format]);
     products_done = free_at;
 }
 
@@ -223,6 +250,22 @@ void store_halves(uint32_t address) {
 void store_bytes(uint32_t address, bool keep_sums) {
     convert(keep_sums, false);
     store_converted(address);
+}
+
+void store_halfwords(uint32_t address) {
+    check_integer_conversion();
+    auto* halfwords = reinterpret_cast<uint16_t*>(result_tile(address));
+    const auto& sums = integer_sums[current];
+    for (uint32_t position = 0; position < positions; position += 2) {
+        for (uint32_t channel = 0; channel < channels; ++channel) {
+            const int64_t biased = int64_t{as<int32_t>(sums[position + 1][channel])} +
+                                   (as<int32_t>(sums[position][channel]) >> 8) +
+                                   as<int32_t>(conversion[1][channel]);
+            halfwords[offset_of(position, channel) / 2] =
+                static_cast<uint16_t>(biased << (conversion[0][channel] >> 10 & 31) >> 16);
+        }
+    }
+    turn_to_other_sums();
 }
 
 void convert_to_bytes(uint32_t control) {

@@ -44,6 +44,7 @@ struct Timing {
     uint32_t cache_lines = static_cast<uint32_t>(costs.cache_bytes / line_bytes);
     uint32_t half_product = ticks(costs.half_product_cycles);
     uint32_t byte_product = ticks(costs.byte_product_cycles);
+    uint32_t wide_product = ticks(costs.wide_product_cycles);
     uint32_t drain = ticks(costs.drain_cycles);
     uint32_t dma_start = ticks(costs.dma_start_nanoseconds * costs.gigahertz);
     uint32_t system_call = ticks(costs.system_call_cycles);
@@ -70,6 +71,7 @@ struct Totals {
     uint64_t prefetched_bytes;
     uint64_t half_products;
     uint64_t byte_products;
+    uint64_t wide_products;
     uint64_t drains;
     uint64_t matrix_locks;
     uint64_t matrix_ticks;

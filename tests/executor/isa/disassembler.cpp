@@ -52,10 +52,12 @@ std::string own_text(uint32_t word) {
     case 0x920000E0: return text("mxproduct.ub(r{},r{},", s, t);
     case 0x920020EF: return text("hf r{},r{})", s, t);
     case 0x920020E0: return text("ub r{},r{})", s, t);
+    case 0x920020E8: return text("ub r{},r{},#2)", s, t); // accumulators
     case 0x920000FE: return t % 16 == 3 ? text("bias = mxmem2(r{})", s) : "";
     case 0xA6E00011: return "mxclracc";
     case 0xA6E00013: return "mxclracc.hf";
     case 0xA6E02004: return text("mxstore.hf(r{},r{})", s, t);
+    case 0xA6E0200B: return text("mxstore.uh(r{},r{})", s, t);
     case 0xA6E00006: return text("mxstore.ub(r{},r{})", s, t);
     case 0xA6E0000E: return text("mxretain.ub(r{},r{})", s, t);
     case 0xA6E00010: return t == 0x17 ? text("mxconvert.ub(r{})", s) : "";

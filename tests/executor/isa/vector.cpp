@@ -206,6 +206,7 @@ Forms arithmetic_forms() {
         {"V.h=vsub(V.h,V.h)", [](U16 a, U16 b) { return a - b; }},
         {"V.w=vsub(V.w,V.w)", [](U32 a, U32 b) { return a - b; }},
         {"V.h=vadd(V.h,V.h):sat", [](I16 a, I16 b) { return __builtin_elementwise_add_sat(a, b); }},
+        {"V.uh=vsub(V.uh,V.uh):sat", [](U16 a, U16 b) { return larger(a, b) - b; }},
         {"V.uw=vsub(V.uw,V.uw):sat", [](U32 a, U32 b) { return larger(a, b) - b; }},
         {"V.h=vabs(V.h)", [](I16 a) { return __builtin_elementwise_abs(a); }},
         {"V.w=vabs(V.w)", [](I32 a) { return __builtin_elementwise_abs(a); }},
@@ -291,6 +292,11 @@ Forms permutation_forms() {
         {"W.w=vunpack(V.h)", [](Halves a) { return unpacked<int32_t, int16_t>(a); }},
         {"V.b=vlut32(V.b,V.b,R)",
          [](Bytes keys, Bytes table, uint32_t part) { return look_up_bytes(keys, table, part); }},
+        {"W.h=vlut16(V.b,V.h,R):nomatch",
+         [](U8 keys, UnsignedHalves table, uint32_t part) {
+             const U8 matching = (keys & 15) | static_cast<uint8_t>(part << 4);
+             return look_up_halves(as<Array<uint8_t>>(matching), table, part);
+         }},
         {"W.h|=vlut16(V.b,V.h,R)",
          [](Pair<U16> old, Bytes keys, UnsignedHalves table, uint32_t part) {
              const Pair<U16> found = look_up_halves(keys, table, part);
