@@ -14,6 +14,15 @@ struct VectorPair {
     U32 second;
 };
 
+/// to[i * pitch] = value(i). All are worked out before the first is stored, since no load could
+/// move up past a store, and an in-order core would wait for each.
+template <int Count, class Vector, class Value>
+HEXLOOM_INLINE void store_group(Vector* to, size_t pitch, const Value& value) {
+    Vector values[Count];
+    unrolled<Count>([&](size_t i) HEXLOOM_LAMBDA { values[i] = value(i); });
+    unrolled<Count>([&](size_t i) HEXLOOM_LAMBDA { to[i * pitch] = values[i]; });
+}
+
 #ifdef __HVX__
 
 /// a * b / 2^15, rounded and saturated.
@@ -154,6 +163,14 @@ template <int Shift = 0> HEXLOOM_INLINE U32 halves_of_integers(I16 a) {
 }
 
 #endif
+
+HEXLOOM_INLINE U16 magnitudes(I16 a) {
+#ifdef __HVX__
+    return bits_as<U16>(Q6_Vh_vabs_Vh(raw(a)));
+#else
+    return a < 0 ? -bits_as<U16>(a) : bits_as<U16>(a);
+#endif
+}
 
 /// Two rows of 64 halves as a vector of each of two tiles.
 HEXLOOM_INLINE VectorPair interleave_halves(U32 even, U32 odd) { return zip<2>(even, odd); }

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "host/kernels/hmx.h"
 #include "host/kernels/row_programs.h"
 
 namespace hexloom {
@@ -104,10 +105,13 @@ Result<Solved<PiecesPlan>> solve_heads(const Op& op, const RowsOp& params, const
         params.sink.index == no_operand ||
         (params.sink.dimension == 2 && op.operands[params.sink.index].shape[1] == 1);
     const uint64_t token_bytes = uint64_t{program.shape[0]} * program.shape[1] * sizeof(float);
-    const uint64_t room = std::min(head_task_bytes, machine.worker_scratch() / 2);
-    if (!has(StepOp::Rope) || has(StepOp::Softmax) || rope.pairs > max_head_pairs ||
+    const uint64_t room =
+        std::min(head_task_bytes, with_most_workers(machine).worker_scratch() / 3);
+    // It sums and rounds in an order of its own, so the workers have no say in whether it is taken.
+    if (machine.keeps_to_one_kernel() || !has(StepOp::Rope) || has(StepOp::Softmax) ||
+        rope.pairs > max_head_pairs ||
         (program.shape[0] | rope.first | turned) % head_vector != 0 || program.shape[1] == 1 ||
-        program.shape[3] != 1 || program.shape[2] < machine.workers ||
+        program.shape[3] != 1 || program.shape[2] < machine.most_workers ||
         source.shape[2] != program.shape[2] || source.type != Type::F32 ||
         program.source.index != no_operand || !by_token || !has_dense_heads(source, program) ||
         !has_dense_heads(op.operands[params.sink.tensor], program) || token_bytes > room) {
@@ -119,7 +123,7 @@ Result<Solved<PiecesPlan>> solve_heads(const Op& op, const RowsOp& params, const
     const RowPieces pieces{.chunk = program.shape[0] * program.shape[1],
                            .count = program.shape[2],
                            .per_task = static_cast<uint32_t>(tokens),
-                           .scratch = {.value = scratch.take("tokens", tokens * token_bytes),
+                           .scratch = {.value = scratch.take("tokens", 2 * tokens * token_bytes),
                                        .operand = scratch.take("operand", token_bytes)}};
     return in_pieces(op, params, pieces, std::move(scratch));
 }

@@ -40,7 +40,19 @@ TEST(Heads, AreNormedFirstAndWrittenToACache) {
     EXPECT_EQ(by_tokens(build), 1U);
 }
 
-TEST(Heads, AreNormedTogetherAsTheyAreApart) {
+TEST(Heads, AreNormedAndWeightedInEitherModeWholeOrInPart) {
+    for (const int mode : {0, GGML_ROPE_TYPE_NEOX}) {
+        for (const int columns : {192, 64}) {
+            const Build build = [&](Builder& g) {
+                ggml_tensor* x = ggml_rms_norm(g, g.input({192, heads, tokens}), 1e-6F);
+                g.output(turned(g, ggml_mul(g, x, g.weight(GGML_TYPE_F32, {192})), columns, mode));
+            };
+            EXPECT_EQ(by_tokens(build), 1U) << mode << " " << columns;
+        }
+    }
+}
+
+TEST(Heads, AreNormedAtAnySizeAndAsIfApartWhereBitsMustNotChange) {
     for (const float size : {1.0F, 1e18F}) { // the squares of the second need the careful way
         const Build build = [&](Builder& g) {
             ggml_tensor* x = g.input({128, 37, tokens}, uniform(-size, size));
@@ -48,8 +60,9 @@ TEST(Heads, AreNormedTogetherAsTheyAreApart) {
             g.output(turned(g, x, 128, GGML_ROPE_TYPE_NEOX));
         };
         EXPECT_EQ(by_tokens(build), 1U);
-        EXPECT_EQ(run(Backend(targets().front()), build),
-                  run(Backend(targets().front(), {{"OPFUSION", "0"}}), build));
+        EXPECT_EQ(
+            run(Backend(targets().front(), {{"BATCH_INVARIANT", "1"}}), build),
+            run(Backend(targets().front(), {{"BATCH_INVARIANT", "1"}, {"OPFUSION", "0"}}), build));
     }
 }
 

@@ -71,6 +71,14 @@ bool uses_matrix_unit(const Plan& plan) {
     });
 }
 
+/// So does a prompt's rope on the NPU, if it takes a norm or its weights along.
+bool fuses_into_heads(const Plan& plan) {
+    return std::ranges::any_of(plan.ops, [](const PlannedOp& planned) {
+        return planned.solution.kernel->name == std::string_view("rows-heads") &&
+               planned.op.as<RowsOp>().program.steps.count > 1;
+    });
+}
+
 /// So do the NPU's vector kernels, each with an order of its own. Counts the weights, and the
 /// attentions, that each takes.
 void count_by_kernel(const Plan& plan, std::map<const Kernel*, size_t>& counts) {
@@ -121,7 +129,7 @@ private:
         std::map<const Kernel*, size_t> taken[2]; // fused, and not
         const auto note_attempts = [&] {
             count_by_kernel(fusing_.plan(), taken[0]);
-            exact = exact && !uses_matrix_unit(fusing_.plan());
+            exact = exact && !uses_matrix_unit(fusing_.plan()) && !fuses_into_heads(fusing_.plan());
             std::ranges::copy(fusing_.plan().attempts, std::back_inserter(attempts));
         };
         Program unfused(plain_, build);

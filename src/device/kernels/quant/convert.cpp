@@ -1,5 +1,9 @@
 #include "device/kernels/quant/convert.h"
 
+#ifdef HEXLOOM_SILICON
+#include "device/simd/halfwords.h"
+#endif
+
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
@@ -107,12 +111,22 @@ void from_floats(Type type, const float* from, uint32_t count, uint8_t* to, size
         // Counted, whole vectors take half the packets that parts of them do.
         for (; stride == 2 && count >= 4 * lanes;
              count -= 4 * lanes, from += 4 * lanes, to += 2 * vector_bytes) {
+#if defined(HEXLOOM_SILICON) && __HVX_ARCH__ >= 79 // whose qfloats round as IEEE does
+            const auto halves = [&](size_t i) HEXLOOM_LAMBDA {
+                return scaled_halves({load(from + i * lanes), load(from + (i + 2) * lanes)},
+                                     {1.0F, 1.0F});
+            };
+            const VectorPair rows = unzip<2>(halves(0), halves(1));
+            write_as(to, rows.first);
+            write_as(to + vector_bytes, rows.second);
+#else
             HVX_Vector halves[4];
             unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
                 halves[i] = Isa::to_halves(load(from + i * lanes).v);
             });
             write_as(to, Q6_Vh_vpacke_VwVw(halves[1], halves[0]));
             write_as(to + vector_bytes, Q6_Vh_vpacke_VwVw(halves[3], halves[2]));
+#endif
         }
 #endif
         scatter<uint16_t>(from, count, to, stride,

@@ -46,7 +46,13 @@ bool takes_vector_root(const Step& step, float squares) {
 }
 
 F32 rms_factor(F32 squares, uint32_t count, float epsilon) {
-    return F32(1.0F) / sqrt(fma(squares, 1 / static_cast<float>(count), epsilon));
+    const F32 mean = fma(squares, 1 / static_cast<float>(count), epsilon);
+    const F32 minus_half = mean * -0.5F;
+    F32 factor = from_bits(0x5F3759DFU - (bits(mean) >> 1)); // within 3.5%, which each step squares
+    unrolled<3>([&](int) HEXLOOM_LAMBDA {
+        factor = fma(fma(minus_half * factor, factor, 0.5F), factor, factor);
+    });
+    return factor;
 }
 
 // Softmax takes scores up to the largest float. Qfloat has no infinity, so there they are counted
@@ -134,33 +140,6 @@ void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
 bool find_rms_factor(const Step& step, uint32_t count, F32 squares, F32& factor) {
     factor = rms_factor(squares, count, step.a);
     return takes_vector_root(step, first_lane(squares));
-}
-
-void norm_heads(const Step& step, uint32_t width, uint32_t heads, float* values) {
-    alignas(vector_bytes) float factors[lanes];
-    for (uint32_t first = 0; first < heads; first += lanes) {
-        const uint32_t count = smaller(lanes, heads - first);
-        float* const rows = values + size_t{first} * width;
-        F32 squares = 0.0F; // a lane for each head
-        for (size_t head = count; step.op == StepOp::RmsNorm && head-- > 0;) {
-            squares = first_lanes_or(squares_of(rows + head * width, width), head + 1, squares);
-        }
-        const bool together =
-            takes_vector_root(step, 0) && !any_lane(bits(abs(squares)) >= bits(0x1p100F));
-        store(factors, rms_factor(squares, width, step.a));
-        for (size_t head = 0; head < count; ++head) {
-            float* row = rows + head * width;
-            if (together) {
-                const F32 factor = factors[head];
-                for (F32 *at = reinterpret_cast<F32*>(row), *end = at + width / lanes; at != end;
-                     ++at) {
-                    *at = *at * factor;
-                }
-            } else {
-                norm_step(step, width, row, row);
-            }
-        }
-    }
 }
 
 float alibi_slope(float max_bias, uint32_t head, uint32_t heads) {

@@ -26,7 +26,8 @@ void plain_angles(const RopeParams& rope, const Tensor& positions, uint32_t toke
     };
     if (rope.mode <= RopeMode::Neox) {
         float angle = position(0);
-        for (uint32_t pair = 0; pair < rope.pairs; ++pair, angle *= rope.angle_ratio) {
+        const float ratio = rope.angle_ratio;
+        for (uint32_t pair = 0, pairs = rope.pairs; pair < pairs; ++pair, angle *= ratio) {
             angles[pair] = angle;
         }
         return;

@@ -65,8 +65,6 @@ void elementwise_step(const Call& call, const Step& step, const Position& at, co
 /// For a step that needs no position. If it has an operand, `other` has its values.
 void flat_step(const Step& step, const float* in, const float* other, uint32_t count, float* out);
 void norm_step(const Step& step, uint32_t count, const float* in, float* out);
-/// As `norm_step` on each of some neighbouring heads of whole vectors, in place.
-void norm_heads(const Step& step, uint32_t width, uint32_t heads, float* values);
 /// What `norm_step` multiplies a row by, given its sum of squares. False if it takes more care.
 bool find_rms_factor(const Step& step, uint32_t count, F32 squares, F32& factor);
 void softmax_step(const Call& call, const Step& step, const Position& at, uint32_t heads,

@@ -15,15 +15,6 @@ HEXLOOM_INLINE const U32* vectors_of(const Tile* tile) {
     return reinterpret_cast<const U32*>(tile);
 }
 
-/// to[i * pitch] = value(i). All are worked out before the first is stored, since no load could
-/// move up past a store, and an in-order core would wait for each.
-template <int Count, class Vector, class Value>
-HEXLOOM_INLINE void store_group(Vector* to, size_t pitch, const Value& value) {
-    Vector values[Count];
-    unrolled<Count>([&](size_t i) HEXLOOM_LAMBDA { values[i] = value(i); });
-    unrolled<Count>([&](size_t i) HEXLOOM_LAMBDA { to[i * pitch] = values[i]; });
-}
-
 /// A vector in cached memory, from which a lane can be broadcast by a quick scalar load.
 struct Lanes {
     alignas(vector_bytes) float at[lanes];
