@@ -77,6 +77,20 @@ SAMPLES = {
     "matmul-hmx-exact": [text.replace("matmul", "exact") for text in _GEMM[:8]],
     "matmul-hmx-int8": _GEMM,
     "matmul-hmx-int16": [*_GEMM, *(f"matmul {kind} 768 768 64" for kind in TYPES[4:15])],
+    "matmul-hmx-wide": [
+        *(f"matmul {kind} 1152 1536 96" for kind in (*TYPES[:9], *TYPES[11:15])),
+        *("matmul Q4_0 2304 768 448", "matmul Q4_0 384 3584 448", "matmul Q4_K 1152 1536 320"),
+        *("normed Q4_0 1152 1792 448", "normed Q4_0 768 768 160", "gated Q4_0 1728 1792 448"),
+        *("gated Q4_K 1152 768 192", "residual Q4_0 1536 768 160", "residual Q6_K 1536 1536 480"),
+        *("residual Q4_0 768 11264 448", "matmul Q4_0 192 512 64"),
+        *("matmul Q4_0 1152 5632 64", "matmul Q4_0 4608 512 64", "residual Q4_0 1152 512 128"),
+        *("matmul Q4_K 768 3584 128", "matmul Q6_K 768 3584 128", "gated Q4_0 2304 512 256"),
+    ],
+    "matmul-hmx-f32": [
+        *("matmul F32 96 1536 448", "matmul F32 384 768 24", "matmul F32 32 768 160"),
+        *("matmul F32 768 128 96", "matmul F32 192 3072 64", "matmul F32 768 768 8"),
+        *("normed F32 96 768 192", "residual F32 384 256 96"),
+    ],
     "matmul-gemv": [
         *_ONE_TOKEN,
         *(f"matmul {kind} 1536 3072 1" for kind in _QUANTISED[:-1]),
@@ -108,6 +122,7 @@ SAMPLES = {
     "reduce": ["sum F32 1536 1 96", "sum F32 96 1 1", "sum F32 96 12 48"],
     "sort": ["sort F32 96 12 48", "sort F32 96 1 1"],
 }
+_FROM_V73 = ("decode-hmx", "matmul-hmx-wide")
 _SETTINGS = {"matmul-hmx-int8": {"HEXLOOM_MM_SELECT": "4"}}
 # Before v73 the kernels convert numbers in software, and so have rates of their own. Each file has
 # the machine on which a kernel is counted, by the unit that the kernel needs.
@@ -124,7 +139,8 @@ def executed(counts: Counts) -> list[float]:
     """As Executed in src/host/kernels/terms.h."""
     direct = counts["bypassing_bytes"] + counts["outward_bytes"]
     cached = counts["dma_bytes"] - direct + counts["prefetched_bytes"]
-    matrix = [counts[name] for name in ("half_products", "byte_products", "drains")]
+    on_hmx = ("half_products", "byte_products", "drains", "wide_products")
+    matrix = [counts[name] for name in on_hmx]
     return [
         counts.packets,
         counts.vtcm_scalar_loads,
@@ -196,7 +212,7 @@ def refit() -> None:
             (row["name"], Op.parse(text), machines[row["needs"]])
             for row in rows
             for text in SAMPLES.get(row["name"], [])
-            if machines[row["needs"]] >= "v73" or row["name"] != "decode-hmx"
+            if machines[row["needs"]] >= "v73" or row["name"] not in _FROM_V73
         ]
         _fit(jobs, [row["name"] for row in rows], _FOLDER / file)
 

@@ -167,12 +167,24 @@ private:
         return filled(ggml_new_tensor_3d(others_, GGML_TYPE_F32, a, b, c), pattern);
     }
 
-    /// Any half or float among these bytes is finite.
+    /// Normally distributed weights, where ggml quantises them with no table to build first: a GEMM
+    /// takes longer if a row's scales are far apart. Otherwise bytes, among which any half or float
+    /// is finite.
     ggml_tensor* blocks(ggml_context* context, ggml_type type, int64_t a, int64_t b, int64_t c) {
         require(ggml_blck_size(type) > 0 && a % ggml_blck_size(type) == 0,
                 "a row is not whole blocks of this type");
         std::vector<uint8_t> pattern(period);
         std::ranges::generate(pattern, [&] { return 0x20 + random_() % 0x1C; });
+        if (const std::string_view name = ggml_type_name(type);
+            context == weights_ &&
+            (name.starts_with('q') || name.starts_with("iq4") || name == "mxfp4")) {
+            std::vector<float> weights(size_t{61} * 256);
+            std::normal_distribution<float> normal;
+            std::ranges::generate(weights, [&] { return normal(random_); });
+            pattern.resize(ggml_row_size(type, std::ssize(weights)));
+            ggml_quantize_chunk(type, weights.data(), pattern.data(), 0, 1, std::ssize(weights),
+                                nullptr);
+        }
         return filled(ggml_new_tensor_3d(context, type, a, b, c), pattern);
     }
 

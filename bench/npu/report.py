@@ -20,7 +20,8 @@ def describe(work: Op | Model, chip: Chip, counts: Counts, functions: int = 16) 
         f"{counts['bypassing_descriptors']:,.0f}, {counts['bypassing_bytes'] / 1e6:.2f} MB; "
         f"out of VTCM {counts['outward_descriptors']:,.0f}, {counts['outward_bytes'] / 1e6:.2f} MB",
         f"  HMX             {counts['half_products']:,.0f} F16 and "
-        f"{counts['byte_products']:,.0f} int8 products, {counts['drains']:,.0f} drains, "
+        f"{counts['byte_products']:,.0f} int8 products, "
+        f"{counts['wide_products']:,.0f} wide ones, {counts['drains']:,.0f} drains, "
         f"{counts['matrix_locks']:,.0f} locks",
         f"  control         {counts['calls']:,.0f} calls, {counts['commands']:,.0f} commands, "
         f"{counts['barriers']:,.0f} barriers, {counts['system_calls']:,.0f} system calls",

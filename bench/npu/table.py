@@ -17,8 +17,9 @@ HELD_OPS = [
     *("matmul Q6_K 2048 1024 1", "matmul Q4_0 1024 2048 128", "experts Q4_K 512 1024 1 8 4"),
     *("attention F16 32 8 64 1024 1", "attention F16 8 2 64 256 256"),
     *("attention Q8_0 32 8 64 1024 1", "experts Q4_0 512 512 256 8 4"),
+    "gated Q4_K 1024 1024 256",
 ]
-_MACHINES = ("v73", "v79")
+_MACHINES = ("v73", "v79", "v81")
 _ROWS = [
     Model(name, kind, tokens, depth)
     for name in ("llama-1b", "qwen3-0.6b", "moe-1b")
@@ -26,15 +27,25 @@ _ROWS = [
         ((1, 0), (1, 4096), (512, 0)) if name == "llama-1b" else ((1, 255), (512, 0))
     )
     for kind in ("Q4_0", "Q4_K_M", "Q8_0")
+] + [
+    Model(name, kind, tokens)
+    for name in ("qwen3-4b", "qwen3-8b")
+    for tokens in (1, 512)
+    for kind in ("Q4_0", "Q4_K_M")
 ]
 # docs/performance.md names the sources.
 _PUBLISHED = {
-    Model("llama-1b", "Q4_0", 1): "vendor 43.8 / 60.2; in-tree 51.5 on v79",
-    Model("llama-1b", "Q4_0", 512): "vendor 2,112 / 3,216",
+    Model("llama-1b", "Q4_0", 1): "vendor 43.8 / 60.2 / 75.5; in-tree 51.5 on v79",
+    Model("llama-1b", "Q4_0", 512): "vendor 2,112 / 3,216 / 4,604",
+    Model("qwen3-4b", "Q4_0", 1): "vendor 21.8 / 24.9 / 28.8; in-tree 12.5 / 18.1",
+    Model("qwen3-4b", "Q4_0", 512): "vendor 1,310 / 1,951 / 2,639; in-tree 345 / 535",
+    Model("qwen3-8b", "Q4_0", 1): "vendor 12.9 / 13.7 / 16.1",
+    Model("qwen3-8b", "Q4_0", 512): "vendor 823 / 1,120 / 1,373",
 }
 _HEADINGS = [
     *("Model", "Work", "Counted: packets a tile", "Counted: scalar loads from VTCM"),
-    *("Modelled: t/s", "Modelled: of the DMA roof", "Planner against model", "Published: t/s"),
+    *("Modelled: t/s", "Modelled: of the DMA roof", "Modelled: HMX busy"),
+    *("Planner against model", "Published: t/s"),
 ]
 
 
@@ -63,7 +74,8 @@ def _row(model: Model, chip: Chip) -> str:
     estimates = [plan_of(model, machine)["modelled"][key] for machine in _MACHINES]
     work = f"pp{model.tokens}" if model.tokens > 1 else f"tg at {model.depth:,}"
     roofs = [each.roof_seconds(model.streamed_bytes()) / each.seconds for each in counts]
-    last = counts[-1]
+    busy = [each["matrix_ticks"] / each["ticks"] for each in counts]
+    last = counts[_MACHINES.index("v79")]
     row = _line(
         [
             f"{model.name} {model.kind}",
@@ -74,6 +86,7 @@ def _row(model: Model, chip: Chip) -> str:
                 f"{model.tokens / each.seconds:,.{int(model.tokens == 1)}f}" for each in counts
             ),
             " / ".join(f"{roof:.0%}" for roof in roofs) if model.tokens == 1 else "",
+            " / ".join(f"{share:.0%}" for share in busy) if model.tokens > 1 else "",
             " / ".join(f"{a.seconds / b - 1:+.0%}" for a, b in zip(counts, estimates, strict=True)),
             "" if chip.vtcm_scalar_cycles else _PUBLISHED.get(model, ""),
         ]
@@ -84,7 +97,7 @@ def _row(model: Model, chip: Chip) -> str:
 
 def rewrite_page() -> None:
     jobs = [(model, Chip()) for model in _ROWS]
-    for model in _PUBLISHED:
+    for model in (each for each in _PUBLISHED if each.name == "llama-1b"):
         jobs.insert(jobs.index((model, Chip())) + 1, (model, Chip(vtcm_scalar_cycles=10)))
     rows = in_parallel(_row, jobs)
     table = "\n".join([_line(_HEADINGS), _line(["---"] * len(_HEADINGS)), *rows])

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.divergence import ALLOWED_RATIO, Trial
-from tests.e2e.models import gpt2_with_f16_head, text_model
+from tests.e2e.models import gpt2_with_f16_head, text_model, with_outliers
 from tests.e2e.programs import Programs
 
 
@@ -26,6 +26,16 @@ def test_kl_divergence_is_close_to_stocks(
 ) -> None:
     ours, theirs = divergences(stock, hexloom, text_model(weight_type), tmp_path)
     assert ours <= ALLOWED_RATIO * theirs
+
+
+def test_the_npus_kernels_are_close_to_stocks_beside_outliers(
+    stock: Programs, hexloom: Programs, tmp_path: Path
+) -> None:
+    trial = Trial.of(stock, with_outliers(text_model("Q4_0"), tmp_path), tmp_path, 128, 1)
+    ours, _ = trial.run(hexloom.with_settings(HEXLOOM_TARGET="checked"), working=1)
+    theirs, _ = trial.run(stock)
+    print(f"mean KL divergence {ours}, against stock's {theirs}")
+    assert 0 < ours <= ALLOWED_RATIO * theirs
 
 
 @pytest.mark.long

@@ -19,15 +19,25 @@ inline constexpr uint32_t matrix_tile_bytes = matrix_side * matrix_side * 2;
 inline constexpr uint32_t constant_tiles = 3;
 
 /// What a product takes and gives; device/units/tiles.h describes each.
-enum class TileFormat : uint32_t { Halves, ExactHalves, Bytes, SplitIntegers };
+enum class TileFormat : uint32_t { Halves, ExactHalves, Bytes, SplitIntegers, Wide, SplitHalves };
 
-constexpr bool is_integer(TileFormat format) { return format >= TileFormat::Bytes; }
+/// Whether its results come as planes of bytes.
+constexpr bool is_integer(TileFormat format) {
+    return format == TileFormat::Bytes || format == TileFormat::SplitIntegers;
+}
 /// The bytes of one operand's element.
-constexpr uint32_t element_bytes(TileFormat format) { return format == TileFormat::Bytes ? 1 : 2; }
+constexpr uint32_t element_bytes(TileFormat format) {
+    return format == TileFormat::Bytes ? 1 : format == TileFormat::SplitHalves ? 4 : 2;
+}
+/// Whether a second pass gives what a sum has lost as a half.
+constexpr bool has_exact_sums(TileFormat format) {
+    return format == TileFormat::ExactHalves || format == TileFormat::SplitHalves;
+}
 
 /// The tiles in which one result comes.
 constexpr uint32_t planes_of(TileFormat format) {
-    return format == TileFormat::SplitIntegers ? 6 : static_cast<uint32_t>(format) + 1;
+    constexpr uint32_t planes[] = {1, 2, 3, 6, 1, 2};
+    return planes[static_cast<uint32_t>(format)];
 }
 /// The rows of a left tile, and of a result.
 constexpr uint32_t left_rows(TileFormat format) {

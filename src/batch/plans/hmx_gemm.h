@@ -43,6 +43,11 @@ struct GemmPlan : MatMulTasks {
 
     [[nodiscard]] constexpr uint32_t panel_tokens() const { return left_rows(format); }
 
+    /// A step and a minimum for each 32 columns, or each 16; and one of each to spare.
+    [[nodiscard]] constexpr uint64_t steps_bytes(Type type) const {
+        return uint64_t{(type == Type::Q2_K ? 4 : 2) * chunk_tiles() + 2} * region_alignment;
+    }
+
     // In tiles.
     [[nodiscard]] constexpr uint32_t chunk_tiles() const {
         return 2 * ceil_div(chunk_columns, 2 * matrix_side);
@@ -68,6 +73,7 @@ struct GemmPlan : MatMulTasks {
 using GemmParams = Params<MatMulOp, GemmPlan>;
 struct MatmulHmxKernel : Row<MatMulOp, GemmPlan, Unit::HmxHalves> {};
 struct MatmulHmxExactKernel : Row<MatMulOp, GemmPlan, Unit::HmxHalves> {};
+struct MatmulHmxF32Kernel : Row<MatMulOp, GemmPlan, Unit::HmxHalves> {};
 struct MatmulHmxInt8Kernel : Row<MatMulOp, GemmPlan, Unit::HmxBytes> {};
 struct MatmulHmxInt16Kernel : Row<MatMulOp, GemmPlan, Unit::HmxBytes> {};
 

@@ -12,6 +12,7 @@
 #include "batch/plans/hmx_decode.h"
 #include "batch/plans/hmx_gemm.h"
 #include "batch/plans/hmx_prefill.h"
+#include "batch/plans/hmx_wide.h"
 #include "batch/plans/hvx_gemv.h"
 #include "batch/plans/move.h"
 #include "batch/plans/recurrent.h"
@@ -24,7 +25,7 @@ using KernelTable = Table<
     RowsKernel, RowsShortKernel, RowsSingleKernel, RowsHeadsKernel,
     MatmulKernel, MatmulAmxKernel, MatmulFloatDotsKernel, MatmulFloatPanelsKernel,
     MatmulFloatStripsKernel, MatmulGemvKernel, MatmulHmxKernel, MatmulHmxExactKernel,
-    MatmulHmxInt8Kernel, MatmulHmxInt16Kernel,
+    MatmulHmxInt8Kernel, MatmulHmxInt16Kernel, MatmulHmxWideKernel, MatmulHmxF32Kernel,
     DecodeKernel, DecodeHmxKernel, PrefillKernel, PrefillHmxPanelsKernel, PrefillHmxKernel,
     PrefillHmxInt8Kernel, RankKeysKernel, IndexerKernel, IndexerHmxKernel,
     MoveKernel, ReduceKernel, ReduceShortKernel, SortKernel,

@@ -75,6 +75,9 @@ HEXLOOM_INLINE F32 finite_half(U32 pairs, bool odd) {
     const LaneU16 halves = __builtin_convertvector(odd ? pairs >> 16 : pairs, LaneU16);
     return load_half(&halves);
 }
+HEXLOOM_INLINE F32 half_product(U32 a, U32 b, bool odd) {
+    return finite_half(a, odd) * finite_half(b, odd);
+}
 HEXLOOM_INLINE U32 pack_pair(F32 even, F32 odd) {
     LaneU16 halves[2];
     Isa::store_half(&halves[0], even.v);

@@ -84,7 +84,10 @@ public:
         finish(to);
     }
 
-    void clear_integers() { __builtin_memset(integers_, 0, sizeof integers_); }
+    void clear_integers() {
+        __builtin_memset(integers_, 0, sizeof integers_);
+        __builtin_memset(wide_, 0, sizeof wide_);
+    }
 
     void accumulate_bytes(const Tile* left, const uint8_t* right, uint32_t depth) {
         check_step(left, right, depth, sizeof(Tile) / 2);
@@ -115,6 +118,45 @@ public:
         if (!keep_sums) {
             clear_integers();
         }
+        finish(to);
+    }
+
+    void accumulate_wide(const uint8_t* first, const uint8_t* right, uint32_t last_byte) {
+        const auto* left = reinterpret_cast<const Tile*>(first);
+        const uint32_t depth = (last_byte + 1) / matrix_tile_bytes;
+        check_step(left, right, depth, sizeof(Tile));
+        for (uint32_t half = 0; half < 2 * depth; ++half, right += sizeof(Tile) / 2) {
+            int32_t across[matrix_side][matrix_side];
+            for (uint32_t k = 0; k < matrix_side; ++k) {
+                for (uint32_t column = 0; column < matrix_side; ++column) {
+                    across[k][column] = (right[byte_at(k, column)] ^ 128) - 128;
+                }
+            }
+            for (uint32_t row = 0; row < matrix_side; ++row) {
+                int32_t sums[matrix_side] = {};
+                for (uint32_t k = 0; k < matrix_side; ++k) {
+                    const int32_t factor = left[half / 2].at(row, k);
+                    for (uint32_t column = 0; column < matrix_side; ++column) {
+                        sums[column] += factor * across[k][column];
+                    }
+                }
+                for (uint32_t column = 0; column < matrix_side; ++column) {
+                    wide_[(side_ + half) % 2][row][column] += sums[column];
+                }
+            }
+        }
+    }
+
+    void store_wide(Tile& to) {
+        for (uint32_t row = 0; row < matrix_side; ++row) {
+            for (uint32_t column = 0; column < matrix_side; ++column) {
+                int64_t& sum = wide_[side_][row][column];
+                const auto biased = static_cast<uint32_t>((sum >> 8) + conversion_.bias[column]);
+                to.at(row, column) = biased << (conversion_.control[column] >> 10 & 31U) >> 16;
+                sum = 0;
+            }
+        }
+        side_ ^= 1;
         finish(to);
     }
 
@@ -155,6 +197,8 @@ private:
     Conversion conversion_;
     Floats sums_;
     int32_t integers_[2 * matrix_side][matrix_side];
+    int64_t wide_[2][matrix_side][matrix_side];
+    uint32_t side_ = 0;
     Scratchpad scratchpad_;
     bool faulted_ = false;
 };

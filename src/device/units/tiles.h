@@ -8,10 +8,15 @@
 //
 //   Halves         the sum times the conversion's factor, rounded to 11 bits
 //   ExactHalves    that, and from a second pass what the rounding lost: 22 bits together
+//   SplitHalves    the same for operands of 22 bits: a run of halves, and one of what those leave
+//                  over. The products of two such remainders are left out
 //   Bytes          three bytes of an integer sum, the lowest first
 //   SplitIntegers  operands of 16 bits come as a run of high bytes and a run of low ones. Three
 //                  bytes of the sum of high by high, and then three of the sum of high by low and
 //                  low by high. The products of two low bytes are left out
+//   Wide           the left side has 16 bits without a sign, which lie as halves do. A right tile
+//   is
+//                  two of bytes, for 64 columns, and gives two results. Each has 16 bits of a sum
 
 #include "batch/plans/hmx.h"
 
@@ -70,6 +75,9 @@ constexpr uint32_t byte_control(uint32_t plane, uint32_t dropped_bits) {
     return (24 - dropped_bits - 8 * plane) << 10;
 }
 
+/// A wide sum lacks its lowest byte. This selects 16 bits of it, from bit `shift` up.
+template <class Word> HEXLOOM_INLINE Word wide_control(Word shift) { return (16U - shift) << 10; }
+
 struct TileConstants {
     /// Turns a stored result back into minus the sum that it came from.
     Tile undo;
@@ -79,7 +87,7 @@ struct TileConstants {
     /// wants zero in its place.
     void write(int shift, TileFormat format, bool has_factor) {
         conversions[0].set(has_factor ? half_power(-shift) : 0);
-        if (format == TileFormat::ExactHalves) {
+        if (has_exact_sums(format)) {
             __builtin_memset(&undo, 0, sizeof undo);
             for (uint32_t i = 0; i < matrix_side; ++i) {
                 undo.at(i, i) = half_power(shift) | 0x8000U;
@@ -114,7 +122,7 @@ struct TileProduct {
     uint32_t depth;
     const Conversion* conversions; ///< one; for integers, [column][plane]
     const Tile* undo = nullptr;    ///< for ExactHalves
-    // For SplitIntegers: the tiles from a run's high bytes to its low ones.
+    // For the split formats: the tiles from a run's high parts to its low ones.
     uint32_t left_low = 0;
     uint32_t right_low = 0;
 
@@ -194,30 +202,75 @@ __attribute__((noinline)) void multiply_integers(Unit& unit, const TileProduct& 
     });
 }
 
-template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
+/// A list of left runs by one right run, whose two results lie side by side and have a conversion
+/// each. Its steps count in bytes, which takes half the packets of `accumulate_run`.
+template <class Unit>
+__attribute__((noinline)) void multiply_wide(Unit& unit, const TileProduct& product) {
+    const TileProduct own = product;
+    const auto room = [](const uint8_t* at) {
+        return ~static_cast<uint32_t>(reinterpret_cast<uintptr_t>(at)) % operand_boundary;
+    };
+    unit.clear_integers(); // and so does each store, of its own accumulator
+#pragma GCC unroll 1
+    for (size_t row = 0; row < own.rows; ++row) {
+        const auto* left = reinterpret_cast<const uint8_t*>(own.left.list[row]);
+        const auto* right = reinterpret_cast<const uint8_t*>(own.right.first);
+        uint32_t rest = own.depth * matrix_tile_bytes;
+        do {
+            const uint32_t last = smaller(smaller(rest - 1, deepest_step * matrix_tile_bytes - 1),
+                                          smaller(room(left), room(right)));
+            unit.accumulate_wide(left, right, last);
+            left += last + 1;
+            right += last + 1;
+            rest -= last + 1;
+        } while (rest > 0);
+        for (size_t side = 0; side < 2; ++side) {
+            unit.convert_by(own.conversions[side]);
+            unit.store_wide(own.sums[2 * row + side]);
+        }
+    }
+}
+
+template <bool Split, class Unit> void multiply_halves_on(Unit& unit, const TileProduct& product) {
     const size_t plane_tiles = product.plane_tiles();
     const uint32_t depth = product.depth;
+    const auto sum_runs = [&](const Tile* left, const Tile* right) HEXLOOM_LAMBDA {
+        unit.clear();
+        if constexpr (Split) {
+            accumulate_run<false>(unit, left, right + product.right_low, depth);
+            accumulate_run<false>(unit, left + product.left_low, right, depth);
+        }
+        accumulate_run<false>(unit, left, right, depth);
+    };
+    unit.convert_by(*product.conversions);
+    each_result(product,
+                [&](const Tile* left, const Tile* right, size_t, Tile* sum) HEXLOOM_LAMBDA {
+                    sum_runs(left, right);
+                    unit.store(*sum);
+                });
+    if (has_exact_sums(product.format)) {
+        unit.synchronise();
+        each_result(product,
+                    [&](const Tile* left, const Tile* right, size_t, Tile* sum) HEXLOOM_LAMBDA {
+                        sum_runs(left, right);
+                        unit.accumulate(sum, product.undo, 1);
+                        unit.store(sum[plane_tiles]);
+                    });
+    }
+}
+
+template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
     unit.synchronise();
     if (product.format == TileFormat::Bytes) {
         multiply_integers<TileFormat::Bytes>(unit, product);
     } else if (product.format == TileFormat::SplitIntegers) {
         multiply_integers<TileFormat::SplitIntegers>(unit, product);
+    } else if (product.format == TileFormat::Wide) {
+        multiply_wide(unit, product);
+    } else if (product.format == TileFormat::SplitHalves) {
+        multiply_halves_on<true>(unit, product);
     } else {
-        unit.convert_by(*product.conversions);
-        each_result(product, [&](const Tile* left, const Tile* right, size_t, Tile* sum) {
-            unit.clear();
-            accumulate_run<false>(unit, left, right, depth);
-            unit.store(*sum);
-        });
-    }
-    if (product.format == TileFormat::ExactHalves) {
-        unit.synchronise();
-        each_result(product, [&](const Tile* left, const Tile* right, size_t, Tile* sum) {
-            unit.clear();
-            accumulate_run<false>(unit, left, right, depth);
-            unit.accumulate(sum, product.undo, 1);
-            unit.store(sum[plane_tiles]);
-        });
+        multiply_halves_on<false>(unit, product);
     }
     unit.synchronise();
 }

@@ -31,7 +31,8 @@ constexpr double host_instructions_a_cycle = 2;
 double roof_cycles(const Terms& terms, const Executed& work, const Costs& costs) {
     constexpr double product = 32 * 32 * 32;
     constexpr double dot_product_instruction = 128;
-    const double cycles_each = work.byte_products > 0   ? costs.wide_product_cycles / product
+    const double cycles_each = work.wide_products > 0   ? 2 * costs.wide_product_cycles / product
+                               : work.byte_products > 0 ? costs.wide_product_cycles / product
                                : work.half_products > 0 ? costs.half_product_cycles / product
                                                         : costs.thread_cycles / costs.vector_units /
                                                               2 / dot_product_instruction;
@@ -61,6 +62,7 @@ Demand demand_of(const Executed& work, uint32_t workers, const Costs& costs) {
                       workers,
             .matrix = work.half_products * costs.half_product_cycles +
                       work.byte_products * costs.byte_product_cycles +
+                      work.wide_products * costs.wide_product_cycles +
                       work.drains * costs.drain_cycles};
 }
 

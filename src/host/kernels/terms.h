@@ -23,12 +23,13 @@ struct Executed {
     double half_products;
     double byte_products;
     double drains;
+    double wide_products;
 
     void add(const Executed& each, double amount) {
         for (double Executed::* count :
              {&Executed::packets, &Executed::vtcm_scalar_loads, &Executed::missed_bytes,
               &Executed::direct_bytes, &Executed::cached_bytes, &Executed::half_products,
-              &Executed::byte_products, &Executed::drains}) {
+              &Executed::byte_products, &Executed::drains, &Executed::wide_products}) {
             this->*count += each.*count * amount;
         }
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "batch/plans/kernels.h"
 #include "host/estimate/estimate.h"
 
 namespace hexloom {
@@ -101,8 +102,10 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
         }
     }
     // An option that allows int8 asks for it in place of halves.
-    const bool in_bytes = std::ranges::any_of(
-        offers, [](const Solution& offer) { return offer.kernel->needs == Unit::HmxBytes; });
+    const bool in_bytes = std::ranges::any_of(offers, [](const Solution& offer) {
+        return offer.kernel->needs == Unit::HmxBytes &&
+               offer.kernel->code != code_of<MatmulHmxWideKernel>; // which needs no option
+    });
     const auto rank = [&](const Solution& offer) {
         return std::tuple(!machine.preferred[offer.kernel->number()],
                           in_bytes && offer.kernel->needs == Unit::HmxHalves,

@@ -39,14 +39,11 @@ public:
 
     /// Platform::sync_cache
     static void write_back(const void* at, size_t bytes) {
-        if (at == nullptr) { // at a fence
-            return;
-        }
         const auto* first = static_cast<const uint8_t*>(at);
         const std::lock_guard lock(current()->mutex_);
         for (Range& range : current()->ranges_) {
-            if (const uint8_t *from = std::max(first, range.start),
-                *to = std::min(first + bytes, range.end);
+            if (const uint8_t *from = at != nullptr ? std::max(first, range.start) : range.start,
+                *to = at != nullptr ? std::min(first + bytes, range.end) : range.end;
                 from < to && !range.bytes.empty()) {
                 std::copy(from, to, range.bytes.begin() + (from - range.start));
             }
@@ -85,7 +82,17 @@ private:
             return command.cache_use == CacheUse::Clean &&
                    kernels()[static_cast<size_t>(command.code)].op == kind.index();
         };
-        if (is(AttentionOp{})) {
+        if (command.code == code_of<MatmulHmxWideKernel>) { // it writes the whole cache back
+            const auto params = read_as<MatmulHmxWideKernel>(batch.bytes + command.params_at);
+            const MatMulPart& part = params.parts[0];
+            const Operand addend =
+                params.folded_steps != 0 ? part.epilogue.at[0].operand : part.output;
+            for (const Operand operand : {params.activations.source.tensor, part.output, addend}) {
+                if (params.flushes != 0) {
+                    add(batch, tensor_of(operand));
+                }
+            }
+        } else if (is(AttentionOp{})) {
             const auto params = read_as<AttentionOp>(batch.bytes + command.params_at);
             add(batch, tensor_of(params.key));
             add(batch, tensor_of(params.value));
@@ -108,7 +115,11 @@ private:
             end += (tensor.shape[axis] / (axis == 0 ? info(tensor.type).block : 1) - 1) *
                    tensor.stride[axis];
         }
-        ranges_.push_back({start, end, {start, tensor.tiled != 0 ? start : end}});
+        if (std::ranges::none_of(ranges_, [&](const Range& range) {
+                return range.start == start && range.end == end;
+            })) {
+            ranges_.push_back({start, end, {start, tensor.tiled != 0 ? start : end}});
+        }
     }
 
     std::mutex mutex_;

@@ -38,6 +38,17 @@ TEST(Gemm, AddsUpChunksOfColumns) {
     }
 }
 
+TEST(Gemm, KeepsTheDigitsOfF32Weights) {
+    const Backend backend(targets().front(), {{"KERNELS", "matmul-hmx-f32"}});
+    for (const int64_t columns : {20, 96, 2091}) {
+        const Plan plan = check(backend, [&](Builder& g) {
+            g.output(
+                ggml_mul_mat(g, g.weight(GGML_TYPE_F32, {columns, 40}), g.input({columns, 35})));
+        });
+        EXPECT_EQ(count_kernel(plan, "matmul-hmx-f32"), plan.machine.hmx_halves ? 1U : 0U);
+    }
+}
+
 TEST(Gemm, GoesInRoundsWhenThePanelsDoNotFit) {
     for (const bool group : {false, true}) {
         Settings settings = targets().front().settings;

@@ -23,8 +23,13 @@ bool accepts(TileFormat format, const MatMulShape& in, const Machine& machine) {
     const auto has_halves = [](const View& view) {
         return keeps_digits(view) && view.type != Type::F8_E4M3;
     };
-    if (machine.matmul < Ceiling::Matrix || in.params.float_activations || in.params.mixes ||
-        in.pairs < 2 * in.matrices || !in.every_weight(has_halves)) {
+    if (machine.matmul < Ceiling::Matrix || in.params.mixes || in.pairs < 2 * in.matrices) {
+        return false;
+    }
+    if (format == TileFormat::SplitHalves) { // whose 22 bits serve any precision flag
+        return in.every_weight([](const View& view) { return view.type == Type::F32; });
+    }
+    if (in.params.float_activations || !in.every_weight(has_halves)) {
         return false;
     }
     const bool has_integers = !in.expands() && in.every_weight([](const View& view) {
@@ -125,14 +130,14 @@ private:
             const bool plain = !own.tiled || own.shape[1] % tile_rows != 0;
             const uint64_t row = row_bytes(own.type, uint64_t{plan_.chunk_columns});
             piece = std::max(piece, plain ? tile_rows * align_up(row, region_alignment) : 0);
-            if (info(own.type).quantised()) {
+            if (own.type == Type::F32) {
+                retiled = uint64_t{plan_.strip_tiles()} * matrix_tile_bytes;
+            } else if (info(own.type).quantised()) {
                 const uint64_t tiles = uint64_t{plan_.chunk_columns / info(own.type).block} *
                                        align_up(tile_bytes(own.type), region_alignment);
                 piece = std::max(piece, tiles);
                 retiled = std::max(retiled, plain ? tiles : 0);
-                // A step and a minimum for each 32 columns, or each 16; and one of each to spare.
-                const uint64_t each = own.type == Type::Q2_K ? 4 : 2;
-                steps = std::max(steps, (each * plan_.chunk_tiles() + 2) * region_alignment);
+                steps = std::max(steps, plan_.steps_bytes(own.type));
             }
         }
         piece = align_up(piece, gemm_pack_slots * region_alignment);
@@ -251,6 +256,10 @@ template <TileFormat Format> void try_gemm(Trial& trial) {
         try_matmul(trial, Type::Q4_0, tile_rows, tokens, tolerance / 2).exact_sums = true;
         return;
     }
+    if (Format == TileFormat::SplitHalves) {
+        try_matmul(trial, Type::F32, tile_rows, 4, 1e-5);
+        return;
+    }
     try_quantised(trial, tokens, tolerance);
     try_matmul(trial, Type::Q4_0, 72, 8, tolerance, Form::Routed);
     if (Format == TileFormat::Halves) {
@@ -268,6 +277,11 @@ template <> Definition<MatmulHmxKernel> define() {
 template <> Definition<MatmulHmxExactKernel> define() {
     return {"matmul-hmx-exact", "The same with sums of 22 bits, if the op asks.",
             solve_gemm<TileFormat::ExactHalves>, price_gemm, try_gemm<TileFormat::ExactHalves>};
+}
+
+template <> Definition<MatmulHmxF32Kernel> define() {
+    return {"matmul-hmx-f32", "F32 weights on HMX, each value as two halves.",
+            solve_gemm<TileFormat::SplitHalves>, price_gemm, try_gemm<TileFormat::SplitHalves>};
 }
 
 template <> Definition<MatmulHmxInt8Kernel> define() {

@@ -22,7 +22,7 @@ struct Drain {
         } else {
             halves<Adds>(tile);
         }
-        if (format == TileFormat::ExactHalves) {
+        if (has_exact_sums(format)) {
             halves<true>(tile + plane_tiles);
         }
     }

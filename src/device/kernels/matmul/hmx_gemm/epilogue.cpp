@@ -98,7 +98,7 @@ void GemmEpilogue::run(const Step& step, float* sums) const {
         gather(*this, call.tensor(step.operand), spare);
     }
     const uint32_t count = rows.count * width();
-    const bool rounded = params.format != TileFormat::ExactHalves;
+    const bool rounded = !has_exact_sums(params.format);
     auto* own = reinterpret_cast<F32*>(sums);
     const auto* others = reinterpret_cast<const F32*>(other);
     if (step.op == StepOp::Add && rounded) {

@@ -195,7 +195,8 @@ private:
                                   .conversions = conversions(),
                                   .undo = &constants_in(tiles_).undo,
                                   .left_low = split_tiles(columns_of(chunk)),
-                                  .right_low = split_tiles(columns_of(chunk)) / 2};
+                                  .right_low = split_tiles(columns_of(chunk)) /
+                                               (is_integer(params_.format) ? 2 : 1)};
         call_.multiply_tiles(product);
         finish_writing();
 
@@ -237,6 +238,7 @@ template <> void kernel<MatmulHmxKernel>(Call& call) {
 }
 
 template <> void kernel<MatmulHmxExactKernel>(Call& call) { kernel<MatmulHmxKernel>(call); }
+template <> void kernel<MatmulHmxF32Kernel>(Call& call) { kernel<MatmulHmxKernel>(call); }
 template <> void kernel<MatmulHmxInt8Kernel>(Call& call) { kernel<MatmulHmxKernel>(call); }
 template <> void kernel<MatmulHmxInt16Kernel>(Call& call) { kernel<MatmulHmxKernel>(call); }
 

@@ -15,7 +15,8 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-// Tokens are below 2^3 and weights below 2^15, so a chunk's sum is below 2^29.
+// Tokens are below 2^3 and weights below 2^15, so a chunk's sum is below 2^29. In a chunk that is
+// longer than `max_gemm_chunk`, up to four times, tokens are below 2.
 inline constexpr uint32_t token_exponent = 2;
 inline constexpr uint32_t weight_exponent = 14;
 /// Sums are shifted down by as much, which leaves a finite half. The unit does that if it can, and
@@ -24,8 +25,18 @@ inline constexpr int gemm_sum_shift = counts_on_store_factor ? weight_exponent :
 inline constexpr int gemm_weight_shift = weight_exponent - gemm_sum_shift;
 static_assert(max_gemm_chunk <= 1U << 11);
 
-/// From a chunk's high bytes to its low ones, in left tiles.
+/// From a chunk's high parts to its low ones, in left tiles.
 constexpr uint32_t split_tiles(uint32_t columns) { return 2 * ceil_div(columns, 2 * matrix_side); }
+
+/// What `scaled_halves` leaves over, as halves again.
+HEXLOOM_INLINE U32 low_halves(FloatPair values, F32 factor) {
+    const FloatPair kept = floats_of_halves(scaled_halves(values, {factor, factor}));
+    return scaled_halves({fma(values.even, factor, -kept.even), fma(values.odd, factor, -kept.odd)},
+                         {1.0F, 1.0F});
+}
+
+/// The largest magnitude among some aligned values, in every lane, as bits.
+U32 largest_of(const float* values, uint32_t columns);
 
 /// Packs one chunk of one token, which is aligned to a vector, into a panel, and returns the factor
 /// that restores its sums. Tokens that share a vector must come in order. The factor comes as
@@ -41,6 +52,15 @@ U32 pack_token(TileFormat format, bool swapped, const float* values, uint32_t co
 U32 weigh_token(const Step* rms_norm, const F32* weights, const float* values, uint32_t columns,
                 float* to);
 
+/// A norm at the end of a program, which `weigh_token` can take from it.
+struct TrailingNorm {
+    const F32* weights = nullptr;   ///< by which the program ends by multiplying whole rows
+    const Step* rms_norm = nullptr; ///< the step before that, if it is one
+    uint32_t steps_before;
+
+    TrailingNorm(const Call& call, const RowProgram& program, const RowPieces& pieces);
+};
+
 /// A chunk of up to 32 rows of weights, in the scratch.
 struct WeightChunk {
     Type type;
@@ -52,7 +72,7 @@ struct WeightChunk {
 
 /// Makes a run of right tiles, and returns the factors that restore their sums. Integers also need
 /// `conversions`, one for each plane.
-F32 unpack_weights(const Call& call, const GemmParams& params, const WeightChunk& chunk, Tile* to,
+F32 unpack_weights(const Call& call, const GemmPlan& params, const WeightChunk& chunk, Tile* to,
                    Conversion* conversions);
 
 /// The rows of an op's shape that a block of tokens stands for.
@@ -73,7 +93,7 @@ bool has_even_rows(const Tensor& tensor, const uint32_t* shape);
 /// Runs the epilogues on blocks of sums, [token][column] with rows of whole vectors.
 struct GemmEpilogue {
     const Call& call;
-    const GemmParams& params;
+    const GemmPlan& params;
     const uint32_t* shape; ///< of the outputs, but for their width
     TokenRows rows;
     uint32_t left;

@@ -40,9 +40,9 @@ public:
 private:
     /// Takes the next token's values: one chunk, or all.
     void put(uint32_t /*row*/, const Position& at, const float* values) override {
-        if (weights_ != nullptr) {
+        if (norm_.weights != nullptr) {
             float* weighted = call_.scratch(params_.pieces.scratch.operand);
-            norm_factor_ = weigh_token(norm_, weights_, values, at.count, weighted);
+            norm_factor_ = weigh_token(norm_.rms_norm, norm_.weights, values, at.count, weighted);
             values = weighted;
         }
         for (uint32_t done = 0; done < at.count; done += params_.chunk_columns) {
@@ -50,28 +50,15 @@ private:
         }
     }
 
-    /// A norm's weights, if the program ends by multiplying whole rows by them.
-    [[nodiscard]] const F32* norm_weights(const RowProgram& program) const {
-        if (program.steps.count == 0 || program.steps.back().op != StepOp::Mul ||
-            params_.pieces.chunk < program.shape[0] || program.shape[0] % (2 * lanes) != 0) {
-            return nullptr;
-        }
-        const Tensor weights = call_.tensor(program.steps.back().operand);
-        const uint32_t one_row[4] = {program.shape[0], 1, 1, 1};
-        const bool suits = weights.shape(0) == program.shape[0] &&
-                           has_even_rows(weights, one_row) &&
-                           reinterpret_cast<uintptr_t>(weights.data) % vector_bytes == 0;
-        return suits ? reinterpret_cast<const F32*>(weights.data) : nullptr;
-    }
-
     void put_chunk(const float* values) {
         Tile* panel = panels_[chunk_ * params_.round_rows + panel_row_];
         const U32 factor =
             pack_token(params_.format, swapped_, values, columns_of(chunk_), token_, panel);
         F32 all = from_bits(factor);
-        if (weights_ != nullptr) {
+        if (norm_.weights != nullptr) {
             const F32 norm = from_bits(norm_factor_);
-            all = keep_nonfinite(larger_magnitude(all, norm), norm_ != nullptr ? all * norm : all);
+            all = keep_nonfinite(larger_magnitude(all, norm),
+                                 norm_.rms_norm != nullptr ? all * norm : all);
         }
         if (params_.folded_steps != 0) {
             all = multiply_any(all, routing_weights_[token_ % gemm_pack_tokens]);
@@ -81,20 +68,6 @@ private:
             chunk_ = 0;
             ++token_;
         }
-    }
-
-    /// Leaves a program's last steps to `put` where that can do them, and counts the others.
-    uint32_t steps_before_packing(const RowProgram& program) {
-        uint32_t count = program.steps.count;
-        weights_ = norm_weights(program);
-        if (weights_ == nullptr) {
-            return count;
-        }
-        --count;
-        if (count > 0 && program.steps.begin()[count - 1].op == StepOp::RmsNorm) {
-            norm_ = program.steps.begin() + --count;
-        }
-        return count;
     }
 
     /// Neighbouring rows, through the weights' stream: that is idle in this phase, and larger than
@@ -119,7 +92,7 @@ private:
 
     void pack_rows(const uint32_t* rows, uint32_t count) {
         const RowProgram& program = params_.activations;
-        const uint32_t steps = steps_before_packing(program);
+        const uint32_t steps = norm_.steps_before;
         const Tensor source = call_.tensor(program.source.tensor);
         const bool plain = steps == 0 && program.source.index == no_operand &&
                            has_even_rows(source, program.shape);
@@ -129,7 +102,7 @@ private:
             pack_whole_rows({source.row(*rows), count, bytes, source.stride(1)}, pitch);
             return;
         }
-        if (!plain || weights_ != nullptr) {
+        if (!plain || norm_.weights != nullptr) {
             const uint32_t pieces = params_.pieces.chunk < program.shape[0] ? params_.chunks : 1;
             RowProgram own = program;
             own.steps.count = steps;
@@ -163,8 +136,7 @@ private:
     uint32_t panel_row_ = 0;
     uint32_t token_ = 0;
     uint32_t chunk_ = 0;
-    const F32* weights_ = nullptr; ///< by which they are still to be multiplied
-    const Step* norm_ = nullptr;   ///< an RMS norm before that, which only scales their factors
+    TrailingNorm norm_{call_, params_.activations, params_.pieces}; ///< is left to `put`
     U32 norm_factor_{};
     float routing_weights_[gemm_pack_tokens];
 };

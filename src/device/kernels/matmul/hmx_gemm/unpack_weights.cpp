@@ -4,6 +4,7 @@
 #include "device/kernels/matmul/hmx_gemm/unpack.h"
 #include "device/kernels/matmul/retile.h"
 #include "device/kernels/quant/expanded_formats.h"
+#include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -78,19 +79,64 @@ template <Type T> F32 unpack_floats(const WeightChunk& chunk, Tile* to) {
     };
     const U32 top = lane_larger(highest & 0xFFFFU, highest >> 16);
     const I32 finite = top < (T == Type::F16 ? 0x7C00U : 0x7F80U);
-    const PowerScale<gemm_sum_shift, 0> scale(select(finite, widened(top).even, 0.0F));
+    // Halves take one product in place of three, by a factor that a half can hold.
+    constexpr bool by_halves = T == Type::F16 && gemm_sum_shift == weight_exponent;
+    const PowerScale<gemm_sum_shift, 0> scale(
+        larger_magnitude(by_halves ? 0.5F : 0.0F, select(finite, widened(top).even, 0.0F)));
+    const U32 half = ((bits(scale.down) >> 23) - (127 - 15)) << 10;
+    const U32 factor = half | half << 16;
     for (U32 *at = vectors_of(to), *end = vectors_of(to + 2 * pairs); at != end; at += 8) {
         store_group<8>(at, 1, [&](size_t i) HEXLOOM_LAMBDA {
-            return scaled_halves(widened(at[i] & words_of(finite)), {scale.down, scale.down});
+            const U32 both = at[i] & words_of(finite);
+            return by_halves ? multiply_halves(both, factor)
+                             : scaled_halves(widened(both), {scale.down, scale.down});
         });
     }
     return select(finite, scale.up, __builtin_nanf(""));
 }
 
+/// F32 rows go to `room` as two halves each, in alternate vectors, and from there into two runs.
+F32 unpack_singles(const WeightChunk& chunk, U32* room, Tile* to) {
+    const size_t vectors = split_tiles(chunk.columns);
+    const Piece halves{reinterpret_cast<uint8_t*>(room), chunk.piece.rows, 0,
+                       vectors * vector_bytes};
+    F32 factors = 0.0F;
+    for (uint32_t row = halves.rows; row-- > 0;) {
+        const auto* values = chunk.piece.row<F32>(row);
+        const PowerScale<gemm_sum_shift, 0> scale(
+            from_bits(largest_of(chunk.piece.row<float>(row), chunk.columns)));
+        factors = first_lanes_or(scale.up, row + 1, factors);
+        const U32 finite = ~words_of(is_nonfinite(scale.up));
+        in_blocks<4, 2>(vectors, [&]<int N>(Constant<N>, uint32_t first) HEXLOOM_LAMBDA {
+            store_group<N>(room + row * vectors + first, 1, [&](uint32_t i) HEXLOOM_LAMBDA {
+                const auto wanted = [&](uint32_t at) HEXLOOM_LAMBDA {
+                    const I32 is_there =
+                        lane_numbers() < static_cast<int32_t>(chunk.columns - at * lanes);
+                    return from_bits(bits(values[at]) & finite & words_of(is_there));
+                };
+                const FloatPair two{wanted(first + i / 2 * 2), wanted(first + i / 2 * 2 + 1)};
+                const VectorPair apart = unzip<2>(scaled_halves(two, {scale.down, scale.down}),
+                                                  low_halves(two, scale.down));
+                const VectorPair ordered = swap_runs<vector_bytes / 2>(apart.first, apart.second);
+                return i % 2 == 0 ? ordered.first : ordered.second;
+            });
+        });
+    }
+    U32 unused{};
+    for (size_t i = 0; i < vectors; ++i) {
+        transpose_halves([&](uint32_t row) HEXLOOM_LAMBDA { return halves.row<U32>(row)[i]; },
+                         to + i % 2 * vectors + i / 2 * 2, unused);
+    }
+    return factors;
+}
+
 } // namespace
 
-F32 unpack_weights(const Call& call, const GemmParams& params, const WeightChunk& chunk, Tile* to,
+F32 unpack_weights(const Call& call, const GemmPlan& params, const WeightChunk& chunk, Tile* to,
                    Conversion* conversions) {
+    if (chunk.type == Type::F32) {
+        return unpack_singles(chunk, call.scratch<U32>(params.retiled), to);
+    }
     if (is_float(chunk.type)) {
         return (chunk.type == Type::F16 ? unpack_floats<Type::F16>
                                         : unpack_floats<Type::BF16>)(chunk, to);

@@ -1,0 +1,213 @@
+// The wide GEMM: 16-bit activations by weights in bytes, and its ways around outliers.
+
+#include <cmath>
+
+#include "batch/plans/hmx_wide.h"
+#include "support/harness.h"
+
+namespace hexloom::test::wide_gemm_cases {
+namespace {
+
+constexpr ggml_type q4 = GGML_TYPE_Q4_0;
+constexpr ggml_type q8 = GGML_TYPE_Q8_0;
+constexpr const char* kernel = "matmul-hmx-wide";
+constexpr int64_t depth = 512;
+constexpr int64_t tokens = 67;
+
+/// Only chips whose unit multiplies both halves and bytes have the kernel.
+class WideGemm : public testing::Test {
+protected:
+    static Backend wide(Settings settings = {}) {
+        settings.emplace("KERNELS", kernel);
+        return Backend(targets().front(), settings);
+    }
+
+    void SetUp() override {
+        static const bool is_there = [] {
+            const Backend backend = wide();
+            run(backend, [](Builder& g) { g.output(ggml_neg(g, g.input({32}))); });
+            return backend.plan().machine.hmx_halves && backend.plan().machine.hmx_bytes;
+        }();
+        if (!is_there) {
+            GTEST_SKIP();
+        }
+    }
+
+    /// Of a graph that is one op.
+    static WideGemmPlan plan_of(const Plan& plan) {
+        EXPECT_EQ(plan.ops.size(), 1U) << describe(plan);
+        return std::any_cast<const WideGemmParams&>(plan.ops.back().solution.params);
+    }
+
+    /// Expects each sum within `share` of the length of its row times that of its token, over
+    /// the columns from `first` on.
+    static void expect_close(const Fill& weights, const Fill& activations, int64_t first,
+                             double share) {
+        const Backend backend = wide();
+        const Values rows =
+            Program::reference([&](Builder& g) {
+                g.output(ggml_cast(g, g.weight(q8, {depth, 64}, weights), GGML_TYPE_F32));
+            })[0]
+                .values;
+        const std::vector<Values> results = run(backend, [&](Builder& g) {
+            ggml_tensor* weight = g.weight(q8, {depth, 64}, weights);
+            g.output(ggml_mul_mat(g, weight, g.state(GGML_TYPE_F32, {depth, tokens}, activations)));
+        });
+        plan_of(backend.plan());
+        for (int64_t i = 0; i < 64 * tokens; ++i) {
+            const float* row = &rows[i % 64 * depth];
+            const float* token = &results[0][i / 64 * depth];
+            double exact = 0;
+            double squares[2] = {};
+            for (int64_t k = 0; k < depth; ++k) {
+                exact += double{row[k]} * token[k];
+                squares[0] += k >= first ? row[k] * row[k] : 0;
+                squares[1] += k >= first ? token[k] * token[k] : 0;
+            }
+            ASSERT_NEAR(results[1][i], exact, share * std::sqrt(squares[0] * squares[1])) << i;
+        }
+    }
+};
+
+/// Six deviations of a sum whose uniform weights are rounded to 127 steps, as such a share.
+const double byte_rounding = 6 * 0.5 / 127 / std::sqrt(double{depth});
+
+TEST_F(WideGemm, MultipliesEveryTypeThatFillsAByte) {
+    const Backend backend = wide();
+    for (const ggml_type type : weight_types) {
+        if (ggml_is_quantized(type) && type != GGML_TYPE_Q1_0 && type != GGML_TYPE_Q2_0) {
+            plan_of(check(backend, [&](Builder& g) {
+                g.output(ggml_mul_mat(g, g.weight(type, {768, 64}), g.input({768, tokens})));
+            }));
+        }
+    }
+}
+
+TEST_F(WideGemm, AddsChunksToAResidualInRounds) {
+    const WideGemmPlan plan =
+        plan_of(check(wide({{"VTCM_SIZE", "2M"}, {"NHVX", "8"}}), [](Builder& g) {
+            ggml_tensor* sums = ggml_mul_mat(g, g.weight(q4, {2624, 128}), g.input({2624, 545}));
+            sums = ggml_add(g, sums, g.state(GGML_TYPE_F32, {128, 545}, cycle({0, -INFINITY, 1})));
+            g.output(ggml_scale(g, sums, 2));
+        }));
+    EXPECT_GT(plan.chunks, 1U);
+    EXPECT_LT(plan.round_rows * matrix_side, 545U);
+    EXPECT_EQ(plan.folded_steps, 1U);
+}
+
+TEST_F(WideGemm, ReadsAroundTheCacheWhatAnEarlierOpWrote) {
+    const Plan plan = check(wide(), [](Builder& g) {
+        ggml_tensor* x = g.output(ggml_neg(g, g.input({4096, 512})));
+        g.output(ggml_mul_mat(g, g.weight(q4, {4096, 64}), x));
+    });
+    const auto& params = std::any_cast<const WideGemmParams&>(plan.ops.back().solution.params);
+    EXPECT_EQ(params.flushes, 1U);
+    EXPECT_GT(params.other_slots + params.panel_slots, 1U);
+}
+
+TEST_F(WideGemm, GivesTheSameBitsWithAnyCrew) {
+    const Build build = [](Builder& g) {
+        g.output(ggml_mul_mat(g, g.weight(q4, {1024, 128}), g.input({1024, 300})));
+    };
+    const Backend many = wide({{"VTCM_SIZE", "2M"}, {"NHVX", "8"}});
+    const Values sums = run(many, build)[0];
+    EXPECT_LT(plan_of(many.plan()).crew, 8U);
+    EXPECT_EQ(sums, run(wide({{"VTCM_SIZE", "2M"}, {"NHVX", "1"}}), build)[0]);
+}
+
+TEST_F(WideGemm, RunsProloguesAndEpilogues) {
+    const Backend backend = wide();
+    const auto rows = [](Builder& g) { return g.state(GGML_TYPE_F32, {depth, tokens}); };
+    const auto times = [](Builder& g, ggml_tensor* x, ggml_type type = q4) {
+        return ggml_mul_mat(g, g.weight(type, {depth, 64}, uniform(-0.1F, 0.1F)), x);
+    };
+    const auto normed = [&](Builder& g) {
+        return ggml_mul(g, ggml_rms_norm(g, rows(g), 1e-6F), g.weight(GGML_TYPE_F32, {depth}));
+    };
+    plan_of(check(backend, [&](Builder& g) {
+        g.output(ggml_add(g, times(g, ggml_silu(g, rows(g))), g.weight(GGML_TYPE_F32, {64})));
+    }));
+    plan_of(check(backend, [&](Builder& g) {
+        ggml_tensor* x = normed(g);
+        g.output(times(g, x, GGML_TYPE_Q4_K));
+        g.output(times(g, x, GGML_TYPE_Q6_K));
+    }));
+    for (const auto gate : {ggml_swiglu_split, ggml_geglu_split}) {
+        plan_of(check(backend, [&](Builder& g) {
+            ggml_tensor* x = normed(g);
+            ggml_tensor* gates = times(g, x);
+            g.output(gate(g, gates, times(g, x, q8)));
+        }));
+    }
+}
+
+TEST_F(WideGemm, GatesOverTheWholeRange) {
+    // All weights are 1, and all activations of a token the same: the largest sums that there are.
+    const Values gates = {-3e4F, -90, -11, -7.5F, -3, -1.25F, -0.01F, 0.3F, 2.5F, 6, 11, 90, 3e4F};
+    const Backend backend = wide();
+    const Values results = run(backend, [&](Builder& g) {
+                               ggml_tensor* x =
+                                   g.state(GGML_TYPE_F32, {depth, tokens}, [&](int64_t i, Random&) {
+                                       return gates[i / depth % gates.size()] / depth;
+                                   });
+                               const auto sums = [&] {
+                                   return ggml_mul_mat(g, g.weight(q4, {depth, 32}, cycle({1})), x);
+                               };
+                               g.output(ggml_swiglu_split(g, sums(), sums()));
+                           }).back();
+    plan_of(backend.plan());
+    for (size_t i = 0; i < results.size(); ++i) {
+        const double x = gates[i / 32 % gates.size()];
+        const double exact = x * x / (1 + std::exp(-x));
+        // Each of the two sums and of the products is rounded to 11 bits, and SiLU is within 1e-3.
+        ASSERT_NEAR(results[i], exact, exact * 8 * 0x1p-11 + std::abs(x) * 1e-3) << x;
+    }
+}
+
+TEST_F(WideGemm, KeepsSmallActivationsBesideAnyOutlier) {
+    const Fill weights = [](int64_t i, Random& random) {
+        return i % depth < 32 ? 0 : random.real(-1, 1);
+    };
+    for (const float outlier : {1.0F, 1e3F, 1e5F}) {
+        const Fill activations = [&](int64_t i, Random& random) {
+            return i == 40 * depth + 7 || i == 66 * depth + 9 ? outlier : random.real(-1, 1);
+        };
+        expect_close(weights, activations, 32, 1.5 * byte_rounding);
+    }
+}
+
+TEST_F(WideGemm, KeepsSmallWeightsBesideAnOutlier) {
+    const Fill weights = [](int64_t i, Random& random) {
+        return i == 37 * depth + 5 ? 60 : random.real(-1, 1);
+    };
+    const Fill activations = [](int64_t i, Random& random) {
+        return i % depth < 32 ? 0 : random.real(-1, 1);
+    };
+    // In bytes alone, that row would be 60 times as far off. Now the 16 bits of its sums show.
+    expect_close(weights, activations, 32, 3 * byte_rounding);
+}
+
+TEST_F(WideGemm, TakesTokensOfAnySizeAndKeepsANanInItsOwn) {
+    const Values sizes = {1, 0x1p-20F, 0x1p20F, 0x1p-70F, 0x1p70F, 0, NAN};
+    const Backend backend = wide();
+    const Values sums = run(backend, [&](Builder& g) {
+        const Fill fill = [&](int64_t i, Random&) {
+            const int64_t token = i / depth;
+            return (token % 32 == 1 ? sizes[token / 32] : 1) *
+                   static_cast<float>(i % depth % 7 - 2);
+        };
+        g.output(ggml_mul_mat(g, g.weight(q4, {depth, 64}),
+                              g.input({depth, 32 * std::ssize(sizes)}, fill)));
+    })[0];
+    plan_of(backend.plan());
+    // The weights are about 0.58, and the activations 2.24.
+    const double bound = 2 * byte_rounding * depth * 0.58 * 2.24;
+    for (size_t i = 0; i < sums.size(); ++i) {
+        const double size = i / 64 % 32 == 1 ? sizes[i / 64 / 32] : 1;
+        ASSERT_EQ(std::isnan(sums[i]), std::isnan(size)) << i;
+        ASSERT_FALSE(std::abs(sums[i] - size * sums[i % 64]) > size * bound) << i;
+    }
+}
+
+} // namespace
+} // namespace hexloom::test::wide_gemm_cases
