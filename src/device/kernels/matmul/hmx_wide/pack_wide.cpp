@@ -82,11 +82,10 @@ HEXLOOM_INLINE F32 weigh_pair(const TrailingNorm& norm, const TokenPair& tokens,
         });
     });
     const F32 squares = totals(before);
-    const F32 result = totals(after);
     const bool is_usual = norm.rms_norm == nullptr ||
                           find_rms_factor(*norm.rms_norm, vectors * lanes, squares, factors);
     factors = select(bits(abs(squares)) < bits(is_usual ? 0x1p100F : 0.0F), factors, not_a_number);
-    return result;
+    return totals(after);
 }
 
 /// Packs two tokens as integers that are 2^15 too large, and gives the factors that restore them,
@@ -143,7 +142,8 @@ private:
         auto* weighted = reinterpret_cast<F32*>(weighted_);
         U32* factors = factors_of(row);
         F32 largest = 0.0F;
-        each_pair(row, [&](uint32_t token, const Piece& rows) HEXLOOM_LAMBDA {
+        // Its frame is large, and must not lie under a row program's.
+        each_pair(row, [&](uint32_t token, const Piece& rows) __attribute__((noinline)) {
             TokenPair pair{rows.row<F32>(0), rows.row<F32>(1)};
             F32 lacking = 1.0F;
             F32 squares;
