@@ -41,8 +41,12 @@ private:
 /// Keeps the calling thread on some cores for as long as it lives.
 class ScopedAffinity {
 public:
-    explicit ScopedAffinity(const os::CoreSet& cores)
-        : moved_(cores != before_ && os::set_thread_affinity(cores)) {}
+    explicit ScopedAffinity(const os::CoreSet& cores) {
+        if (cores != os::recent_thread_affinity()) {
+            before_ = os::thread_affinity();
+            moved_ = os::set_thread_affinity(cores);
+        }
+    }
     ScopedAffinity(const ScopedAffinity&) = delete;
     ScopedAffinity& operator=(const ScopedAffinity&) = delete;
     ~ScopedAffinity() {
@@ -52,8 +56,8 @@ public:
     }
 
 private:
-    os::CoreSet before_ = os::thread_affinity();
-    bool moved_;
+    os::CoreSet before_;
+    bool moved_ = false;
 };
 
 } // namespace hexloom

@@ -80,7 +80,7 @@ public:
         };
         stream(call, params.stream, pieces, piece_at, [&](uint32_t i, const Piece& piece) {
             if (i + 1 == pieces) {
-                call.weight_queue().extend(call.index());
+                call.weight_queue().fill(call.index());
             }
             if (piece.rows > 0) {
                 use_block(piece, i % 2 != 0, first_key(i), live[i / 2 % 2].biased);
@@ -427,7 +427,7 @@ template <> void kernel<DecodeHmxKernel>(Call& call) {
     for (uint32_t task = 0; call.next(task);) {
         decode.run(task);
     }
-    call.weight_queue().extend(call.index());
+    call.weight_queue().fill(call.index());
 }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -2,27 +2,11 @@
 // takes the whole block as one row, with its operand gathered into the same shape.
 
 #include "device/kernels/matmul/hmx_gemm/gemm.h"
+#include "device/kernels/matmul/rough_swiglu.h"
 #include "device/kernels/quant/convert.h"
-#include "device/simd/math.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
-
-/// SiLU(gate) * up, within 2e-4: a fifth of the rounding of the sums, for a quarter of the work of
-/// the exact step. Both blocks have whole groups of four vectors.
-void swiglu_block(const F32* gates, const F32* ups, uint32_t vectors, F32* out) {
-    constexpr int group = 4;
-#pragma GCC unroll 1
-    for (uint32_t at = 0; at < vectors; at += group) {
-        store_group<group>(out + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
-            const F32 gate = gates[at + i];
-            const I32 below = lane_smaller(bits_as<I32>(gate), bits_as<I32>(F32(80.0F)));
-            const F32 bounded = from_bits(lane_smaller(words_of(below), bits(-80.0F)));
-            const F32 power = minus_exp2_of_fixed(fma(bounded, -log2_e, exp2_fixed_zero));
-            return gate * rough_inverse(F32(1.0F) - power) * ups[at + i];
-        });
-    }
-}
 
 /// The sums have 11 bits, so ties do not matter; but an infinite operand, as a mask has, must stay.
 void add_block(const F32* others, uint32_t vectors, F32* sums) {
@@ -98,13 +82,13 @@ void GemmEpilogue::run(const Step& step, float* sums) const {
         gather(*this, call.tensor(step.operand), spare);
     }
     const uint32_t count = rows.count * width();
-    const bool rounded = params.format != TileFormat::ExactHalves;
+    const bool rounded = !has_exact_sums(params.format);
     auto* own = reinterpret_cast<F32*>(sums);
     const auto* others = reinterpret_cast<const F32*>(other);
     if (step.op == StepOp::Add && rounded) {
         add_block(others, count / lanes, own);
     } else if (step.op == StepOp::Swiglu && rounded) {
-        swiglu_block(step.swapped ? others : own, step.swapped ? own : others, count / lanes, own);
+        rough_swiglu(step.swapped ? others : own, step.swapped ? own : others, count / lanes, own);
     } else {
         flat_step(step, sums, other, count, sums);
     }

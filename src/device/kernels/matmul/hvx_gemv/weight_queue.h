@@ -54,7 +54,6 @@ public:
     /// copies would wait behind them, so ahead of one it stops at the plan's `queue_bytes`.
     void fill(uint32_t current);
     /// The same, from an op that has asked for all that it needs.
-    void extend(uint32_t current) { fill(current); }
 
     /// Whether the oldest chunk is one of this command's.
     [[nodiscard]] bool holds(uint32_t command) const {
