@@ -21,18 +21,17 @@ HELD_OPS = [
 ]
 _MACHINES = ("v73", "v79", "v81")
 _ROWS = [
-    Model(name, kind, tokens, depth)
-    for name in ("llama-1b", "qwen3-0.6b", "moe-1b")
-    for tokens, depth in (
-        ((1, 0), (1, 4096), (512, 0)) if name == "llama-1b" else ((1, 255), (512, 0))
-    )
-    for kind in ("Q4_0", "Q4_K_M", "Q8_0")
-] + [
-    Model(name, kind, tokens)
-    for name in ("qwen3-4b", "qwen3-8b")
-    for tokens in (1, 512)
-    for kind in ("Q4_0", "Q4_K_M")
+    *(Model("llama-1b", "Q4_0", *work) for work in ((1,), (1, 4096), (4,), (8,), (512,))),
+    *(
+        Model(name, kind, tokens)
+        for name, kind in (
+            *(("llama-1b", "Q4_K_M"), ("qwen3-4b", "Q4_0")),
+            *(("qwen3-8b", "Q4_0"), ("moe-1b", "Q4_K_M")),
+        )
+        for tokens in (1, 512)
+    ),
 ]
+_WIDE = Chip(settings=(("HEXLOOM_KERNELS", "matmul-hmx-wide"),))
 # docs/performance.md names the sources.
 _PUBLISHED = {
     Model("llama-1b", "Q4_0", 1): "vendor 43.8 / 60.2 / 75.5; in-tree 51.5 on v79",
@@ -70,8 +69,8 @@ def _line(cells: list[str]) -> str:
 
 def _row(model: Model, chip: Chip) -> str:
     counts = [model.count(replace(chip, machine=machine)) for machine in _MACHINES]
-    key = "seconds_at_10_cycles" if chip.vtcm_scalar_cycles else "seconds"
-    estimates = [plan_of(model, machine)["modelled"][key] for machine in _MACHINES]
+    plans = [plan_of(model, machine, **dict(chip.settings)) for machine in _MACHINES]
+    estimates = [plan["modelled"]["seconds"] for plan in plans]
     work = f"pp{model.tokens}" if model.tokens > 1 else f"tg at {model.depth:,}"
     roofs = [each.roof_seconds(model.streamed_bytes()) / each.seconds for each in counts]
     busy = [each["matrix_ticks"] / each["ticks"] for each in counts]
@@ -79,16 +78,16 @@ def _row(model: Model, chip: Chip) -> str:
     row = _line(
         [
             f"{model.name} {model.kind}",
-            work + (", 10 cycles" if chip.vtcm_scalar_cycles else ""),
+            work + (", wide" if chip == _WIDE else ""),
             f"{last.packets / model.tiles():.1f}",
             f"{last.vtcm_scalar_loads / last.packets:.2%}",
             " / ".join(
-                f"{model.tokens / each.seconds:,.{int(model.tokens == 1)}f}" for each in counts
+                f"{model.tokens / each.seconds:,.{int(model.tokens < 512)}f}" for each in counts
             ),
             " / ".join(f"{roof:.0%}" for roof in roofs) if model.tokens == 1 else "",
             " / ".join(f"{share:.0%}" for share in busy) if model.tokens > 1 else "",
             " / ".join(f"{a.seconds / b - 1:+.0%}" for a, b in zip(counts, estimates, strict=True)),
-            "" if chip.vtcm_scalar_cycles else _PUBLISHED.get(model, ""),
+            "" if chip == _WIDE else _PUBLISHED.get(model, ""),
         ]
     )
     print(row, flush=True)
@@ -97,8 +96,8 @@ def _row(model: Model, chip: Chip) -> str:
 
 def rewrite_page() -> None:
     jobs = [(model, Chip()) for model in _ROWS]
-    for model in (each for each in _PUBLISHED if each.name == "llama-1b"):
-        jobs.insert(jobs.index((model, Chip())) + 1, (model, Chip(vtcm_scalar_cycles=10)))
+    for model in (Model(name, "Q4_0", 512) for name in ("llama-1b", "qwen3-4b")):
+        jobs.insert(jobs.index((model, Chip())) + 1, (model, _WIDE))
     rows = in_parallel(_row, jobs)
     table = "\n".join([_line(_HEADINGS), _line(["---"] * len(_HEADINGS)), *rows])
     pattern = r"^\| Model \| Work \| Counted.*\n(?:\|.*\n)*"

@@ -28,11 +28,13 @@ def test_kl_divergence_is_close_to_stocks(
     assert ours <= ALLOWED_RATIO * theirs
 
 
+@pytest.mark.parametrize("kernels", ["", pytest.param("matmul-hmx-wide", marks=pytest.mark.long)])
 def test_the_npus_kernels_are_close_to_stocks_beside_outliers(
-    stock: Programs, hexloom: Programs, tmp_path: Path
+    stock: Programs, hexloom: Programs, kernels: str, tmp_path: Path
 ) -> None:
     trial = Trial.of(stock, with_outliers(text_model("Q4_0"), tmp_path), tmp_path, 128, 1)
-    ours, _ = trial.run(hexloom.with_settings(HEXLOOM_TARGET="checked"), working=1)
+    checked = hexloom.with_settings(HEXLOOM_TARGET="checked", HEXLOOM_KERNELS=kernels)
+    ours, _ = trial.run(checked, working=1)
     theirs, _ = trial.run(stock)
     print(f"mean KL divergence {ours}, against stock's {theirs}")
     assert 0 < ours <= ALLOWED_RATIO * theirs

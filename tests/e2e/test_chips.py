@@ -51,9 +51,10 @@ def test_a_chip_is_planned_for_with_its_own_units(name: str) -> None:
     assert plan["machine"]["name"] == subject.machine
     assert plan["machine"]["workers"] == workers
     assert workers * plan["machine"]["worker_scratch_bytes"] == pytest.approx(vtcm << 20, abs=1024)
-    paths = expected_paths(subject.library, subject.machine)
     suffixes = (
-        ("-wide" if "HMX int8" in paths else "", "") if "HMX" in paths else ("-int16", "-int8")
+        ("", "")
+        if "HMX" in expected_paths(subject.library, subject.machine)
+        else ("-int16", "-int8")
     )
     assert {f"matmul-hmx{suffixes[0]}", f"prefill-hmx{suffixes[1]}"} <= {
         op["kernel"] for op in plan["ops"]

@@ -209,5 +209,16 @@ TEST_F(WideGemm, TakesTokensOfAnySizeAndKeepsANanInItsOwn) {
     }
 }
 
+TEST_F(WideGemm, IsNotUsedUnlessItIsAskedFor) {
+    const Backend backend(targets().front());
+    run(backend, [](Builder& g) {
+        g.output(ggml_mul_mat(g, g.weight(q4, {depth, 64}), g.input({depth, 256})));
+    });
+    Machine machine = backend.plan().machine;
+    machine.preferred.reset();
+    machine.switched_off.set().reset(static_cast<size_t>(code_of<MatmulHmxWideKernel>));
+    EXPECT_FALSE(solve(backend.plan().ops[0].op, machine));
+}
+
 } // namespace
 } // namespace hexloom::test::wide_gemm_cases

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "batch/plans/kernels.h"
 #include "host/kernels/matmul/matmul.h"
 #include "host/machine/costs.h"
 
@@ -48,9 +49,13 @@ public:
         const auto writes_floats = [&](const MatMulPart& part) {
             return part.output == no_operand || is_evenly_spaced(op.operands[part.output]);
         };
-        return machine_.hmx_halves && machine_.matmul >= Ceiling::Matrix && !routed &&
-               matrices == 1 && !params.float_activations && !params.exact_sums && !expands() &&
-               pairs >= least_wide_tokens && weight.shape[0] >= least_wide_columns &&
+        // Rounding the weights again can add twice the error that a default may have.
+        const bool is_asked_for =
+            machine_.matmul == Ceiling::Integers ||
+            machine_.preferred[static_cast<size_t>(code_of<MatmulHmxWideKernel>)];
+        return is_asked_for && machine_.hmx_halves && machine_.matmul >= Ceiling::Matrix &&
+               !routed && matrices == 1 && !params.float_activations && !params.exact_sums &&
+               !expands() && pairs >= least_wide_tokens && weight.shape[0] >= least_wide_columns &&
                weight.shape[0] % (2 * matrix_side) == 0 && every_weight(is_whole) &&
                every_weight(fills_bytes) && std::ranges::all_of(parts, writes_floats);
     }
