@@ -114,7 +114,8 @@ def wait_for_turn(lock: IO[str]) -> None:
 
         while True:
             with suppress(OSError):  # it gives up after ten seconds
-                return msvcrt.locking(lock.fileno(), msvcrt.LK_LOCK, 1)
+                msvcrt.locking(lock.fileno(), msvcrt.LK_LOCK, 1)
+                return
     else:
         import fcntl
 

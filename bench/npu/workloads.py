@@ -18,7 +18,18 @@ from bench.stock import BUILD
 _ONE_BATCH = BUILD / "hexloom-one-batch"
 _HEAD_ROWS = 3072  # that are counted with the layers
 MATMULS = ("matmul", "exact", "normed", "gated", "residual", "experts")
-ROW_OPS = ("copy", "add", "silu", "norm", "softmax", "rope", "normed-rope", "sum", "sort", "hadamard")
+ROW_OPS = (
+    "copy",
+    "add",
+    "silu",
+    "norm",
+    "softmax",
+    "rope",
+    "normed-rope",
+    "sum",
+    "sort",
+    "hadamard",
+)
 # Elements and bytes of a block. The gguf package does not have Q2_0 yet.
 _BLOCKS = {kind.name: sizes for kind, sizes in gguf.GGML_QUANT_SIZES.items()} | {"Q2_0": (64, 18)}
 

@@ -1,18 +1,17 @@
 """What the module needs of Linux. _windows.py has the same names."""
 
-import sys
-
-assert sys.platform != "win32"
-
 import ctypes
 import os
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from shutil import copyfile
+
+assert sys.platform != "win32"  # so that mypy reads the rest only for its own system
 
 _copies: list[tempfile.TemporaryDirectory[str]] = []
 

@@ -1,13 +1,10 @@
 """What the module needs of Windows. _linux.py has the same names, and says what they are for."""
 
-import sys
-
-assert sys.platform == "win32"
-
 import ctypes
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +13,8 @@ from ctypes.wintypes import DWORD, HANDLE
 from pathlib import Path
 from shutil import copy2
 from zlib import crc32
+
+assert sys.platform == "win32"  # so that mypy reads the rest only for its own system
 
 _kernel32 = ctypes.WinDLL("kernel32")
 _kernel32.GetModuleHandleA.restype = HANDLE
