@@ -113,11 +113,11 @@ def random_diffusion_model(path: Path) -> Path:
     ):
         values = random.standard_normal(shape, np.float32)
         if name.startswith("tae.decoder.layers.18."):
-            values = values / 128 if len(shape) > 1 else np.full_like(values, 0.5)
+            values[...] = values / 128 if len(shape) > 1 else np.full_like(values, 0.5)
         elif len(shape) > 1:
             values /= np.sqrt(values[0].size)
         else:
-            values = values / 10 + name.endswith(".weight")
+            values[...] = values / 10 + name.endswith(".weight")
         writer.add_tensor(name, values.astype(np.float16 if len(shape) > 1 else np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -11,8 +11,8 @@
 #include "diagnostics/log.h"
 #include "format.h"
 #include "host/runtime/self_test.h"
-#include "targets/auto/auto.h"
 #include "os/path.h"
+#include "targets/auto/auto.h"
 #include "targets/targets.h"
 
 namespace hexloom::tools {

@@ -1,8 +1,8 @@
 #include "planning_device.h"
 
 #include "host/machine/hexagon.h"
-#include "targets/auto/two_engines.h"
 #include "os/pages.h"
+#include "targets/auto/two_engines.h"
 #include "targets/cpu/cpu.h"
 
 namespace hexloom::tools {

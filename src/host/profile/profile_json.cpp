@@ -148,7 +148,7 @@ Json parse_json(std::string_view bytes) {
     std::u16string units;
     for (size_t at = 2; at + 2 <= bytes.size(); at += 2) {
         const auto unit = read_as<uint16_t>(&bytes[at]);
-        units += is_big_endian ? std::rotl(unit, 8) : unit;
+        units += static_cast<char16_t>(is_big_endian ? std::rotl(unit, 8) : unit);
     }
     return Json::parse(units, nullptr, throws, ignores_comments);
 }

@@ -102,7 +102,8 @@ Result<std::string> identify_firmware(const Options& options) {
         options.version != 0 ? options.version : npu::ask_version(**fastrpc, 0);
     std::string all = text("{:x} {}", firmware.version_word, os::system_name());
     for (const std::filesystem::path& file :
-         {firmware.library, os::path_from(options.vendor_folder) / os::library_file("libcdsprpc.so"),
+         {firmware.library,
+          os::path_from(options.vendor_folder) / os::library_file("libcdsprpc.so"),
           best_library(version ? *version : 0)}) {
         all += digest_of(contents_of(os::utf8_of(file), most_bytes));
     }
