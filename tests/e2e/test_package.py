@@ -88,7 +88,7 @@ def install(how: str, into: Path) -> Path:
     return tool
 
 
-@pytest.mark.parametrize("how", ["cmake", "TGZ", "DEB"])
+@pytest.mark.parametrize("how", ["cmake", "TGZ", pytest.param("DEB", marks=pytest.mark.long)])
 def test_an_installed_copy_generates_text(how: str, tmp_path: Path) -> None:
     prefix = tmp_path / "my programs"
     tool = install(how, prefix)

@@ -78,6 +78,15 @@ Backend two_engines(const Script& its_script, const Settings& settings = {}) {
     return Backend({"auto", {}, open}, settings);
 }
 
+class Engines : public testing::Test {
+protected:
+    void SetUp() override {
+        if (!open_cpu({})) {
+            GTEST_SKIP() << "this build has no kernels for the processor";
+        }
+    }
+};
+
 Build product(int64_t tokens) {
     return [=](Builder& g) {
         g.output(ggml_mul_mat(g, g.weight(GGML_TYPE_Q4_0, {256, 256}), g.input({256, tokens})));
@@ -97,7 +106,7 @@ Script with_slightly_faster_host() {
     return result;
 }
 
-TEST(Engines, EachGraphGoesToTheOneThatTheProfileMakesFaster) {
+TEST_F(Engines, EachGraphGoesToTheOneThatTheProfileMakesFaster) {
     Script slow_for_prompts = with_host(50, 1);
     {
         const Backend backend = two_engines(slow_for_prompts);
@@ -108,7 +117,7 @@ TEST(Engines, EachGraphGoesToTheOneThatTheProfileMakesFaster) {
     EXPECT_FALSE(takes_npu(two_engines(slow_for_prompts), 64)) << "the model is far off there";
 }
 
-TEST(Engines, ForTheBatteryTheNpuMayTakeTwiceAsLong) {
+TEST_F(Engines, ForTheBatteryTheNpuMayTakeTwiceAsLong) {
     Script close = with_slightly_faster_host();
     EXPECT_FALSE(takes_npu(two_engines(close, {{"PREFER", "speed"}}), 64));
     EXPECT_TRUE(takes_npu(two_engines(close, {{"PREFER", "Battery"}}), 64));
@@ -116,7 +125,7 @@ TEST(Engines, ForTheBatteryTheNpuMayTakeTwiceAsLong) {
     EXPECT_FALSE(takes_npu(two_engines(close, {{"PREFER", "battery"}}), 64));
 }
 
-TEST(Engines, BatchInvarianceKeepsToOne) {
+TEST_F(Engines, BatchInvarianceKeepsToOne) {
     for (const bool is_npu_best : {false, true}) {
         const Backend backend =
             two_engines(with_host(50, is_npu_best ? 1 : 4000), {{"BATCH_INVARIANT", "1"}});
@@ -125,7 +134,7 @@ TEST(Engines, BatchInvarianceKeepsToOne) {
     }
 }
 
-TEST(Engines, AnOpThatOnlyTheHostCanDoLeavesTheOthersOnTheNpu) {
+TEST_F(Engines, AnOpThatOnlyTheHostCanDoLeavesTheOthersOnTheNpu) {
     Script no_sort = with_slow_host();
     for (const Kernel& kernel : kernels()) {
         no_sort.switched_off[kernel.number()] = kernel.op == Meaning(SortOp{}).index();
@@ -143,7 +152,7 @@ TEST(Engines, AnOpThatOnlyTheHostCanDoLeavesTheOthersOnTheNpu) {
 }
 
 // These graphs work in place, and on state. The host alone must give the very same bits.
-TEST(Engines, AGraphIsRepeatedFromItsStartWhereverTheNpuDies) {
+TEST_F(Engines, AGraphIsRepeatedFromItsStartWhereverTheNpuDies) {
     size_t saving = 0;
     for (uint64_t seed = 0; seed < 60; ++seed) {
         Random random(seed);
@@ -171,7 +180,7 @@ TEST(Engines, AGraphIsRepeatedFromItsStartWhereverTheNpuDies) {
     EXPECT_GT(saving, 20U);
 }
 
-TEST(Engines, NewRowsOfACacheAreNotSavedButAStateIs) {
+TEST_F(Engines, NewRowsOfACacheAreNotSavedButAStateIs) {
     const Backend backend = two_engines(with_slow_host());
     const Plan plan = check(backend, [](Builder& g) {
         ggml_tensor* state = g.state(GGML_TYPE_F32, {64});
@@ -185,7 +194,7 @@ TEST(Engines, NewRowsOfACacheAreNotSavedButAStateIs) {
     EXPECT_EQ(plan.overwritten[0].bytes, 64 * sizeof(float));
 }
 
-TEST(Engines, AnNpuThatCannotBeStoppedFailsEveryGraph) {
+TEST_F(Engines, AnNpuThatCannotBeStoppedFailsEveryGraph) {
     Script stuck = with_host(50, 1);
     stuck.fails_graph = true;
     stuck.can_be_stopped = false;
@@ -197,7 +206,7 @@ TEST(Engines, AnNpuThatCannotBeStoppedFailsEveryGraph) {
     EXPECT_NE(log.lines().back().find("cannot be stopped"), std::string::npos);
 }
 
-TEST(Engines, ABufferThatTheNpuCannotHaveGoesToTheHost) {
+TEST_F(Engines, ABufferThatTheNpuCannotHaveGoesToTheHost) {
     Script small = with_slow_host();
     small.most_bytes = 1000;
     const Backend backend = two_engines(small);
