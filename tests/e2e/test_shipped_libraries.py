@@ -26,11 +26,11 @@ def test_the_executor_knows_every_instruction(library: str) -> None:
     assert ran.stdout.count("\n") > 50_000
 
 
-def test_every_kernel_type_and_fusion_gives_right_answers() -> None:
+@pytest.mark.parametrize("library", [pytest.param("v73", marks=pytest.mark.long), "v79"])
+def test_every_kernel_type_and_fusion_gives_right_answers(library: str) -> None:
     """The C++ tests of the kernels, whose shapes and values are seeded."""
-    failures = in_parallel(Subject.failure, [(subject, EVERY_KERNEL) for subject in GATED])
-    for subject, failure in zip(GATED, failures, strict=True):
-        assert failure is None, f"{subject.library}: {failure[-20000:]}"
+    failure = Subject(library).failure(EVERY_KERNEL)
+    assert failure is None, failure[-20000:]
 
 
 @pytest.mark.parametrize("model", MODELS)
