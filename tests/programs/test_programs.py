@@ -19,6 +19,7 @@ import pytest
 from bench.stock import ROOT, STOCK_BIN, environment, model_file
 from tests.e2e.peers import from_conda_forge, from_pypi
 from tests.programs.diffusion_model import random_diffusion_model
+from tests.programs.transcribe import TRANSCRIBE
 
 # The bin/ of a virtual environment with the wheel.
 INSTALLED = Path(os.environ["HEXLOOM_TEST_INSTALLED"])
@@ -108,15 +109,8 @@ print(model(sys.argv[2], max_tokens=8, temperature=0)["choices"][0]["text"])"""
 
 
 def test_pywhispercpp(speech: Path) -> None:
-    code = """import numpy, sys, wave
-from pywhispercpp.model import Model
-with wave.open(sys.argv[2]) as file:
-    samples = numpy.frombuffer(file.readframes(-1), numpy.int16) / 32768
-    times = numpy.arange(0, len(samples), file.getframerate() / 16000)
-samples = numpy.interp(times, range(len(samples)), samples).astype(numpy.float32)
-print(Model(sys.argv[1], n_threads=2, audio_ctx=512).transcribe(samples)[0].text)"""
     model = model_file("whisper-tiny", "F16")
-    assert "children" in in_python(code, "pywhispercpp==1.5.1", model, speech)
+    assert "children" in in_python(TRANSCRIBE, "pywhispercpp==1.5.1", model, speech)
 
 
 @pytest.fixture(scope="module")

@@ -14,16 +14,10 @@ from pathlib import Path
 import pytest
 
 from bench.stock import ROOT, environment, model_file
+from tests.programs.transcribe import TRANSCRIBE
 
 CACHE = Path(os.environ["HEXLOOM_CACHE"]) / "windows"
 SENTENCE = "The weather is very nice today and the children play in the garden."
-TRANSCRIBE = """import numpy, sys, wave
-from pywhispercpp.model import Model
-with wave.open(sys.argv[2]) as file:
-    samples = numpy.frombuffer(file.readframes(-1), numpy.int16) / 32768
-    times = numpy.arange(0, len(samples), file.getframerate() / 16000)
-samples = numpy.interp(times, range(len(samples)), samples).astype(numpy.float32)
-print(Model(sys.argv[1], n_threads=2, audio_ctx=512).transcribe(samples)[0].text)"""
 
 
 def in_wine(path: Path) -> str:
