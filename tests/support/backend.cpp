@@ -43,7 +43,10 @@ const std::vector<Target>& targets() {
         std::vector<Target> list{{"checked", {{"TARGET", "checked"}}}};
         for (const InstructionSet& set : instruction_sets()) {
             if (set.usable) {
-                list.push_back({set.name, {{"TARGET", "cpu"}, {"ISA", set.name}}});
+                // In turn, so that any processor tests both.
+                const char* streams = list.size() % 2 == 0 ? "1" : "2";
+                list.push_back(
+                    {set.name, {{"TARGET", "cpu"}, {"ISA", set.name}, {"READ_STREAMS", streams}}});
             }
         }
 #ifdef HEXLOOM_HAS_EMULATOR

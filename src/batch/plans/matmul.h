@@ -88,10 +88,11 @@ struct MatMulTasks {
 struct StripPlan : MatMulTasks {
     ActivationFormat format{};
     ActivationHome home{};
-    uint16_t whole_vectors = 0; ///< float activations are padded with zeros, for dot products
-    uint32_t token_stride = 0;  ///< bytes between prepared activations of neighbouring tokens
-    uint32_t span_stride = 0;   ///< and of neighbouring spans
-    uint32_t routing_at = 0;    ///< offset of the routing table from the prepared activations
+    uint8_t whole_vectors = 0; ///< float activations are padded with zeros, for dot products
+    uint8_t read_streams = 1;  ///< of a GEMV's weights: 1 or 2
+    uint32_t token_stride = 0; ///< bytes between prepared activations of neighbouring tokens
+    uint32_t span_stride = 0;  ///< and of neighbouring spans
+    uint32_t routing_at = 0;   ///< offset of the routing table from the prepared activations
     uint32_t token_blocks = 0;
     Region prepared, tokens, stream, retiled, panel, slots;
 };

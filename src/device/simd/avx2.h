@@ -13,6 +13,10 @@ struct Bytes256 {
     HEXLOOM_INLINE static I32 multiply_halves(I32 a, I32 b) {
         return bits_as<I32>(_mm256_madd_epi16(raw(a), raw(b)));
     }
+    /// Within each 16 bytes. An index with its top bit gives zero.
+    HEXLOOM_INLINE static U32 shuffle_bytes(U32 a, U32 indices) {
+        return bits_as<U32>(_mm256_shuffle_epi8(raw(a), raw(indices)));
+    }
     HEXLOOM_INLINE static U32 magnitudes(U32 a) { return bits_as<U32>(_mm256_abs_epi8(raw(a))); }
     HEXLOOM_INLINE static I32 with_signs(I32 a, U32 signs) {
         return bits_as<I32>(_mm256_sign_epi8(raw(a), raw(signs)));

@@ -78,6 +78,11 @@ struct Portable {
         return bits_as<U32>(bytes);
     }
 
+    /// Two of each lane's bytes, as its low and its high half.
+    HEXLOOM_INLINE static U32 bytes_as_halves(U32 bytes, int low, int high) {
+        return (bytes >> low * 8 & 0xFFU) | (bytes >> high * 8 & 0xFFU) << 16;
+    }
+
     /// For lanes below 2^16.
     HEXLOOM_INLINE static U32 times(U32 small, uint32_t factor) { return small * factor; }
 

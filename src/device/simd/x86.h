@@ -22,6 +22,16 @@ struct BroadcastActivations : Portable::Dot<0> {
     HEXLOOM_INLINE static I32 activations(const int8_t* four) {
         return I32{} + read_as<int32_t>(four);
     }
+    /// Has a result worked out here. With `Loads`, what is needed from memory later is read later.
+    template <bool Loads> HEXLOOM_INLINE static void in_order([[maybe_unused]] I32& result) {
+#ifndef HEXLOOM_EMULATED_X86
+        if constexpr (Loads) {
+            __asm__ volatile("" : "+v"(result) : : "memory");
+        } else {
+            __asm__ volatile("" : "+v"(result));
+        }
+#endif
+    }
 };
 
 template <class Width, int Largest> struct VnniDot : BroadcastActivations {
@@ -36,6 +46,7 @@ template <class Width, int Largest> struct NarrowDot : BroadcastActivations {
     static constexpr int room = 32767 / (2 * 127 * Largest);
     static constexpr int chain = room >= 8 ? 8 : (room >= 4 ? 4 : smaller(room, 2));
     static_assert(room > 0);
+    static constexpr bool factors_are_halves = true; ///< the same number in both
 
     HEXLOOM_INLINE static I32 step(I32 sum, U32 weights, I32 four) {
         const I32 products = Width::multiply_bytes(weights, four);
@@ -73,6 +84,10 @@ template <class Width> struct X86Dots : Ieee {
         const __m128i unsigned_bytes = _mm_xor_si128(read_as<__m128i>(bytes), _mm_set1_epi8(-128));
         const __m128i halves = _mm_sad_epu8(unsigned_bytes, _mm_setzero_si128());
         return _mm_cvtsi128_si32(_mm_add_epi32(halves, _mm_unpackhi_epi64(halves, halves))) - 2048;
+    }
+    HEXLOOM_INLINE static U32 bytes_as_halves(U32 bytes, int low, int high) {
+        const U32 first_bytes = lane_numbers<U32>() % 4 * 0x00040004U;
+        return Width::shuffle_bytes(bytes, first_bytes + (0x80008000U | low | high << 16));
     }
     HEXLOOM_INLINE static I32 dot_pairs(U32 halves, uint32_t pair) {
         return Width::multiply_halves(bits_as<I32>(halves), bits_as<I32>(U32{} + pair));

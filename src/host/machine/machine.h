@@ -31,6 +31,8 @@ struct Machine {
     uint64_t max_buffer_bytes = UINT64_MAX; ///< which bounds a tensor too
     const Costs* costs = nullptr;           ///< null on the host
 
+    uint32_t read_streams = 1; ///< from how many places at once a worker should read weights
+
     bool dma = false;            ///< kernels stream bulk data through the scratchpad
     bool coherent_caches = true; ///< with those of other cores, and with DMA
     bool same_sums = true;       ///< all kernels of an op add in one order, and give the same bits

@@ -254,6 +254,7 @@ constexpr OptionRow rows[] = {
     {"NDEV", device_lists, parse_devices},
     {"DEVICES", device_lists, parse_devices}, // read later, so it wins
     {"ISA", "avx2, avxvnni, avx512, avx512vnni, dotprod or i8mm", parse_isa},
+    {"READ_STREAMS", "0, 1 or 2", parse_number<&Options::read_streams, 0, 2>},
     {"CPUS", "a list of cores from 0 to 1023, such as 0,4-7", parse_cores},
     {"VERBOSE", yes_or_no, parse_switch<&Options::verbose>},
     {"PROFILE", "0 to 3, or a list of eight hardware events up to 0x3FF", parse_profile},

@@ -25,6 +25,7 @@ using ModelNames = std::vector<std::string>();
 struct Options {
     std::vector<std::string> targets; ///< empty: auto
     std::string isa;                  ///< empty: the best that the processor has
+    uint32_t read_streams = 0;        ///< 0: what suits the processor
     std::vector<uint32_t> cores;      ///< empty: all that the process may use
     std::string profile_folder;       ///< empty for none
     bool prefers_battery = false;

@@ -8,6 +8,7 @@
 #include "diagnostics/log.h"
 #include "host/runtime/self_test.h"
 #include "os/processor.h"
+#include "os/read_streams.h"
 #include "targets/cpu/amx_batches.h"
 #include "targets/cpu/host_device.h"
 #include "targets/cpu/host_memory.h"
@@ -37,6 +38,7 @@ public:
                                                .scratch_bytes = workers * os::core_cache_bytes});
         // It changes no bit of a result, so the options for HMX's accuracy do not apply.
         machine.amx = has_amx_;
+        machine.read_streams = read_streams_;
         return machine;
     }
 
@@ -76,6 +78,8 @@ private:
     InstructionSet set_;
     bool has_amx_;
     bool is_amx_ready_ = false;
+    uint32_t read_streams_ =
+        options_.read_streams != 0 ? options_.read_streams : os::best_read_streams();
     std::unique_ptr<Memory> scratch_;
 };
 

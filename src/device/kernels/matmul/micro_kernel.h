@@ -20,6 +20,15 @@ template <class T> HEXLOOM_INLINE T* aligned_in_scratchpad(T* address) {
     return has_dma ? static_cast<T*>(__builtin_assume_aligned(address, region_alignment)) : address;
 }
 
+/// Prefetches one of so many shares of some bytes. A burst would stall the arithmetic.
+template <size_t Bytes, size_t Shares>
+HEXLOOM_INLINE void prefetch_share(const uint8_t* base, size_t offset, size_t share) {
+    constexpr size_t lines = ceil_div(Bytes, cache_line);
+    const size_t first = ceil_div(share * lines, Shares);
+    prefetch(base, offset + first * cache_line,
+             (ceil_div((share + 1) * lines, Shares) - first) * cache_line);
+}
+
 /// How this instruction set sees a format's quants.
 template <class Q> struct Arithmetic {
     using Dot = Isa::Dot<Q::largest>;
@@ -36,6 +45,8 @@ template <class Q> struct Arithmetic {
     static constexpr int zero = as_signed ? 0 : Q::zero - centre;
     /// Whether `pack_panel` zips each two planes, for a product of two tokens at once.
     static constexpr bool zips = !is_expanded(Q::type) && requires(U32 a) { Dot::zip(a, a); };
+    /// Whether a tile's quants are as a product wants them, so that a panel holds only its scales.
+    static constexpr bool in_place = as_signed && Q::type == Type::Q8_0 && !whole_sub_blocks;
     static constexpr int sub_blocks = Q::block / Q::sub_block;
     static constexpr int planes = Q::sub_block / 4; ///< of a sub-block
     /// Whether the sums of the activations have a part in the result.
@@ -66,18 +77,30 @@ template <class Q> struct TileBlock {
         }
         return Q::quants(*this, plane) ^ (A::as_signed ? 0x80808080U : 0);
     }
+    /// The scales of two sub-blocks of the same four, as signed 16-bit halves.
+    [[nodiscard]] HEXLOOM_INLINE I16 two_scales(int low, int high) const {
+        U32 both;
+        if constexpr (requires { Q::scales(*this, 0); }) {
+            both = Isa::bytes_as_halves(Q::scales(*this, low / 4), low % 4, high % 4);
+        } else {
+            both = Q::scale(*this, low) | Q::scale(*this, high) << 16;
+        }
+        return bits_as<I16>(both) - int16_t{Q::scale_zero};
+    }
     [[nodiscard]] HEXLOOM_INLINE I32 factor(int sub) const {
-        return A::Dot::factor(bits_as<I32>(Q::scale(*this, sub)) - Q::scale_zero);
+        if constexpr (requires { A::Dot::factors_are_halves; }) {
+            return bits_as<I32>(two_scales(sub, sub));
+        } else {
+            return A::Dot::factor(bits_as<I32>(Q::scale(*this, sub)) - Q::scale_zero);
+        }
     }
     /// What the activation sums of two sub-blocks are multiplied by, as two 16-bit halves.
     [[nodiscard]] HEXLOOM_INLINE U32 offsets(int pair) const {
         if constexpr (Q::has_minimum) {
-            return Q::minimum(*this, 2 * pair) | Q::minimum(*this, 2 * pair + 1) << 16;
+            return Isa::bytes_as_halves(Q::minimums(*this, pair / 2), pair % 2 * 2,
+                                        pair % 2 * 2 + 1);
         } else {
-            const auto of = [&](int sub) HEXLOOM_LAMBDA {
-                return (Q::scale_zero - Q::scale(*this, sub)) * uint32_t{A::zero};
-            };
-            return (of(2 * pair) & 0xFFFFU) | of(2 * pair + 1) << 16;
+            return bits_as<U32>(two_scales(2 * pair, 2 * pair + 1) * int16_t{-A::zero});
         }
     }
     [[nodiscard]] HEXLOOM_INLINE F32 d() const { return Q::d(*this); }
@@ -89,19 +112,12 @@ template <class Q> struct Tiles {
     static constexpr size_t pitch = streamed_pitch(tile_bytes(Q::type));
     static constexpr bool packed = false;
     const uint8_t* data;
-    size_t ahead = 0; ///< how far from the bytes that it reads a product prefetches
 
     [[nodiscard]] HEXLOOM_INLINE TileBlock<Q> at(size_t block, size_t vector) const {
         return {aligned_in_scratchpad(data + block * pitch), vector * lanes};
     }
-
-    /// Prefetches one plane's share of a tile's cache lines: a burst would stall the arithmetic.
-    HEXLOOM_INLINE void reached(size_t block, size_t plane) const {
-        constexpr size_t lines = ceil_div(pitch, cache_line);
-        const size_t first = plane * lines / (Q::block / 4);
-        const size_t end = (plane + 1) * lines / (Q::block / 4);
-        prefetch(data + block * pitch, ahead + first * cache_line, (end - first) * cache_line);
-    }
+    /// A product says how far it has come, so that a source can prefetch a little at a time.
+    HEXLOOM_INLINE void reached(size_t /*block*/, size_t /*plane*/) const {}
 };
 
 struct Panel {
@@ -117,8 +133,12 @@ template <class Q> struct PanelBlock {
     const Panel* panel;
     size_t block;
     size_t vector;
+    Tiles<Q> tiles;
 
     [[nodiscard]] HEXLOOM_INLINE U32 quants(size_t plane) const {
+        if constexpr (Arithmetic<Q>::in_place) {
+            return tiles.at(block, vector).quants(plane);
+        }
         return panel->quants[block * (Q::block / 4) + plane][vector];
     }
     [[nodiscard]] HEXLOOM_INLINE I32 factor(int sub) const { return panel->factors[sub][vector]; }
@@ -135,18 +155,25 @@ template <class Q> struct Packed {
     const Panel* panel;
     const uint8_t* base; ///< a product prefetches from `ahead` of this on
     size_t ahead;
+    Tiles<Q> tiles{}; ///< that the panel was packed from
 
-    static constexpr size_t prefetched_bytes(size_t blocks) {
-        return blocks * (Q::block / 4) * cache_line / passes;
-    }
+    /// A few tokens are bound by memory, which must not be idle. So packing a block prefetches half
+    /// of another, and the passes of one product prefetch the rest.
+    static constexpr size_t packing_bytes = Arithmetic<Q>::in_place ? 0 : Tiles<Q>::pitch / 2;
+    static constexpr size_t pass_bytes = ceil_div(Tiles<Q>::pitch - packing_bytes, passes);
+
     HEXLOOM_INLINE void reached(size_t block, size_t plane) const {
-        if (plane % passes == 0) {
-            prefetch(base, ahead + prefetched_bytes(block) + plane * (cache_line / passes));
+        if constexpr (Q::super) { // whose loop is not written out, and takes a sub-block a turn
+            constexpr size_t bytes = ceil_div(pass_bytes, Arithmetic<Q>::sub_blocks);
+            constexpr size_t planes = Arithmetic<Q>::planes;
+            prefetch_share<bytes, planes>(base, ahead + plane / planes * bytes, plane % planes);
+        } else {
+            prefetch_share<pass_bytes, Q::block / 4>(base, ahead + block * pass_bytes, plane);
         }
     }
 
     [[nodiscard]] HEXLOOM_INLINE PanelBlock<Q> at(size_t block, size_t vector) const {
-        return {panel, block, vector};
+        return {panel, block, vector, tiles};
     }
 };
 
@@ -157,9 +184,13 @@ template <class Q> void pack_panel(Tiles<Q> tiles, uint32_t blocks, Panel& __res
     const uint32_t count = Q::block == span_columns ? 1 : blocks; // a panel is one span wide
     for (size_t block = 0; block < count; ++block) {
         for (size_t first = 0; first < tile_vectors; first += together) {
-            unrolled<Q::block / 8 * together>([&](size_t i) HEXLOOM_LAMBDA {
+            unrolled<A::in_place ? 0 : Q::block / 8 * together>([&](size_t i) HEXLOOM_LAMBDA {
                 const size_t plane = i / together * 2;
                 const size_t v = first + i % together;
+                constexpr size_t bytes = Packed<Q>::packing_bytes * together / tile_vectors;
+                prefetch_share<bytes, Q::block / 8 * together>(
+                    tiles.data, bytes_in_flight + (block * tile_vectors + first) / together * bytes,
+                    i);
                 U32 two[2];
                 unrolled<2>([&](int j) HEXLOOM_LAMBDA {
                     two[j] =
@@ -226,12 +257,23 @@ public:
             for (uint32_t block = first; block < end; ++block) {
                 unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA { add_32(block, sub); });
             }
+        } else if constexpr (!totals_fit) {
+            for (uint32_t block = first; block < end; ++block) {
+                unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA {
+                    add_32(block, sub, [&](int t, int v, const auto& add) HEXLOOM_LAMBDA {
+                        store(place(t, v), add(load(place(t, v))));
+                    });
+                });
+            }
         } else {
             Totals totals;
             each([&](int t, int v) HEXLOOM_LAMBDA { totals[t][v] = load(place(t, v)); });
             for (uint32_t block = first; block < end; ++block) {
-                unrolled<A::sub_blocks>([&](int sub)
-                                            HEXLOOM_LAMBDA { add_32(block, sub, totals); });
+                unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA {
+                    add_32(block, sub, [&](int t, int v, const auto& add) HEXLOOM_LAMBDA {
+                        totals[t][v] = add(totals[t][v]);
+                    });
+                });
             }
             each([&](int t, int v) HEXLOOM_LAMBDA { store(place(t, v), totals[t][v]); });
         }
@@ -242,6 +284,9 @@ public:
         const int sub = Source::packed ? turn : Q::sub_block_at(turn);
         const auto add = [&](int t, int v, I32 sum) HEXLOOM_LAMBDA {
             whole[t][v] += Dot::widen(sum, rows(0, v).factor(sub));
+            if constexpr (in_order) {
+                Dot::template in_order<Vectors != 1>(whole[t][v]);
+            }
         };
         if constexpr (A::whole_sub_blocks) {
             whole_sub_block(0, sub, turn, [&](int v, const auto& sums) HEXLOOM_LAMBDA {
@@ -273,6 +318,14 @@ public:
 
 private:
     using Dot = typename A::Dot;
+
+    /// Whether there are registers for the totals beside the sums of a sub-block and their
+    /// operands. If not, the totals stay in memory, since a compiler spills them to unaligned
+    /// places.
+    static constexpr bool totals_fit = 2 * Tokens * Vectors + 4 <= Isa::registers;
+    /// With few registers, a compiler must not put off sums or keep several vectors' words of a
+    /// tile.
+    static constexpr bool in_order = !Source::packed && Isa::registers <= 16;
 
     [[nodiscard]] HEXLOOM_INLINE float* place(size_t t, size_t v) const {
         return aligned_in_scratchpad(sums_ + t * stride_ + (first_vector_ + v) * lanes);
@@ -336,6 +389,10 @@ private:
                             sums[t][v] = Dot::step(sums[t][v], weights[v], four);
                         });
                     });
+                    if constexpr (in_order && Vectors > 1) {
+                        each([&](int t, int v)
+                                 HEXLOOM_LAMBDA { Dot::template in_order<true>(sums[t][v]); });
+                    }
                 });
                 each([&](int t, int v) HEXLOOM_LAMBDA { take(t, v, sums[t][v]); });
             });
@@ -366,13 +423,19 @@ private:
         return total;
     }
 
-    HEXLOOM_INLINE void add_32(size_t block, int sub, Totals& totals) const {
+    /// Calls update(token, vector, a function that adds these 32 columns to its total).
+    template <class Update>
+    HEXLOOM_INLINE void add_32(size_t block, int sub, const Update& update) const {
         Integers whole = {};
         dots(block, sub, sub,
              [&](int t, int v, I32 sum) HEXLOOM_LAMBDA { whole[t][v] += Dot::widen(sum); });
-        each([&](int t, int v) HEXLOOM_LAMBDA {
-            totals[t][v] =
-                added(totals[t][v], whole[t][v], scales_of(t, block, sub), rows(block, v));
+        unrolled<Tokens>([&](int t) HEXLOOM_LAMBDA {
+            const Scales scales = scales_of(t, block, sub);
+            unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
+                update(t, v, [&](F32 total) HEXLOOM_LAMBDA {
+                    return added(total, whole[t][v], scales, rows(block, v));
+                });
+            });
         });
     }
 

@@ -7,9 +7,10 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-inline constexpr uint32_t max_interleaved = has_hexagon_loops ? 1 : 2;
-/// Up to this many tokens, a GEMV for each costs less than packing a panel.
-inline constexpr uint32_t vector_tokens = has_hexagon_loops ? 1 : 3;
+/// How many streams a GEMV reads its weights in.
+HEXLOOM_INLINE uint32_t read_streams(const MatMulParams& params) {
+    return has_hexagon_loops ? 1 : params.read_streams;
+}
 
 /// Up to 32 rows of weights against some tokens, over all columns.
 struct Strip {
@@ -27,7 +28,7 @@ struct Strip {
 
     float* sums; ///< [token][32]; the products are added to them
     size_t sums_stride;
-    /// With up to `vector_tokens` tokens: this many whole, tiled strips, from this one on.
+    /// With one token: this many whole, tiled strips, from this one on.
     uint32_t interleaved = 1;
     const CodebookEntry* codebook = nullptr;
     bool on_amx = false;

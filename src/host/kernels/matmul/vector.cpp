@@ -23,6 +23,7 @@ public:
         : MatMulShape(shape), machine_(machine), product_(product) {
         plan_.format = format_for(weight.type, params.float_activations);
         plan_.whole_vectors = product != Product::Panels ? 1 : 0;
+        plan_.read_streams = static_cast<uint8_t>(machine.read_streams);
         plan_.groups = static_cast<uint32_t>(routed ? std::min(matrices, pairs) : matrices);
         plan_.group_tokens = static_cast<uint32_t>(ceil_div(pairs, plan_.groups));
         plan_.groups += routed && pairs > matrices ? 1 : 0; // for slots that are skipped

@@ -74,7 +74,7 @@ public:
             const float* rows = expand(i % 2 == 0 ? key : value, piece, block.scattered(),
                                        8 * piece.stride * block.spacing);
             if (i % 2 != 0) {
-                set_aside_nonfinite(piece.rows, maskings_[i / 2 % 2]);
+                set_aside_nonfinite(block, maskings_[i / 2 % 2]);
             }
             if (has_matrix_kernels && plan.matrix.used()) {
                 i % 2 == 0
@@ -85,10 +85,10 @@ public:
                 const Masking masking = maskings_[i / 2 % 2][panel];
                 if (masking != Masking::Dead && i % 2 == 0) {
                     enter_segment(panel, block.first_slot / params.segment_keys);
-                    score(panel, rows, piece.rows);
+                    score(panel, rows, keys_for(panel, block));
                     weigh(panel, block, masking);
                 } else if (masking != Masking::Dead) {
-                    accumulate(panel, rows, piece.rows);
+                    accumulate(panel, rows, keys_for(panel, block));
                 }
             }
         };
@@ -131,6 +131,13 @@ private:
         transpose_to_floats(Type::F32, rows, width_of(panel), query.shape(0), panel_width, queries);
         scale_floats(queries, queries, query.shape(0) * panel_width, query_scale());
         fill(panel_of(plan.outputs, panel, value.shape(0)), value.shape(0) * panel_width, 0);
+    }
+
+    /// Those of a live block, up to the last that a panel can see. The others' weights would be
+    /// zero, so leaving them out changes no sum.
+    [[nodiscard]] uint32_t keys_for(uint32_t panel, const KeyBlock& block) const {
+        return is_ranked() ? smaller(block.count, slots_[panel].last.end_slot - block.first_slot)
+                           : block.count;
     }
 
     /// Whether any query sees a key of this block.
@@ -178,7 +185,7 @@ private:
 
     /// Turns scores into weights, relative to the highest score so far.
     void weigh(uint32_t panel, const KeyBlock& block, Masking masking) const {
-        const uint32_t count = block.count;
+        const uint32_t count = keys_for(panel, block);
         float* scores = panel_of(params.scores, panel, params.key_block);
         Statistics& state = statistics(panel);
         if (masking == Masking::Mixed) {
@@ -281,7 +288,8 @@ private:
     /// masked keys, a value that is not finite leaves the product, and goes straight to the outputs
     /// of the queries that give it weight. Qfloat would not keep it there, and so in any block
     /// those queries are marked instead.
-    void set_aside_nonfinite(uint32_t keys, const Masking* maskings) const {
+    void set_aside_nonfinite(const KeyBlock& block, const Masking* maskings) const {
+        const uint32_t keys = block.count;
         constexpr uint32_t infinite = 0x7F800000U;
         bool mixed = Isa::qfloat;
         for (uint32_t panel = 0; panel < panels_; ++panel) {
@@ -301,21 +309,23 @@ private:
             for (size_t column = 0; column < value.shape(0); ++column) {
                 float& cell = values[k * params.pitch + column];
                 if ((bits_as<uint32_t>(cell) & infinite) == infinite) {
-                    pass_on(cell, k, column, maskings);
+                    pass_on(cell, block, k, column, maskings);
                     cell = 0;
                 }
             }
         }
     }
 
-    void pass_on(F32 cell, size_t k, size_t column, const Masking* maskings) const {
+    void pass_on(F32 cell, const KeyBlock& block, size_t k, size_t column,
+                 const Masking* maskings) const {
         for (uint32_t panel = 0; panel < panels_; ++panel) {
             const float* weights =
                 panel_of(params.scores, panel, params.key_block) + k * panel_width;
             float* sums =
                 Isa::qfloat ? nonfinite_[panel]
                             : panel_of(plan.outputs, panel, value.shape(0)) + column * panel_width;
-            for (size_t at = 0; maskings[panel] != Masking::Dead && at < panel_width; at += lanes) {
+            const bool weighed = maskings[panel] != Masking::Dead && k < keys_for(panel, block);
+            for (size_t at = 0; weighed && at < panel_width; at += lanes) {
                 store(sums + at, select(0.0F < load(weights + at), cell, load(sums + at)));
             }
         }

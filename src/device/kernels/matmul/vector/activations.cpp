@@ -65,12 +65,18 @@ void store_activations(const MatMulParams& params, const float* values, uint32_t
     for (uint32_t done = 0; done < count; done += span_columns) {
         uint8_t* record = token + size_t{(column + done) / span_columns} * params.span_stride;
         const uint32_t some = smaller(span_columns, count - done);
+        // The sums read the bytes back, which must not wait for a line that another core has.
+        alignas(cache_line) uint8_t near[record_bytes];
+        uint8_t* to = has_dma ? record : near;
         if (params.format == ActivationFormat::Blocks) {
-            write_record(values + done, some, *reinterpret_cast<BlockRecord*>(record));
+            write_record(values + done, some, *reinterpret_cast<BlockRecord*>(to));
         } else if (params.format == ActivationFormat::HalfBlocks) {
-            write_record(values + done, some, *reinterpret_cast<HalfBlockRecord*>(record));
+            write_record(values + done, some, *reinterpret_cast<HalfBlockRecord*>(to));
         } else {
-            write_record(values + done, *reinterpret_cast<SuperBlockRecord*>(record));
+            write_record(values + done, *reinterpret_cast<SuperBlockRecord*>(to));
+        }
+        if constexpr (!has_dma) {
+            __builtin_memcpy(record, near, record_bytes);
         }
     }
 }

@@ -1,72 +1,59 @@
 #pragma once
 
-// The GEMV of a core with caches, where the time goes in reading the weights. Such a core reads
-// two streams at once faster than one or four, so strips are interleaved: each in turn does 32
-// columns. A scratchpad has its DMA engine instead.
+// The GEMV of a core with caches, where the time goes in reading the weights. Many such cores read
+// two streams at once faster than one. For them two strips take turns, a span at a time, and the
+// product of either prefetches for both. A scratchpad has its DMA engine instead.
 
 #include "device/kernels/matmul/micro_kernel.h"
 #include "device/kernels/matmul/strip.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
-template <class Q> void gemv_cached(const Strip& strip, uint32_t span, const uint8_t* tiles) {
-    using Product = MicroKernel<Q, tile_vectors, 1, Tiles<Q>>;
-    constexpr size_t pitch = Tiles<Q>::pitch;
-    const size_t length = tile_rows * strip.row_stride;
-    const size_t remaining = length - size_t{span} * (span_columns / Q::block) * pitch;
-    const size_t distance = bytes_in_flight / strip.interleaved;
+/// Tiles whose product prefetches. It takes `Passes` passes over a span, each with some of the
+/// rows. The streams take turns, and a turn fetches as much as 32 columns hold.
+template <class Q, int Passes> struct Prefetching : Tiles<Q> {
+    static constexpr size_t turn_bytes = Tiles<Q>::pitch * 32 / Q::block;
+    const uint8_t* first; ///< the first of the strips
+    size_t next;          ///< what its first turn fetches
+    size_t other;         ///< from there to the second turn
+    size_t step;          ///< from a turn to the next but one
+    size_t skip; ///< with two streams, the length of a strip: each goes on in the next but one
 
-    struct Track {
-        const uint8_t* tiles;
-        const uint8_t* record;
-        float* sums;
-        typename Product::Integers whole;
-    };
-    Track all[max_interleaved * vector_tokens];
-    Track* end = all;
-    for (size_t i = 0; i < strip.interleaved; ++i) {
-        for (uint32_t token = 0; token < strip.tokens; ++token, ++end) {
-            end->tiles = tiles + i * length;
-            end->record = strip.record(token, span);
-            end->sums = strip.sums + token * strip.sums_stride + i * tile_rows;
-        }
+    HEXLOOM_INLINE void reached(size_t block, size_t plane) const {
+        constexpr size_t planes = size_t{8} * Passes;
+        const size_t turn = block * (Q::block / 32) + plane / planes;
+        const size_t own = next + turn / 2 * step;
+        prefetch_share<turn_bytes, planes>(first, own + (own >= skip ? skip : 0) + turn % 2 * other,
+                                           plane % planes);
     }
-    // One turn, after `done` bytes of the span. At its end, each stream goes on in the next strips.
-    const auto turn = [&](size_t done, const auto& step) HEXLOOM_LAMBDA {
-        const size_t skip = done + distance >= remaining ? (strip.interleaved - 1) * length : 0;
+};
+
+template <class Q> void gemv_cached(const Strip& strip, uint32_t span, const uint8_t* tiles) {
+    // A block of 256 is written out. For four vectors, that is more than an x86 core's cache of
+    // decoded instructions holds, and more words of tiles than it has registers.
+    constexpr int light = Q::largest <= 15 && Q::sub_block == 32;
+    constexpr int vectors = Q::super && tile_vectors == 4 ? 1 + light : tile_vectors;
+    constexpr int passes = tile_vectors / vectors;
+    using Source = Prefetching<Q, passes>;
+    const uint32_t blocks = strip.columns_of(span) / Q::block;
+    const size_t length = tile_rows * strip.row_stride;
+    const size_t before = size_t{span} * (span_columns / Q::block) * Source::pitch;
+    const bool two = strip.interleaved == 2;
+    const size_t share = blocks * Source::pitch / passes / (two ? 2 : 1);
+    const uint8_t* record = strip.record(0, span);
+    Source source{{tiles},
+                  tiles - (two ? before : 0),
+                  two ? before + bytes_in_flight / 2 : bytes_in_flight,
+                  two ? length : Source::turn_bytes,
+                  (two ? 1 : 2) * Source::turn_bytes,
+                  two ? length : 0};
 #pragma GCC unroll 1
-        for (Track* track = all; track != end; ++track) {
-            const uint8_t* record = track->record;
-            step(Product({track->tiles, distance + skip}, 0, &record, track->sums, 0),
-                 track->whole);
-        }
-    };
-    if constexpr (Q::super) {
-        constexpr int subs = 32 / Q::sub_block;
-        unrolled<8>([&](int eighth) HEXLOOM_LAMBDA {
-            turn(eighth * pitch / 8, [&](const Product& product, auto& saved) HEXLOOM_LAMBDA {
-                typename Product::Integers whole;
-                unrolled<tile_vectors>(
-                    [&](int v) HEXLOOM_LAMBDA { whole[0][v] = eighth == 0 ? I32{} : saved[0][v]; });
-                unrolled<subs>([&](int sub) HEXLOOM_LAMBDA {
-                    product.add_sub_block(eighth * subs + sub, whole);
-                });
-                if (eighth == 7) {
-                    product.finish_super_block(whole);
-                } else {
-                    unrolled<tile_vectors>([&](int v)
-                                               HEXLOOM_LAMBDA { saved[0][v] = whole[0][v]; });
-                }
-            });
-        });
-    } else {
-        // Where totals stay in memory anyway, a turn's own instructions count for more.
-        constexpr uint32_t some = Arithmetic<Q>::whole_sub_blocks ? 2 : 1;
-        const uint32_t blocks = strip.columns_of(span) / Q::block;
-        for (uint32_t block = 0; block < blocks; block += some) {
-            turn(block * pitch, [&](const Product& product, auto&) HEXLOOM_LAMBDA {
-                product.add_blocks(block, some == 1 ? block + 1 : smaller(block + some, blocks));
-            });
+    for (size_t i = 0; i < strip.interleaved; ++i, source.data += length) {
+#pragma GCC unroll 1
+        for (size_t pass = 0; pass < passes; ++pass, source.next += share) {
+            MicroKernel<Q, vectors, 1, Source>(source, pass * vectors, &record,
+                                               strip.sums + i * tile_rows, 0)
+                .add_span(blocks);
         }
     }
 }

@@ -8,9 +8,9 @@ namespace {
 template <class Q> void gemm_span(const Strip& strip, uint32_t span, Tiles<Q> tiles, Panel& panel) {
     const uint32_t blocks = strip.columns_of(span) / Q::block;
     pack_panel(tiles, blocks, panel);
-    // The first products prefetch the next span, and the others the activations that follow theirs.
+    // The first products prefetch weights, and the others the activations that follow theirs.
     const size_t span_bytes = size_t{blocks} * tile_bytes(Q::type);
-    size_t fetched = 0;
+    size_t fetched = blocks * Packed<Q>::packing_bytes;
     uint32_t done = 0;
     if constexpr (has_amx_kernels) {
         if (strip.on_amx) {
@@ -24,8 +24,8 @@ template <class Q> void gemm_span(const Strip& strip, uint32_t span, Tiles<Q> ti
                                          size_t vector, float* sums) HEXLOOM_LAMBDA {
         const bool weights = fetched < span_bytes;
         const Packed<Q> source{&panel, weights ? tiles.data : records[0],
-                               weights ? span_bytes + fetched : Tokens * record_bytes};
-        fetched += Packed<Q>::prefetched_bytes(blocks);
+                               weights ? bytes_in_flight + fetched : Tokens * record_bytes, tiles};
+        fetched += blocks * Packed<Q>::pass_bytes;
         MicroKernel<Q, vectors, Tokens, Packed<Q>>(source, vector, records, sums, strip.sums_stride)
             .add_span(blocks);
     };
@@ -34,7 +34,7 @@ template <class Q> void gemm_span(const Strip& strip, uint32_t span, Tiles<Q> ti
 
 template <class Q>
 void multiply_span(const Strip& strip, uint32_t span, const uint8_t* tiles, Panel& panel) {
-    if (strip.tokens > vector_tokens) {
+    if (strip.tokens > 1) {
         gemm_span(strip, span, Tiles<Q>{tiles}, panel);
     } else if constexpr (has_hexagon_loops) { // for what hvx_gemv does not take, such as plain rows
         const uint8_t* record = strip.record(0, span);

@@ -36,7 +36,11 @@ HEXLOOM_INLINE void over_panel(const Strip& strip, uint32_t span, const Product&
             product(tokens, records, pass * Vectors, strip.sums + first * strip.sums_stride);
         }
     };
-    in_blocks<4, 1>(strip.tokens, block, first_token);
+    if constexpr (has_hexagon_loops) { // where few tokens have a kernel of their own
+        in_blocks<4, 1>(strip.tokens, block, first_token);
+    } else {
+        in_blocks<4, 2, 1>(strip.tokens, block, first_token);
+    }
 }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -27,10 +27,10 @@ public:
         if (params_.groups == 1 && !ids_) {
             const auto [part, left] = params_.columns_of(task % params_.column_tasks);
             const Tensor weight = call_.tensor(params_.parts[part].weight);
-            const uint32_t rows = smaller(params_.task_columns, max_interleaved * tile_rows);
+            const uint32_t rows = smaller(params_.task_columns, read_streams(params_) * tile_rows);
             for (uint32_t row = 0; row < rows; row += tile_rows) {
                 prefetch(weight.data, (left + row) * weight.stride(1),
-                         bytes_in_flight / max_interleaved);
+                         bytes_in_flight / read_streams(params_));
             }
         }
         run_program(call_, params_.activations, params_.pieces, 0, params_.pieces.count, *this);
@@ -141,10 +141,10 @@ private:
         for (uint32_t done = 0, interleaved = 1; done < count; done += tile_rows * interleaved) {
             const uint32_t rows = smaller(tile_rows, count - done);
             const bool tiled = weight.tiled() && rows == tile_rows;
-            const bool few = tokens_ <= vector_tokens &&
-                             params_.format != ActivationFormat::Floats &&
+            const bool few = tokens_ == 1 && params_.format != ActivationFormat::Floats &&
                              !is_expanded(weight.type());
-            interleaved = tiled && few ? smaller(max_interleaved, (count - done) / tile_rows) : 1;
+            interleaved =
+                tiled && few ? smaller(read_streams(params_), (count - done) / tile_rows) : 1;
             const Strip strip{.type = weight.type(),
                               .weights = weight.row(left + done, matrix_[0], matrix_[1]),
                               .row_stride = weight.stride(1),

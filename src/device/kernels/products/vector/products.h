@@ -22,7 +22,7 @@ HEXLOOM_INLINE void outer_products(uint32_t rows, uint32_t depth, const float* l
     const auto block = [&]<int Rows>(Constant<Rows>, uint32_t top) HEXLOOM_LAMBDA {
         F32 sums[Rows][panel_vectors];
         const float* from[Rows];
-        unrolled<Rows>([&](uint32_t r) HEXLOOM_LAMBDA { from[r] = left + (top + r) * pitch; });
+        unrolled<Rows>([&](size_t r) HEXLOOM_LAMBDA { from[r] = left + (top + r) * pitch; });
         float* own = results + size_t{top} * panel_width;
         unrolled_grid<Rows, panel_vectors>([&](size_t r, size_t v) HEXLOOM_LAMBDA {
             sums[r][v] = start(load(own + r * panel_width + v * lanes), v);
