@@ -3,15 +3,40 @@
 #include <algorithm>
 
 namespace hexloom {
+namespace {
+
+/// Whether each operand is laid out as it was planned, whatever has changed elsewhere in its
+/// buffer. In a split by tensor, each of a hundred graphs tiles its own weights at its first run.
+bool has_its_layouts(const BoundPlan& bound) {
+    const auto is_unchanged = [&](const View& view) {
+        const Value& value = bound.plan.graph.values[view.value];
+        if (view.use == Use::None || value.in_arena()) {
+            return true;
+        }
+        const Buffer& buffer = *bound.buffers[value.buffer];
+        const uint64_t offset = value.offset + view.offset;
+        return view.tiled ? buffer.is_tiled_as(offset, view)
+                          : buffer.is_plain(offset, view.extent());
+    };
+    return bound.untiled.as_weights.empty() && bound.untiled.as_plain_bytes.empty() &&
+           std::ranges::all_of(bound.plan.ops, [&](const PlannedOp& planned) {
+               return std::ranges::all_of(planned.op.operands, is_unchanged);
+           });
+}
+
+} // namespace
 
 const BoundPlan* PlanCache::find(const Hash& key) {
     const auto found = index_.find(key);
     if (found == index_.end()) {
         return nullptr;
     }
-    const Entry& entry = *found->second;
+    Entry& entry = *found->second;
     if (!std::ranges::equal(entry.bound.buffers, entry.epochs, {}, &Buffer::epoch)) {
-        return nullptr;
+        if (!has_its_layouts(entry.bound)) {
+            return nullptr;
+        }
+        std::ranges::transform(entry.bound.buffers, entry.epochs.begin(), &Buffer::epoch);
     }
     entries_.splice(entries_.begin(), entries_, found->second);
     return &entry.bound;

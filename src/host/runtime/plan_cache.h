@@ -31,7 +31,7 @@ public:
     /// Of all plans together, unless one alone has more.
     static constexpr size_t max_planned_ops = 16384;
 
-    /// Null if there is none, or the layout of one of its buffers has changed.
+    /// Null if there is none, or the layout of one of its operands has changed.
     const BoundPlan* find(const Hash& key);
     /// Replaces any plan with that key. Other plans may be evicted.
     const BoundPlan& add(const Hash& key, BoundPlan plan);

@@ -115,6 +115,24 @@ TEST_P(PlanCache, PlansAgainWhenAValueBecomesAnOutput) {
     EXPECT_EQ(values_of(*inner), (Values{-1, -2}));
 }
 
+TEST_P(PlanCache, KeepsAPlanWhileOtherWeightsOfItsBufferAreTiled) {
+    const Build build = [](Builder& g) {
+        ggml_tensor* both = g.state(GGML_TYPE_Q8_0, {64, 128});
+        ggml_tensor* x = g.input({64}, byte_grid());
+        for (const size_t first_row : {0, 64}) {
+            const size_t row = both->nb[1];
+            g.output(ggml_mul_mat(g, ggml_view_2d(g, both, 64, 64, row, first_row * row), x));
+        }
+    };
+    Program program(backend(), build);
+    for (int round = 0; round < 2; ++round) {
+        ASSERT_EQ(program.compute(std::array{2}), GGML_STATUS_SUCCESS);
+        EXPECT_TRUE(std::ranges::any_of(backend().plan().ops.at(0).op.operands, &View::tiled));
+        EXPECT_EQ(backend().plans_made(), 2U);
+    }
+    EXPECT_EQ(difference(program.results(), Program::reference(build)), "");
+}
+
 TEST_P(PlanCache, KeepsHundredsOfPlansButNotThousands) {
     ggml_tensor* scaled = nullptr;
     Program program(backend(), [&](Builder& g) {
