@@ -1,7 +1,9 @@
 #include "batch/plans/kernels.h"
+#include "device/exec/claims.h"
 #include "device/exec/kernel.h"
 #include "device/exec/target.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
+#include "device/kernels/matmul/vector/read_ahead.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -23,9 +25,34 @@ template <class... Rows> void run_kernel(Table<Rows...> /*table*/, KernelCode co
     kernels[static_cast<size_t>(code)](call);
 }
 
+/// What an NPU's worker keeps from command to command.
+struct OnNpu {
+    OnNpu(Run& run, Worker& worker) : weights(run, worker) {}
+
+    WeightQueue* begin(uint32_t /*command*/) { return &weights; }
+    static bool read_ahead(uint32_t /*command*/) { return false; }
+
+    WeightQueue weights;
+};
+
+/// The same on a host.
+struct OnHost {
+    OnHost(Run& run, Worker& worker) : claims(run, worker.index), weights(run, worker) {}
+
+    Claims* begin(uint32_t command) {
+        claims.begin(command);
+        return &claims;
+    }
+    bool read_ahead(uint32_t command) { return weights.step(command); }
+
+    Claims claims;
+    ReadAhead weights;
+};
+
 /// Returns the number of tasks that this worker did.
-uint32_t run_command(Run& run, Worker& worker, uint32_t index, WeightQueue& weights) {
-    Call call(run, worker, index, &weights);
+template <class State>
+uint32_t run_command(Run& run, Worker& worker, uint32_t index, State& state) {
+    Call call(run, worker, index, state.begin(index));
     const uint64_t start = run.times != nullptr ? run.platform->nanoseconds() : 0;
     run_kernel(KernelTable{}, run.batch.commands[index].code, call);
     if (run.times != nullptr && call.claimed() > 0) {
@@ -38,34 +65,54 @@ uint32_t run_command(Run& run, Worker& worker, uint32_t index, WeightQueue& weig
     return call.claimed();
 }
 
-} // namespace
-
-void work(Run& run, Worker& worker) {
+template <class State> HEXLOOM_INLINE void run_stages(Run& run, Worker& worker) {
     const BatchHeader& header = *run.batch.header;
     uint32_t* finished = run.counters + counter_row(header) * header.workers;
-    WeightQueue weights(run, worker);
+    State state(run, worker);
     uint32_t stage_tasks = 0;
     uint32_t mine = 0;
     for (uint32_t index = 0; index < header.commands; ++index) {
         const Command& command = run.batch.commands[index];
         stage_tasks += command.tasks;
-        mine += run_command(run, worker, index, weights);
+        mine += run_command(run, worker, index, state);
         if (command.barrier_after == 0) {
             continue;
         }
-        if (mine > 0) {
+        if (models_npu && mine > 0) { // a host's Claims have counted them
             __atomic_fetch_add(finished + index, mine, __ATOMIC_RELEASE);
         }
         for (uint32_t spins = 0;
-             __atomic_load_n(finished + index, __ATOMIC_ACQUIRE) != stage_tasks && !failed(run);
-             ++spins) {
-            run.platform->relax(spins);
+             __atomic_load_n(finished + index, __ATOMIC_ACQUIRE) != stage_tasks && !failed(run);) {
+            if (!state.read_ahead(index)) {
+                run.platform->relax(spins++);
+            }
         }
         if (failed(run)) {
             return;
         }
         stage_tasks = 0;
         mine = 0;
+    }
+}
+
+} // namespace
+
+#ifndef HEXLOOM_SCRATCHPAD
+bool Call::next_on_host(uint32_t& task) {
+    if (run_.platform->between_tasks != nullptr) {
+        run_.platform->between_tasks();
+    }
+    const bool found = claims_->next(task);
+    claimed_ += found ? 1 : 0;
+    return found;
+}
+#endif
+
+void work(Run& run, Worker& worker) {
+    if constexpr (models_npu) {
+        run_stages<OnNpu>(run, worker);
+    } else {
+        run_stages<OnHost>(run, worker);
     }
 }
 

@@ -49,4 +49,12 @@ template <class Wanted, class... Rows> constexpr KernelCode position_in(Table<Ro
 
 template <class Wanted> inline constexpr KernelCode code_of = position_in<Wanted>(KernelTable{});
 
+/// Whether the row with this code has a plan of that type.
+template <class Plan, class... Rows>
+constexpr bool has_plan(Table<Rows...> /*table*/, KernelCode code) {
+    uint32_t position = 0;
+    return ((position++ == static_cast<uint32_t>(code) && __is_same(Plan, typename Rows::Plan)) ||
+            ...);
+}
+
 } // namespace hexloom

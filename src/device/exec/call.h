@@ -2,6 +2,7 @@
 
 #include "batch/codebook.h"
 #include "device/exec/run.h"
+#include "device/exec/target.h"
 
 namespace hexloom::HEXLOOM_ISA {
 
@@ -38,6 +39,7 @@ struct Tensor {
     }
 };
 
+class Claims;
 class WeightQueue;
 
 /// All that a kernel gets: one worker's view of one command. A kernel loops on `next` until it says
@@ -50,6 +52,10 @@ public:
           command_(run.batch.commands[index]), index_(index), owner_(worker.index),
           scratch_(command_.spill == no_tensor ? worker.scratch
                                                : resolve(command_.spill).row(worker.index)) {}
+    /// On a host, only a call that has these can claim tasks.
+    Call(Run& run, Worker& worker, uint32_t index, Claims* claims) : Call(run, worker, index) {
+        claims_ = claims;
+    }
 
     template <class Params> [[nodiscard]] const Params& params() const {
         return *reinterpret_cast<const Params*>(run_.batch.bytes + command_.params_at);
@@ -95,8 +101,12 @@ public:
     }
 
     /// Claims a task. Each worker owns a run of neighbouring tasks, so that it reads memory in one
-    /// stream; when that is used up it takes from the others' runs.
+    /// stream; when that is used up it takes from the others' runs. On a host, asking says that the
+    /// task before is done.
     bool next(uint32_t& task) {
+        if constexpr (!models_npu) {
+            return next_on_host(task);
+        }
         const uint32_t workers = run_.batch.header->workers;
         const uint32_t length = share();
         for (; exhausted_ < workers; ++exhausted_) {
@@ -135,6 +145,8 @@ public:
     }
 
 private:
+    bool next_on_host(uint32_t& task);
+
     /// The length of a worker's run. The NPU divides in software, so it does so only if it must.
     [[nodiscard]] uint32_t share() const {
         const uint32_t workers = run_.batch.header->workers;
@@ -160,7 +172,10 @@ private:
 
     Run& run_;
     Worker& worker_;
-    WeightQueue* weight_queue_;
+    union {
+        WeightQueue* weight_queue_;
+        Claims* claims_;
+    };
     const Command& command_;
     uint32_t index_;
     uint32_t owner_;

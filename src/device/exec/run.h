@@ -53,6 +53,8 @@ struct Platform {
     void (*sync_cache)(const void* at, size_t bytes) = nullptr;
     /// The matrix unit, for which any worker may have to wait its turn.
     void (*multiply_tiles)(Worker& worker, const TileProduct& product) = nullptr;
+    /// Called on a host whenever a kernel asks for a task, if it is given. It serves to time them.
+    void (*between_tasks)() = nullptr;
 };
 
 /// When one worker was busy with one command, in nanoseconds. Zero if it got no task.
@@ -72,14 +74,28 @@ struct Run {
     uint32_t status = 0; ///< a Status; the first failure stays
 };
 
+/// On a host, workers own runs of tasks that are as equal as can be, in the order of their numbers.
+constexpr uint32_t start_of_run(uint32_t worker, uint32_t tasks, uint32_t workers) {
+    return static_cast<uint32_t>(ceil_div(uint64_t{worker} * tasks, workers));
+}
+constexpr uint32_t owner_of(uint32_t task, uint32_t tasks, uint32_t workers) {
+    return static_cast<uint32_t>(uint64_t{task} * workers / tasks);
+}
+
+/// So many of a host's workers may count their finished tasks in one word; see claims.h.
+inline constexpr uint32_t fan_in = 8;
+inline constexpr uint32_t counter_padding = 16;
+
 /// Counters come in rows, one word for each command: a row of claimed tasks for each worker, then a
-/// row of finished tasks. Rows share no cache line. The commands' own counters follow.
+/// row of finished tasks. Rows share no cache line. The commands' own counters follow, and then
+/// a row for each node of the tree that more than `fan_in` workers count through.
 HEXLOOM_INLINE size_t counter_row(const BatchHeader& header) {
-    return align_up(size_t{header.commands}, 16) + 16;
+    return align_up(size_t{header.commands}, 16) + counter_padding;
 }
 
 HEXLOOM_INLINE size_t run_counters(const BatchHeader& header) {
-    return counter_row(header) * (header.workers + 1) + header.counters;
+    const uint32_t most_nodes = header.workers > fan_in ? 2 * header.workers / fan_in : 0;
+    return counter_row(header) * (header.workers + 1 + most_nodes) + header.counters;
 }
 
 /// Each instruction set's namespace has one, named `work`. Worker 0 must call it, and any of the
