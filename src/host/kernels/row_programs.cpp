@@ -7,6 +7,10 @@ namespace {
 
 /// Elements in a task: enough to hide the cost of claiming it.
 constexpr uint64_t task_elements = 8192;
+/// Beyond so many workers, a small op's few tasks would be a large part of a layer's time. Then a
+/// task may be as small as this, which takes about as long as a barrier.
+constexpr uint32_t few_workers = 8;
+constexpr uint32_t least_task_elements = 2048;
 
 /// Whether a step evaluates a polynomial, which takes several times as long as moving an element.
 bool is_costly(const Step& step) {
@@ -103,6 +107,15 @@ RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,
                         .operand = scratch.take("operand", operands ? floats : 0),
                         .angles =
                             scratch.take("angles", rope ? uint64_t{program.rope.pairs} * 16 : 0)}};
+}
+
+RowPieces spread_over_workers(RowPieces pieces, const Machine& machine) {
+    if (!machine.is_npu() && machine.workers > few_workers) {
+        const uint32_t least = ceil_div(least_task_elements, std::max(pieces.chunk, 32U));
+        pieces.per_task =
+            std::min(pieces.per_task, std::max(least, ceil_div(pieces.count, machine.workers)));
+    }
+    return pieces;
 }
 
 RowPieces plan_short_rows(const RowProgram& program, ScratchLayout& scratch) {

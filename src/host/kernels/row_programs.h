@@ -22,6 +22,9 @@ Result<> check_program(const Op& op, const RowProgram& program);
 RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,
                        const RowProgram& program, ScratchLayout& scratch);
 
+/// Smaller tasks, if a host's workers would be idle. Only for results that do not depend on tasks.
+RowPieces spread_over_workers(RowPieces pieces, const Machine& machine);
+
 /// The same for rows that go many at a time.
 RowPieces plan_short_rows(const RowProgram& program, ScratchLayout& scratch);
 

@@ -73,7 +73,7 @@ Result<Solved<PiecesPlan>> solve_rows(const Op& op, const RowsOp& params, const 
     Solved<PiecesPlan> solution = shrink_to_fit(2048, 256, 0, machine, [&](uint32_t widest) {
         ScratchLayout scratch;
         const RowPieces pieces = plan_program(op, reader, widest, program, scratch);
-        return in_pieces(op, params, pieces, std::move(scratch));
+        return in_pieces(op, params, spread_over_workers(pieces, machine), std::move(scratch));
     });
     if (const View& sink = op.operands[params.sink.tensor];
         params.sink.index != no_operand && sink.dense_rows()) {

@@ -7,6 +7,10 @@ namespace {
 
 /// Up to this many activations, preparing them in every worker is cheaper than a barrier.
 constexpr uint64_t repeated_activations = 16384;
+/// With fewer tokens in a task, memory sets the pace, and an idle worker is no loss.
+constexpr uint32_t least_even_tokens = 32;
+/// Packing a task's weights costs at most as much as multiplying them by so many tokens.
+constexpr uint32_t packing_tokens = 10;
 
 enum class Product : uint8_t { Blocks, Amx, Dots, Panels, Strips };
 
@@ -51,13 +55,16 @@ public:
                           .repeat_prologue =
                               uint64_t{params.activations.rows()} * weight.shape[0] <=
                               repeated_activations};
-        // Enough tasks for the workers to even out their speeds.
-        while (lay_out(blocking) < uint64_t{4} * machine_.workers && blocking.strips > 1) {
+        // Enough tasks for the workers to even out their speeds, and their experts' tokens.
+        const bool is_uneven = routed && !params.mixes && plan_.group_tokens > 1;
+        const uint64_t tasks_each = is_uneven && !machine_.is_npu() ? 16 : 4;
+        while (lay_out(blocking) < tasks_each * machine_.workers && blocking.strips > 1) {
             blocking.strips /= 2;
         }
         while (!solution_.scratch.fits(machine_) && shrink(blocking)) {
             lay_out(blocking);
         }
+        fill_last_round(blocking);
         for (const MatMulPart& part : parts) {
             solution_.bytes_moved += uint64_t{plan_.token_blocks - 1} * weight_of(part).bytes();
         }
@@ -86,6 +93,30 @@ private:
         const uint64_t even = ceil_div(count, ceil_div(count, most));
         return static_cast<uint32_t>(
             std::min(count, align_up(even, product_ == Product::Amx ? amx_tokens : 4)));
+    }
+
+    /// A prompt's tasks take equally long, so a host's workers go through them in rounds. If some
+    /// would be idle in the last, smaller tasks may end sooner.
+    void fill_last_round(const Blocking& largest) {
+        if (machine_.is_npu() || routed || largest.tokens < least_even_tokens ||
+            solution_.phases.back() % machine_.workers == 0) {
+            return;
+        }
+        const auto time = [&](const Blocking& blocking) {
+            cut_columns(blocking.strips, plan_);
+            const uint64_t tasks = uint64_t{plan_.groups} * plan_.column_tasks *
+                                   ceil_div(plan_.group_tokens, blocking.tokens);
+            return real(ceil_div(tasks, machine_.workers)) * blocking.strips *
+                   (blocking.tokens + packing_tokens);
+        };
+        Blocking best = largest;
+        for (Blocking trial = largest; trial.tokens >= least_even_tokens;
+             trial.tokens = even_block(plan_.group_tokens, trial.tokens - amx_tokens)) {
+            for (trial.strips = largest.strips; trial.strips > 0; trial.strips /= 2) {
+                best = time(trial) < 0.97 * time(best) ? trial : best;
+            }
+        }
+        lay_out(best);
     }
 
     static bool shrink(Blocking& blocking) {
@@ -142,6 +173,7 @@ private:
         plan_.routing_at = static_cast<uint32_t>(prepared);
         const uint32_t widest = machine_.worker_scratch() < 131072 ? 256 : 2048;
         plan_.pieces = plan_program(op, machine_, widest, params.activations, solution_.scratch);
+        plan_.pieces = spread_over_workers(plan_.pieces, machine_);
         plan_.home = repeat_prologue ? ActivationHome::Scratch : ActivationHome::Workspace;
         if (repeat_prologue) {
             plan_.prepared = solution_.scratch.take("activations", prepared + routing);
