@@ -67,7 +67,7 @@ TEST(Topologies, SpreadAnyRunOfThreadsByTheGroupsShares) {
 std::vector<os::CoreSet> cores_of_workers(Pool& pool, const os::CoreSet& cores) {
     std::vector<os::CoreSet> found(3);
     std::atomic<uint32_t> arrived = 0;
-    pool.run(3, cores, [&](uint32_t worker) {
+    pool.run(3, {cores}, [&](uint32_t worker) {
         found[worker] = os::thread_affinity();
         for (arrived |= 1U << worker; arrived != 0b111;) {
             std::this_thread::yield();

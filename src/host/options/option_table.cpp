@@ -255,6 +255,7 @@ constexpr OptionRow rows[] = {
     {"DEVICES", device_lists, parse_devices}, // read later, so it wins
     {"ISA", "avx2, avxvnni, avx512, avx512vnni, dotprod or i8mm", parse_isa},
     {"CPUS", "a list of cores from 0 to 1023, such as 0,4-7", parse_cores},
+    {"PLACEMENT", yes_or_no, parse_switch<&Options::places_workers>},
     {"VERBOSE", yes_or_no, parse_switch<&Options::verbose>},
     {"PROFILE", "0 to 3, or a list of eight hardware events up to 0x3FF", parse_profile},
     {"OPTRACE", "a number of events", parse_traced_events},

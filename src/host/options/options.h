@@ -26,6 +26,7 @@ struct Options {
     std::vector<std::string> targets; ///< empty: auto
     std::string isa;                  ///< empty: the best that the processor has
     std::vector<uint32_t> cores;      ///< empty: all that the process may use
+    bool places_workers = true;       ///< by physical core and NUMA node, and weights with them
     std::string profile_folder;       ///< empty for none
     bool prefers_battery = false;
     bool verbose = false;

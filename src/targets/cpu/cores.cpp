@@ -7,19 +7,8 @@
 
 namespace hexloom {
 
-os::CoreSet fastest_cores(const os::CoreSet& allowed, std::span<const os::CoreSet> classes,
-                          uint32_t workers) {
-    os::CoreSet chosen;
-    for (const os::CoreSet& cores : classes) {
-        chosen |= cores & allowed;
-        if (chosen.count() >= workers) {
-            return chosen;
-        }
-    }
-    return allowed;
-}
-
-Cores::Cores(const std::vector<uint32_t>& wanted) : quota_(os::cpu_quota()) {
+Cores::Cores(const std::vector<uint32_t>& wanted, bool places)
+    : places_(places), quota_(os::cpu_quota()) {
     for (const uint32_t core : wanted) {
         wanted_.set(core);
     }
@@ -40,14 +29,24 @@ os::CoreSet Cores::allowed() const {
 
 uint32_t Cores::count() const { return std::min<uint32_t>(allowed().count(), quota_); }
 
-os::CoreSet Cores::for_workers(uint32_t workers) const {
+const Seating& Cores::for_workers(uint32_t workers) {
     const os::CoreSet all = allowed();
     if (!follows_caller_) { // other devices may be at work too, and need cores
-        return all;
+        seated_ = 0;
+        return seating_ = {all};
     }
-    static const auto* const classes = new std::vector(os::core_classes()); // outlives `main`
+    // These outlive `main`.
+    static const auto* const classes = new std::vector(os::core_classes());
+    static const auto* const machine = new std::vector(os::physical_cores());
     const os::CoreSet preferred = all & os::recent_thread_affinity();
-    return fastest_cores(preferred.count() >= workers ? preferred : all, *classes, workers);
+    const os::CoreSet& cores = preferred.count() >= workers ? preferred : all;
+    if (workers != seated_ || cores != seated_on_) {
+        seating_ = seat_workers(cores, *classes, {machine->data(), places_ ? machine->size() : 0},
+                                workers);
+        seated_on_ = cores;
+        seated_ = workers;
+    }
+    return seating_;
 }
 
 } // namespace hexloom

@@ -17,7 +17,7 @@ uint64_t nanoseconds() {
 
 HostDevice::HostDevice(const Options& options, WorkFunction* work)
     : options_(options), platform_{.relax = Pool::relax, .nanoseconds = nanoseconds}, work_(work),
-      cores_(options.cores) {}
+      cores_(options.cores, options.places_workers) {}
 
 std::unique_ptr<Device> HostDevice::open(std::function<std::unique_ptr<Device>()> make) {
     std::unique_ptr<Device> device = make();
@@ -85,9 +85,12 @@ void HostDevice::submit(const Submission& submission) {
     // need. So where the two alternate, those threads are our workers.
     const bool borrows = submission.alternates_with_cpu && threads > 1 && options_.cores.empty();
     if (!borrows || !os::run_on_openmp_team(threads, job)) {
-        const os::CoreSet cores = cores_.for_workers(machine.workers);
-        const ScopedAffinity affinity(cores);
-        pool_.run(threads, cores, job);
+        const Seating& seating = cores_.for_workers(machine.workers);
+        if (!seating.nodes.empty()) {
+            weights_.place(run.batch, seating.nodes);
+        }
+        const ScopedAffinity affinity(alone ? seating.all : seating.of(0));
+        pool_.run(threads, seating, job);
     }
     status_ = static_cast<Status>(run.status);
 }

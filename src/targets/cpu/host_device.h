@@ -5,6 +5,7 @@
 #include "host/runtime/device.h"
 #include "targets/cpu/cores.h"
 #include "targets/cpu/pool.h"
+#include "targets/cpu/weight_placement.h"
 
 namespace hexloom {
 
@@ -39,6 +40,7 @@ private:
     std::function<std::unique_ptr<Device>()> make_;
     WorkFunction* work_;
     Cores cores_;
+    WeightPlacement weights_;
     Pool pool_;
     std::vector<uint32_t> counters_;
     std::vector<Worker> workers_;

@@ -33,6 +33,7 @@ void Pool::staff(uint32_t count) {
     if (!helpers_.empty() && !helpers_.front().is_running()) { // this is the child of a fork
         helpers_.clear();
         numbered_ = 0;
+        gate_ = 0;
     }
     while (helpers_.size() < count) {
         if (helpers_.emplace_back().start<&Pool::help>(*this) != 0) { // the others do its share
@@ -54,24 +55,22 @@ void Pool::help() {
         seen = jobs_;
         // A helper that was late for one job may find the next one's gate open. It then takes part
         // in that job twice, which is harmless: it finds no task the second time.
-        uint32_t gate = gate_;
-        while ((gate & open) != 0 && !gate_.compare_exchange_weak(gate, gate + 1)) {
+        if ((gate_ & open) == 0) {
+            continue;
         }
-        if ((gate & open) != 0) {
-            if (own_cores != cores_) {
-                own_cores = cores_;
+        // An addition, since a crowd that compares and swaps takes quadratic time.
+        if ((gate_++ & open) != 0 && index < workers_) {
+            if (own_cores != seating_->of(index)) {
+                own_cores = seating_->of(index);
                 os::set_thread_affinity(own_cores);
             }
-            if (index < workers_) {
-                (*job_)(index);
-            }
-            --gate_;
+            (*job_)(index);
         }
+        --gate_;
     }
 }
 
-void Pool::run(uint32_t workers, const os::CoreSet& cores,
-               const std::function<void(uint32_t)>& job) {
+void Pool::run(uint32_t workers, const Seating& seating, const std::function<void(uint32_t)>& job) {
     if (workers == 1) {
         job(0);
         return;
@@ -79,8 +78,8 @@ void Pool::run(uint32_t workers, const os::CoreSet& cores,
     staff(workers - 1);
     job_ = &job;
     workers_ = workers;
-    cores_ = cores;
-    gate_ = open;
+    seating_ = &seating;
+    gate_ += open;
     ++jobs_;
     os::wake_all(jobs_);
     job(0);

@@ -4,7 +4,7 @@
 #include <functional>
 #include <list>
 
-#include "os/thread.h"
+#include "targets/cpu/seating.h"
 
 namespace hexloom {
 
@@ -17,8 +17,8 @@ public:
     ~Pool();
 
     /// Calls job(0) on this thread, and job(1) to job(workers - 1) on those helpers that wake
-    /// before job(0) has returned. Returns when all calls have. The helpers run on `cores`.
-    void run(uint32_t workers, const os::CoreSet& cores, const std::function<void(uint32_t)>& job);
+    /// before job(0) has returned. Returns when all calls have. Each helper takes its seat.
+    void run(uint32_t workers, const Seating& seating, const std::function<void(uint32_t)>& job);
 
     /// Waits for a moment; `spins` counts the calls of one wait.
     static void relax(uint32_t spins);
@@ -34,10 +34,10 @@ private:
     std::atomic<uint32_t> numbered_ = 0; ///< the helpers that have taken an index
     const std::function<void(uint32_t)>* job_ = nullptr;
     uint32_t workers_ = 0;
-    os::CoreSet cores_;
+    const Seating* seating_ = nullptr;
     std::atomic<bool> stopping_ = false;
     std::atomic<uint32_t> jobs_ = 0; ///< counts them; helpers sleep on it
-    std::atomic<uint32_t> gate_ = 0; ///< `open` while helpers may join, plus those that have
+    std::atomic<uint32_t> gate_ = 0; ///< `open` while helpers may join, plus those that are at it
 };
 
 } // namespace hexloom

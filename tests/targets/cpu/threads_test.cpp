@@ -71,7 +71,8 @@ TEST(Threads, DoNotInheritThePinOfTheThreadThatLoadedThem) {
         std::optional<Backend> backend;
         {
             const ScopedAffinity pinned(os::CoreSet().set(*home.begin()));
-            backend.emplace(targets().front(), Settings{{"NHVX", "0"}, {"NDEV", devices}});
+            backend.emplace(targets().front(),
+                            Settings{{"NHVX", "0"}, {"NDEV", devices}, {"PLACEMENT", "0"}});
         }
         const std::set<pid_t> helpers = helpers_of(*backend);
         EXPECT_EQ(backend->plan().machine.workers, std::min<size_t>(home.size(), os::cpu_quota()));
@@ -87,10 +88,10 @@ TEST(Threads, FollowTheComputingThreadsCoresWhileThoseAreEnough) {
     const os::CoreSet one = os::CoreSet().set(*cores_of(0).rbegin());
     std::thread([&] {
         os::set_thread_affinity(one);
-        Cores cores({});
+        Cores cores({}, false);
         cores.follow_caller();
-        EXPECT_EQ(cores.for_workers(1), one);
-        EXPECT_EQ(cores.for_workers(home.count()), home);
+        EXPECT_EQ(cores.for_workers(1).all, one);
+        EXPECT_EQ(cores.for_workers(home.count()).all, home);
     }).join();
 }
 
@@ -102,6 +103,23 @@ TEST(Threads, TakeTheFastestCoresFirst) {
     EXPECT_EQ(fastest_cores(0x3F, classes, 2), 0b0011'0000);
     EXPECT_EQ(fastest_cores(0x3F, classes, 7), 0x3F);
     EXPECT_EQ(fastest_cores(0x3F, {}, 1), 0x3F);
+}
+
+TEST(Threads, GiveTheSameBitsHoweverManyTheyAre) {
+    const Build build = [](Builder& g) {
+        ggml_tensor* x = g.input({256, 40});
+        ggml_tensor* gate = ggml_mul_mat(g, g.weight(GGML_TYPE_Q8_0, {256, 320}), x);
+        ggml_tensor* up = ggml_mul_mat(g, g.weight(GGML_TYPE_Q8_0, {256, 320}), x);
+        g.output(
+            ggml_mul_mat(g, g.weight(GGML_TYPE_Q4_0, {320, 200}), ggml_swiglu_split(g, gate, up)));
+    };
+    for (const Target& target : targets()) {
+        if (target.settings.contains("ISA")) {
+            EXPECT_TRUE(run(Backend(target, {{"NHVX", "1"}}), build) ==
+                        run(Backend(target, {{"NHVX", "70"}}), build))
+                << target;
+        }
+    }
 }
 
 TEST(Threads, SleepWhileThereIsNoGraph) {
