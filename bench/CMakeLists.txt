@@ -13,6 +13,14 @@ endif()
 add_executable(hexloom-odd-shapes odd_shapes.cpp)
 target_link_libraries(hexloom-odd-shapes PRIVATE hexloom_ggml hexloom_ggml_headers)
 
+# `scripts/bench --cores` builds this when it needs it.
+add_executable(hexloom-many-cores EXCLUDE_FROM_ALL
+  many_cores/main.cpp many_cores/record.cpp many_cores/scheduler.cpp many_cores/socket.cpp)
+target_include_directories(hexloom-many-cores SYSTEM PRIVATE ${HEXLOOM_GGML_LIBRARY_DIR}/../include)
+target_link_libraries(hexloom-many-cores PRIVATE hexloom_core hexloom_ggml ${HEXLOOM_GGML_LIBRARY_DIR}/libllama.so)
+target_compile_definitions(hexloom-many-cores PRIVATE HEXLOOM_GGML_BACKEND_DIR="${HEXLOOM_GGML_BACKEND_DIR}")
+set_source_files_properties(many_cores/main.cpp many_cores/record.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
 find_package(CLI11 REQUIRED)
 add_executable(hexloom-limits limits/main.cpp ${CMAKE_CURRENT_BINARY_DIR}/probes_of_set.cpp)
 target_include_directories(hexloom-limits PRIVATE limits)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import chart, contenders, packets, parity, rounds, table
 from bench.contenders import CONTROL, HEXLOOM, STOCK, UNFUSED, BenchError
+from bench.many_cores import command as many_cores
 from bench.neon import count as neon
 from bench.npu import command as npu
 from bench.random_model import SHAPES
@@ -57,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         help="what the plug-in could cost: memory, a warm start, -ngl 0 and -ncmoe",
     )
     source("--npu", nargs=argparse.REMAINDER, help="count and model the NPU; see --npu --help")
+    source("--cores", nargs=argparse.REMAINDER, help="simulate many cores; see --cores --help")
     add = parser.add_argument
     add("--rows", nargs="+", metavar="TEXT", help="only models whose name and type hold a TEXT")
     add("--work", nargs="+", type=str.lower, choices=[*WORK, LOAD], help="only this work")
@@ -142,6 +144,8 @@ def main() -> None:
             print(neon.markdown())
         elif options.npu is not None:
             npu.run(options.npu)
+        elif options.cores is not None:
+            many_cores.run(options.cores, options.output)
         elif options.parity is not None:
             parity.run(options.parity, options.threads, options.rounds, options.output)
         elif options.report:

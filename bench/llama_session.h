@@ -47,6 +47,11 @@ public:
         return {logits, logits + (all ? tokens.size() : 1) * llama_vocab_n_tokens(vocabulary())};
     }
 
+    /// Keeps only the first tokens in the cache.
+    void rewind(llama_pos kept) {
+        llama_memory_seq_rm(llama_get_memory(context_.get()), 0, kept, -1);
+    }
+
     std::vector<uint8_t> cache() {
         std::vector<uint8_t> bytes(llama_state_seq_get_size(context_.get(), 0));
         llama_state_seq_get_data(context_.get(), bytes.data(), bytes.size(), 0);

@@ -1,0 +1,1 @@
+"""The host's scheduler on more cores than this machine has."""
