@@ -27,6 +27,7 @@ struct Options {
     std::string isa;                  ///< empty: the best that the processor has
     uint32_t read_streams = 0;        ///< 0: what suits the processor
     std::vector<uint32_t> cores;      ///< empty: all that the process may use
+    bool places_workers = true;       ///< by physical core and NUMA node, and weights with them
     std::string profile_folder;       ///< empty for none
     bool prefers_battery = false;
     bool verbose = false;
