@@ -29,10 +29,11 @@ template <class Q, int Passes> struct Prefetching : Tiles<Q> {
 };
 
 template <class Q> void gemv_cached(const Strip& strip, uint32_t span, const uint8_t* tiles) {
-    // A block of 256 is written out. For four vectors, that is more than an x86 core's cache of
-    // decoded instructions holds, and more words of tiles than it has registers.
-    constexpr int light = Q::largest <= 15 && Q::sub_block == 32;
-    constexpr int vectors = Q::super && tile_vectors == 4 ? 1 + light : tile_vectors;
+    // A block of 256 is written out. With more to decode than nibbles, four vectors of that
+    // overflow AVX2's registers and its cache of decoded instructions: Q6_K was 1.7 times as slow
+    // on Zen 5.
+    constexpr bool heavy = Q::super && (Q::largest > 15 || Q::sub_block < 32);
+    constexpr int vectors = heavy && tile_vectors == 4 ? 1 : tile_vectors;
     constexpr int passes = tile_vectors / vectors;
     using Source = Prefetching<Q, passes>;
     const uint32_t blocks = strip.columns_of(span) / Q::block;
