@@ -38,18 +38,16 @@ void list_cache(const CacheContents& contents, const WeightCacheOptions& options
 } // namespace
 
 ExitCode cache(const std::string& folder_name, bool clear) {
-    const Result<Options> options = read_options([&](const char* name) {
+    const auto environment = [&](const char* name) {
         const std::string_view variable = name;
         if (variable == "HEXLOOM_WEIGHT_CACHE" && !folder_name.empty()) {
             return folder_name.c_str();
         }
         const bool matters = variable.find("WEIGHT_CACHE") != std::string_view::npos;
         return matters ? static_cast<const char*>(std::getenv(name)) : nullptr;
-    });
-    if (!options) {
-        return options.error();
-    }
-    const std::string& path = options->weight_cache.folder;
+    };
+    const Options options = HEXLOOM_TRY(read_options(environment));
+    const std::string& path = options.weight_cache.folder;
     if (path.empty()) {
         return error("there is no weight cache: set HEXLOOM_WEIGHT_CACHE, or give --folder");
     }
@@ -58,15 +56,13 @@ ExitCode cache(const std::string& folder_name, bool clear) {
         std::cout << path << " holds nothing: it has not been made yet.\n";
         return 0;
     }
-    if (const Result<> opened = folder.opened(); !opened) {
-        return error("cannot open {}: {}", path, opened.error().message);
-    }
+    HEXLOOM_TRY(folder.opened().reworded("cannot open {}: {}", path));
     if (clear && !folder.lock(cache_lock_patience)) {
         return error("another process keeps {} locked", path);
     }
     CacheContents contents(folder, path);
     if (!clear) {
-        list_cache(contents, options->weight_cache);
+        list_cache(contents, options.weight_cache);
         return 0;
     }
     const uint64_t before = contents.bytes();

@@ -86,16 +86,14 @@ Result<std::filesystem::path> plugin_to_try() {
 /// Has the program load the plug-in, with the user's options. Gives the devices that it lists.
 Result<std::string> devices_of(const std::filesystem::path& program,
                                const std::filesystem::path& plugin) {
-    const Result<Finished> run = run_to_end(
-        {program.string(), "--list-devices"},
-        {{"GGML_BACKEND_PATH", plugin.string()}, {"HEXLOOM_REQUIRE", "1"}, {"HEXLOOM_NOTIFY", ""}});
-    if (!run) {
-        return run.error();
-    }
+    const Finished run = HEXLOOM_TRY(
+        run_to_end({program.string(), "--list-devices"}, {{"GGML_BACKEND_PATH", plugin.string()},
+                                                          {"HEXLOOM_REQUIRE", "1"},
+                                                          {"HEXLOOM_NOTIFY", ""}}));
     const std::regex listed(R"(\s*((HTP|LOOM)[0-9:]*[0-9]): )");
     std::string devices;
     std::vector<std::string> remarks;
-    std::istringstream lines(run->output);
+    std::istringstream lines(run.output);
     for (std::string line; std::getline(lines, line);) {
         constexpr std::string_view loaded = "hexloom: loaded by ";
         const std::string start = line.substr(0, 32);
@@ -108,14 +106,14 @@ Result<std::string> devices_of(const std::filesystem::path& program,
             remarks.push_back(line);
         }
     }
-    if (run->succeeded && !devices.empty()) {
+    if (run.succeeded && !devices.empty()) {
         return devices;
     }
     for (size_t i = remarks.size() - std::min<size_t>(remarks.size(), 12); i < remarks.size();
          ++i) {
         say("  | {}", remarks[i]);
     }
-    if (run->output.find("hexloom: ") != std::string::npos) {
+    if (run.output.find("hexloom: ") != std::string::npos) {
         return error("the plug-in gives {} no device", program.filename().string());
     }
     return error(

@@ -122,15 +122,12 @@ std::string watch_for_load(const std::string& name) {
 } // namespace
 
 ExitCode exec(std::vector<std::string> command) {
-    const Result<std::filesystem::path> plugin = find_module("libggml-hexloom.so");
-    const Result<std::filesystem::path> program = find_program(command[0]);
-    if (!plugin || !program) {
-        return plugin ? program.error() : plugin.error();
-    }
-    Settings settings = {{"GGML_BACKEND_PATH", plugin->string()},
+    const std::filesystem::path plugin = HEXLOOM_TRY(find_module("libggml-hexloom.so"));
+    const std::filesystem::path program = HEXLOOM_TRY(find_program(command[0]));
+    Settings settings = {{"GGML_BACKEND_PATH", plugin.string()},
                          {"HEXLOOM_REQUIRE", "1"},
-                         {"HEXLOOM_NOTIFY", watch_for_load(program->filename().string())}};
-    add_hooks(plugin->parent_path(), settings);
+                         {"HEXLOOM_NOTIFY", watch_for_load(program.filename().string())}};
+    add_hooks(plugin.parent_path(), settings);
     if (const std::string cores = cores_asked_for(command);
         !cores.empty() && inherited("HEXLOOM_CPUS").empty()) {
         settings["HEXLOOM_CPUS"] = cores;
@@ -139,7 +136,7 @@ ExitCode exec(std::vector<std::string> command) {
     if (std::getenv("GGML_RPC_NO_COMM") == nullptr) {
         settings["GGML_RPC_NO_COMM"] = "1";
     }
-    command[0] = program->string();
+    command[0] = program.string();
     const Error failure = os::become(std::move(command), settings);
     os::Mailbox::send(settings["HEXLOOM_NOTIFY"], "-");
     return failure;

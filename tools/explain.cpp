@@ -31,22 +31,18 @@ std::optional<std::string> marked_line(const std::string& output, std::string_vi
 }
 
 Result<Json> ask_planner(const ExplainRequest& request, const std::string& profile) {
-    const Result<std::filesystem::path> planner = find_module("libhexloom-planner.so");
-    Result<std::vector<std::string>> command =
-        llama_bench_command(request.llama_bench, request.model);
-    if (!planner || !command) {
-        return planner ? command.error() : planner.error();
-    }
+    const std::filesystem::path planner = HEXLOOM_TRY(find_module("libhexloom-planner.so"));
+    auto command = HEXLOOM_TRY(llama_bench_command(request.llama_bench, request.model));
     const std::string tokens = std::to_string(request.tokens);
     // A cache is filled by planning batches too, so those had better be few.
     const bool fills_cache = std::ranges::any_of(
         request.more, [](const std::string& word) { return word == "-d" || word == "--n-depth"; });
     const std::string batch = fills_cache && request.tokens < 512 ? "512" : tokens;
     const char* device = request.machine == "host" ? "LOOM0" : "HTP0";
-    command->insert(command->end(), {"-p", tokens, "-b", batch, "-ub", batch, "-n", "0", "-r", "1",
-                                     "--no-warmup", "-v", "-dev", device});
-    command->insert(command->end(), request.more.begin(), request.more.end());
-    Settings settings = {{"GGML_BACKEND_PATH", planner->string()},
+    command.insert(command.end(), {"-p", tokens, "-b", batch, "-ub", batch, "-n", "0", "-r", "1",
+                                   "--no-warmup", "-v", "-dev", device});
+    command.insert(command.end(), request.more.begin(), request.more.end());
+    Settings settings = {{"GGML_BACKEND_PATH", planner.string()},
                          {model_variable, request.model},
                          {machine_variable, request.machine},
                          {profile_variable, profile}};
@@ -57,17 +53,14 @@ Result<Json> ask_planner(const ExplainRequest& request, const std::string& profi
     if (!request.vtcm.empty()) {
         settings["HEXLOOM_VTCM_SIZE"] = request.vtcm;
     }
-    const Result<Finished> run = run_to_end(*command, settings);
-    if (!run) {
-        return run.error();
-    }
-    if (const std::optional<std::string> refusal = marked_line(run->output, refusal_mark)) {
+    const Finished run = HEXLOOM_TRY(run_to_end(command, settings));
+    if (const std::optional<std::string> refusal = marked_line(run.output, refusal_mark)) {
         return Error{*refusal};
     }
-    if (const std::optional<std::string> answer = marked_line(run->output, answer_mark)) {
+    if (const std::optional<std::string> answer = marked_line(run.output, answer_mark)) {
         return Json::parse(*answer);
     }
-    const std::string complaints = printable(error_lines_of(run->output));
+    const std::string complaints = printable(error_lines_of(run.output));
     return error("llama-bench gave no plan for '{}'.{}", request.model,
                  complaints.empty() ? " It ran no graph on Hexloom's device." : complaints);
 }
@@ -100,26 +93,22 @@ Result<DeviceProfile> read_profile(const std::string& path) {
         return error("cannot read '{}': {}", path, std::strerror(errno));
     }
     bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
-    Result<DeviceProfile> profile = parse_profile(bytes);
-    return profile ? profile : error("the profile '{}' {}", path, profile.error().message);
+    return parse_profile(bytes).reworded("the profile '{}' {}", path);
 }
 
 /// Which engine takes a batch of 1, 2, 4 and so on to 512 tokens, and the speeds that are expected.
 Result<Json> engines_by_batch(ExplainRequest request, const std::string& profile) {
     Json rows = Json::array();
     for (request.tokens = 1; request.tokens <= 512; request.tokens *= 2) {
-        const Result<Json> plan = ask_planner(request, profile);
-        if (!plan) {
-            return plan.error();
-        }
+        const Json plan = HEXLOOM_TRY(ask_planner(request, profile));
         const auto speed = [&](const char* name) {
-            const Json& forecast = (*plan)["forecast"];
+            const Json& forecast = plan["forecast"];
             return forecast.is_null() || forecast[name].is_null()
                        ? Json()
                        : Json(request.tokens / forecast[name].get<double>());
         };
         rows.push_back({{"tokens", request.tokens},
-                        {"engine", (*plan)["engine"]},
+                        {"engine", plan["engine"]},
                         {"npu_tokens_per_second", speed("npu_seconds")},
                         {"host_tokens_per_second", speed("host_seconds")}});
     }
@@ -276,43 +265,29 @@ std::string as_text(const Json& plan) {
 } // namespace
 
 ExitCode explain(const ExplainRequest& asked) {
-    const Result<std::string> machine = machine_named(asked.machine);
-    if (!machine) {
-        return machine.error();
-    }
     ExplainRequest request = asked;
-    request.machine = *machine;
+    request.machine = HEXLOOM_TRY(machine_named(asked.machine));
     const Chip* chip = find_chip(asked.machine);
     std::string profile;
     if (!asked.profile.empty()) {
-        const Result<DeviceProfile> read = read_profile(asked.profile);
-        if (!read) {
-            return read.error();
-        }
-        request.machine = read->npu ? read->npu->costs.name : "host";
-        chip = find_chip(read->key.chip);
-        profile = profile_as_json(*read);
+        const DeviceProfile read = HEXLOOM_TRY(read_profile(asked.profile));
+        request.machine = read.npu ? read.npu->costs.name : "host";
+        chip = find_chip(read.key.chip);
+        profile = profile_as_json(read);
     }
-    Result<Json> plan = ask_planner(request, profile);
-    if (!plan) {
-        return plan.error();
-    }
+    Json plan = HEXLOOM_TRY(ask_planner(request, profile));
     if (!profile.empty()) {
-        const Result<Json> engines = engines_by_batch(request, profile);
-        if (!engines) {
-            return engines.error();
-        }
-        (*plan)["engines"] = *engines;
+        plan["engines"] = HEXLOOM_TRY(engines_by_batch(request, profile));
     }
-    (*plan)["machine"]["name"] = request.machine;
-    (*plan)["machine"]["chip"] = chip != nullptr ? Json(chip->name) : Json();
-    (*plan)["tokens"] = request.tokens;
-    const Json modelled = (*plan)[(*plan)["forecast"].is_null() ? "modelled" : "forecast"];
-    (*plan)["modelled_tokens_per_second"] =
+    plan["machine"]["name"] = request.machine;
+    plan["machine"]["chip"] = chip != nullptr ? Json(chip->name) : Json();
+    plan["tokens"] = request.tokens;
+    const Json modelled = plan[plan["forecast"].is_null() ? "modelled" : "forecast"];
+    plan["modelled_tokens_per_second"] =
         modelled.is_null() ? Json() : Json(request.tokens / modelled["seconds"].get<double>());
-    (*plan)["verdict"] = verdict_on(*plan);
-    std::cout << (request.json ? plan->dump(2) + '\n' : as_text(*plan));
-    return (*plan)["failure"].is_null() ? 0 : 1;
+    plan["verdict"] = verdict_on(plan);
+    std::cout << (request.json ? plan.dump(2) + '\n' : as_text(plan));
+    return plan["failure"].is_null() ? 0 : 1;
 }
 
 } // namespace hexloom::tools

@@ -41,14 +41,10 @@ Result<fs::path> find_program(const std::string& name) {
 
 Result<std::vector<std::string>> llama_bench_command(const std::string& name,
                                                      const std::string& model) {
-    const Result<fs::path> program = find_program(name);
-    if (!program) {
-        return error("{}; models are run by llama.cpp, so give the path of its llama-bench with "
-                     "--llama-bench",
-                     program.error().message);
-    }
+    const fs::path program = HEXLOOM_TRY(find_program(name).reworded(
+        "{}; models are run by llama.cpp, so give the path of its llama-bench with --llama-bench"));
     // llama-bench splits a value at commas.
-    return std::vector<std::string>{program->string(), "-m", os::plain_path(model, ",")};
+    return std::vector<std::string>{program.string(), "-m", os::plain_path(model, ",")};
 }
 
 std::string error_lines_of(const std::string& output) {

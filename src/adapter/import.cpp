@@ -66,11 +66,9 @@ public:
             if (!runs(*node)) {
                 continue;
             }
-            Result<std::vector<Op>> ops = import_unless_filtered(*node, device_.options, source);
-            if (!ops) {
-                return ops.error();
-            }
-            std::ranges::move(*ops, std::back_inserter(bound_.graph.ops));
+            std::vector<Op> ops =
+                HEXLOOM_TRY(import_unless_filtered(*node, device_.options, source));
+            std::ranges::move(ops, std::back_inserter(bound_.graph.ops));
             if (node->view_src == nullptr) {
                 bound_.graph.values[value(*node)].is_private = true;
             }
@@ -79,15 +77,11 @@ public:
         find_consumed_sum();
         find_homes();
         for (size_t id = 0; id < roots_.size(); ++id) {
-            const Result<> bound =
-                roots_[id] != nullptr ? bind(*roots_[id], bound_.graph.values[id]) : Done{};
-            if (!bound) {
-                return bound.error();
+            if (roots_[id] != nullptr) {
+                HEXLOOM_TRY(bind(*roots_[id], bound_.graph.values[id]));
             }
         }
-        if (const Result<> ranked = rank_keys_with_histories(bound_, *device_.device); !ranked) {
-            return ranked.error();
-        }
+        HEXLOOM_TRY(rank_keys_with_histories(bound_, *device_.device));
         if (device_.queue) {
             bound_.results = results_of(graph_, device_);
             bound_.may_share_head = may_end_in_tied_head(bound_);
@@ -201,14 +195,9 @@ Result<> check_support(const ggml_tensor& node, const Machine& machine, const Op
         ggml_backend_buffer_is_host(experts)) {
         return Error{"MUL_MAT_ID: its experts are kept in host memory"};
     }
-    const Result<std::vector<Op>> ops = import_unless_filtered(node, options, {});
-    if (!ops) {
-        return ops.error();
-    }
-    for (const Op& op : *ops) {
-        if (const Result<Solution> solution = solve(op, machine); !solution) {
-            return solution.error();
-        }
+    const std::vector<Op> ops = HEXLOOM_TRY(import_unless_filtered(node, options, {}));
+    for (const Op& op : ops) {
+        HEXLOOM_TRY(solve(op, machine));
     }
     return Done{};
 }

@@ -69,34 +69,28 @@ Result<View> window_of(const Node& node) {
 }
 
 Result<> set(Node& node) {
-    const Result<View> window = window_of(node);
-    if (!window) {
-        return window.error();
-    }
-    if (window->elements() == 0) {
+    const View window = HEXLOOM_TRY(window_of(node));
+    if (window.elements() == 0) {
         node.become_copy(node.source(0), node.result());
     } else if (node.param(4) != 0) { // in place
-        node.become_copy(node.source(1), *window);
+        node.become_copy(node.source(1), window);
     } else {
         MoveOp& params = node.become_copy(node.source(0), node.result());
         params.ordered = true;
-        add_part(node, params, node.source(1), *window);
+        add_part(node, params, node.source(1), window);
     }
     return Done{};
 }
 
 Result<> accumulate(Node& node) {
-    const Result<View> window = window_of(node);
-    if (!window) {
-        return window.error();
-    }
+    const View window = HEXLOOM_TRY(window_of(node));
     if (node.param(4) == 0) { // not in place
         node.become_copy(node.source(0), node.result());
-        if (window->elements() == 0) {
+        if (window.elements() == 0) {
             return Done{};
         }
     }
-    node.become_rows(*window, *window)
+    node.become_rows(window, window)
         .program.steps.push({.op = StepOp::Add, .operand = node.read(1)});
     return Done{};
 }

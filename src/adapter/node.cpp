@@ -47,8 +47,8 @@ Result<> import_checked(Node& node) {
     }
     if (importer->import.index() == 0) {
         std::get<0>(importer->import)(node);
-    } else if (const Result<> imported = std::get<1>(importer->import)(node); !imported) {
-        return imported.error();
+    } else {
+        HEXLOOM_TRY(std::get<1>(importer->import)(node));
     }
     return check_meaning(tensor);
 }
@@ -119,9 +119,7 @@ View Node::packed(const View& view) {
 
 Result<std::vector<Op>> import_node(const ggml_tensor& node, const ValueSource& values) {
     Node building(node, values);
-    if (const Result<> imported = import_checked(building); !imported) {
-        return error("{}: {}", ggml_op_desc(&node), imported.error().message);
-    }
+    HEXLOOM_TRY(import_checked(building).reworded("{}: {}", ggml_op_desc(&node)));
     building.next_op();
     for (Op& op : building.earlier) {
         op.name = ggml_op_desc(&node);

@@ -43,16 +43,16 @@ void say(const std::string& line) {
 
 /// The caller's ggml. Binds the stubs to it, unless they serve one already.
 Result<os::LoadedLibrary> attach(const void* caller, const void* served) {
-    Result<os::LoadedLibrary> ggml = find_ggml(caller);
-    if (!ggml || served == identity_of(*ggml)) {
+    const os::LoadedLibrary ggml = HEXLOOM_TRY(find_ggml(caller));
+    if (served == identity_of(ggml)) {
         return ggml;
     }
     if (served != nullptr) {
         return error("the plug-in serves another ggml of this process already; give each ggml a "
                      "copy of the file");
     }
-    const Result<> bound = bind_imports(*ggml);
-    return bound ? ggml : bound.error();
+    HEXLOOM_TRY(bind_imports(ggml));
+    return ggml;
 }
 
 /// The registry from the first added library that is named after this module and fits, or null.

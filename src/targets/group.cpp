@@ -134,11 +134,8 @@ Result<std::unique_ptr<Device>> make_group(std::vector<std::unique_ptr<Device>> 
             return error("a group of cores needs the kernel fence, which is switched off");
         }
     }
-    Result<std::unique_ptr<Memory>> fences = cores[0]->allocate(sizeof(Fences));
-    if (!fences) {
-        return fences.error();
-    }
-    return {std::make_unique<Group>(std::move(cores), std::move(*fences), timeout_ms)};
+    std::unique_ptr<Memory> fences = HEXLOOM_TRY(cores[0]->allocate(sizeof(Fences)));
+    return {std::make_unique<Group>(std::move(cores), std::move(fences), timeout_ms)};
 }
 
 } // namespace hexloom

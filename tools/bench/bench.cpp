@@ -258,11 +258,8 @@ ExitCode bench(const BenchRequest& request) {
             bench_warnings.emplace_back(line);
         }
     };
-    const Result<Options> options = read_options();
-    if (!options) {
-        return options.error();
-    }
-    std::vector<std::string> targets = targets_to_try(*options);
+    const Options options = HEXLOOM_TRY(read_options());
+    std::vector<std::string> targets = targets_to_try(options);
     if (std::ranges::count(targets, "cpu") == 0) {
         targets.emplace_back("cpu");
     }
@@ -281,11 +278,11 @@ ExitCode bench(const BenchRequest& request) {
     }
     std::vector<Contender> contenders{{"", "none"}};
     for (const std::string& target : targets) {
-        report["targets"].push_back(measure_target(target, *options, contenders));
+        report["targets"].push_back(measure_target(target, options, contenders));
     }
     const bool has_npu = std::ranges::count(contenders, "hexagon", &Contender::target) > 0;
-    report["profile"] = measure_device(*options, has_npu);
-    if (has_npu && options->targets.empty() && options->devices.empty()) {
+    report["profile"] = measure_device(options, has_npu);
+    if (has_npu && options.targets.empty() && options.devices.empty()) {
         contenders.push_back({"auto", "HTP0"});
     }
     bool faulty = has_fault(report["targets"]);

@@ -188,17 +188,11 @@ uint32_t chosen_or(uint32_t chosen, double affordable, double least, double most
 
 Result<BenchJson> compare_on_model(const BenchRequest& request,
                                    const std::vector<Contender>& contenders) {
-    const auto command = llama_bench_command(request.llama_bench, request.model);
-    const Result<std::filesystem::path> plugin = find_module("libggml-hexloom.so");
-    const Result<std::filesystem::path> recorder = find_module("preload/libhexloom-logits.so");
-    if (!command || !plugin || !recorder) {
-        return !command ? command.error() : !plugin ? plugin.error() : recorder.error();
-    }
-    const Result<os::TemporaryFolder> folder = os::make_temporary_folder();
-    if (!folder) {
-        return folder.error();
-    }
-    Contest contest{request, *command, plugin->string(), *recorder, **folder / "logits"};
+    const auto command = HEXLOOM_TRY(llama_bench_command(request.llama_bench, request.model));
+    const auto plugin = HEXLOOM_TRY(find_module("libggml-hexloom.so"));
+    const auto recorder = HEXLOOM_TRY(find_module("preload/libhexloom-logits.so"));
+    const os::TemporaryFolder folder = HEXLOOM_TRY(os::make_temporary_folder());
+    Contest contest{request, command, plugin.string(), recorder, *folder / "logits"};
     const LoadMeter throughout = start_load_meter();
     std::vector<Entrant> entrants;
     entrants.reserve(contenders.size());

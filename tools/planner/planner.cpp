@@ -182,9 +182,7 @@ Result<> check_model_file(const std::string& path) {
     if (failure) {
         return error("cannot be read: {}", failure.message());
     }
-    if (const Result<> magic = check_magic(path); !magic) {
-        return magic.error();
-    }
+    HEXLOOM_TRY(check_magic(path));
     const std::unique_ptr<gguf_context, decltype(&gguf_free)> header(
         gguf_init_from_file(path.c_str(), {.no_alloc = true}), gguf_free);
     if (!header) {
@@ -206,28 +204,20 @@ Result<ggml_backend_reg_t> open(const char* model, const char* machine) {
     if (model == nullptr || machine == nullptr) {
         return error("this module is for `hexloom explain`; the plug-in is libggml-hexloom.so");
     }
-    if (const Result<> whole = check_model_file(model); !whole) {
-        return error("'{}' {}", model, whole.error().message);
-    }
-    const Result<Options> options = read_options(os::environment);
-    if (!options) {
-        return options.error();
-    }
+    HEXLOOM_TRY(check_model_file(model).reworded("'{}' {}", model));
+    const Options options = HEXLOOM_TRY(read_options(os::environment));
     const char* profile = os::environment(profile_variable);
-    Result<std::unique_ptr<Device>> device =
-        profile != nullptr && *profile != 0
-            ? open_profiled_device(profile, *options, planner.swaps)
-            : open_planning_device(machine, *options, planner.swaps);
-    if (!device) {
-        return device.error();
-    }
+    std::unique_ptr<Device> device =
+        HEXLOOM_TRY(profile != nullptr && *profile != 0
+                        ? open_profiled_device(profile, options, planner.swaps)
+                        : open_planning_device(machine, options, planner.swaps));
     log_sink = [](LogLevel level, const char* line) {
         planner.last_error = level == LogLevel::Error ? line : planner.last_error;
     };
-    ggml::start_checking_meanings(*options);
+    ggml::start_checking_meanings(options);
     std::vector<std::unique_ptr<Device>> devices;
-    devices.push_back(std::move(*device));
-    auto* registry = new ggml::Registry(std::move(devices), *options);
+    devices.push_back(std::move(device));
+    auto* registry = new ggml::Registry(std::move(devices), options);
     planner.device = &registry->devices.front();
     planner.device_functions = planner.device->handle.iface;
     planner.device->handle.iface.init_backend = make_backend;

@@ -28,11 +28,8 @@ public:
     [[nodiscard]] Machine machine(uint32_t /*threads*/) const override { return machine_; }
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
-        Result<os::Pages> pages = os::Pages::allocate_sparse(bytes);
-        if (!pages) {
-            return pages.error();
-        }
-        return {std::make_unique<UntouchedMemory>(std::move(*pages))};
+        os::Pages pages = HEXLOOM_TRY(os::Pages::allocate_sparse(bytes));
+        return {std::make_unique<UntouchedMemory>(std::move(pages))};
     }
 
     void submit(const Submission& submission) override { swaps_.add(submission); }
@@ -57,11 +54,8 @@ std::unique_ptr<Device> planning_npu(const Machine& chip, const Options& options
 Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
                                                      const Options& options, SwapCounter& swaps) {
     if (machine == "host") {
-        const Result<std::unique_ptr<Device>> cpu = open_cpu(options);
-        if (!cpu) {
-            return cpu.error();
-        }
-        return {std::make_unique<PlanningDevice>((*cpu)->machine(0), swaps)};
+        const std::unique_ptr<Device> cpu = HEXLOOM_TRY(open_cpu(options));
+        return {std::make_unique<PlanningDevice>(cpu->machine(0), swaps)};
     }
     if (const Costs* chip = costs_named(machine)) {
         return planning_npu(hexagon_machine(*chip), options, swaps);
@@ -71,17 +65,16 @@ Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
 
 Result<std::unique_ptr<Device>> open_profiled_device(std::string_view json, const Options& options,
                                                      SwapCounter& swaps) {
-    static const Result<DeviceProfile> profile = parse_profile(json); // the machines point to it
-    if (!profile) {
-        return error("the profile {}", profile.error().message);
-    }
+    // The machines point to it.
+    static const DeviceProfile profile =
+        HEXLOOM_TRY(parse_profile(json).reworded("the profile {}"));
     std::unique_ptr<Device> host = std::make_unique<PlanningDevice>(
-        for_host_engine(options).applied_to(profile->host_machine()), swaps);
-    if (!profile->npu) {
+        for_host_engine(options).applied_to(profile.host_machine()), swaps);
+    if (!profile.npu) {
         return host;
     }
-    return join_engines(planning_npu(profile->npu->machine(), options, swaps), std::move(host),
-                        *profile, options);
+    return join_engines(planning_npu(profile.npu->machine(), options, swaps), std::move(host),
+                        profile, options);
 }
 
 } // namespace hexloom::tools

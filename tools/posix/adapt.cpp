@@ -87,27 +87,20 @@ void link_device_files(const fs::path& modules, const fs::path& folder) {
 } // namespace
 
 ExitCode adapt(const fs::path& source) {
-    const Result<fs::path> ggml = ggml_in(source);
-    const Result<std::string> version = ggml ? stated_version(*ggml) : ggml.error();
-    const Result<fs::path> engine = find_module("libhexloom.a");
-    if (!version || !engine) {
-        return version ? engine.error() : version.error();
-    }
+    const fs::path ggml = HEXLOOM_TRY(ggml_in(source));
+    const std::string version = HEXLOOM_TRY(stated_version(ggml));
+    const fs::path engine = HEXLOOM_TRY(find_module("libhexloom.a"));
     const fs::path folder = loader::added_adapters_folder();
     if (folder.empty()) {
         return error("there is nowhere to keep an adapter; set HOME or XDG_DATA_HOME");
     }
     std::vector<std::string> command;
     add_words(command, "CXX", "c++");
-    const Result<fs::path> compiler = find_program(command.empty() ? "c++" : command[0]);
-    if (!compiler) {
-        return error("{}; set CXX to a C++20 compiler", compiler.error().message);
-    }
-    command.resize(std::max<size_t>(command.size(), 1));
-    command[0] = *compiler;
-    const fs::path kit = engine->parent_path() / "kit";
-    const fs::path result = folder / text("libggml-hexloom-{}.so", *version);
-    const fs::path scratch = folder / text("building-{}", *version);
+    command.resize(std::max<size_t>(command.size(), 1), "c++");
+    command[0] = HEXLOOM_TRY(find_program(command[0]).reworded("{}; set CXX to a C++20 compiler"));
+    const fs::path kit = engine.parent_path() / "kit";
+    const fs::path result = folder / text("libggml-hexloom-{}.so", version);
+    const fs::path scratch = folder / text("building-{}", version);
     fs::remove_all(scratch);
     fs::create_directories(scratch);
     write_units(kit / "src", scratch / "adapter.cpp", scratch / "loader.cpp");
@@ -116,28 +109,28 @@ ExitCode adapt(const fs::path& source) {
 
     command.insert(command.end(),
                    {"-std=c++20", "-O1", "-w", "-DNDEBUG", "-fPIC", "-fvisibility=hidden",
-                    "-shared", "-pthread", "-I", kit / "src", "-I", kit, "-I", *ggml / "include",
-                    "-I", *ggml / "src", "-DHEXLOOM_ADAPTER=hexloom_adapter_added",
+                    "-shared", "-pthread", "-I", kit / "src", "-I", kit, "-I", ggml / "include",
+                    "-I", ggml / "src", "-DHEXLOOM_ADAPTER=hexloom_adapter_added",
                     text("-DHEXLOOM_VERSION=\"{}\"", HEXLOOM_VERSION),
-                    text("-DHEXLOOM_GGML_VERSION=\"{}\"", *version)});
+                    text("-DHEXLOOM_GGML_VERSION=\"{}\"", version)});
     add_words(command, "CXXFLAGS", "");
     command.insert(command.end(),
-                   {scratch / "adapter.cpp", scratch / "loader.cpp", *engine, "-ldl",
+                   {scratch / "adapter.cpp", scratch / "loader.cpp", engine, "-ldl",
                     "-Wl,-z,defs,-z,nodelete,--gc-sections", "-Xlinker", "--version-script",
                     "-Xlinker", scratch / "exports", "-o", scratch / "built"});
-    std::cerr << "hexloom: building an adapter for ggml " << *version << '\n';
+    std::cerr << "hexloom: building an adapter for ggml " << version << '\n';
     const Result<Finished> run = run_to_end(command, {});
     const bool built = run && fs::exists(scratch / "built");
     if (built) {
-        link_device_files(engine->parent_path(), folder);
+        link_device_files(engine.parent_path(), folder);
         fs::rename(scratch / "built", result);
     }
     fs::remove_all(scratch);
     if (!built) {
         return error("{}\nThe adapter does not build against ggml {}; that needs a newer Hexloom.",
-                     run ? run->output : run.error().message, *version);
+                     run ? run->output : run.error().message, version);
     }
-    std::cout << "The plug-in now serves ggml " << *version << " through " << result.string()
+    std::cout << "The plug-in now serves ggml " << version << " through " << result.string()
               << '\n';
     return 0;
 }

@@ -38,15 +38,13 @@ ExitCode report(const std::filesystem::path& trace, bool html) {
             return error("cannot read {}: {}", name, std::strerror(errno));
         }
     }
-    Result<TraceEvents> events = read_events(piped ? std::cin : file);
-    if (!events) {
-        return error("{} is not a usable trace: {}", name, events.error().message);
-    }
-    if (events->cut) {
+    TraceEvents events = HEXLOOM_TRY(
+        read_events(piped ? std::cin : file).reworded("{} is not a usable trace: {}", name));
+    if (events.cut) {
         log(LogLevel::Warning,
             "warning: {} is truncated inside an event; this reports the whole ones", name);
     }
-    const Summary summary = summarise(std::move(*events));
+    const Summary summary = summarise(std::move(events));
     std::cout << (html ? as_page(summary, piped ? "Trace" : trace.filename().string())
                        : as_table(summary));
     return 0;

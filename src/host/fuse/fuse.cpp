@@ -9,24 +9,18 @@ namespace {
 
 /// The solver must accept the fused op, and not with a tiling that undoes the gain.
 Result<> check_worth(const Fusing& fusing, const Rewrite& rewrite, const Machine& machine) {
-    const Result<Solution> fused = solve(rewrite.fused, machine);
-    if (!fused) {
-        return fused.error();
-    }
+    const Solution fused = HEXLOOM_TRY(solve(rewrite.fused, machine));
     uint64_t moved_apart = 0;
     bool spilled_apart = false;
     for (const OpId member : rewrite.members) {
-        const Result<Solution> apart = solve(fusing.op(member), machine);
-        if (!apart) {
-            return apart.error();
-        }
-        moved_apart += apart->bytes_moved;
-        spilled_apart = spilled_apart || !apart->scratch.fits(machine);
+        const Solution apart = HEXLOOM_TRY(solve(fusing.op(member), machine));
+        moved_apart += apart.bytes_moved;
+        spilled_apart = spilled_apart || !apart.scratch.fits(machine);
     }
-    if (!fused->scratch.fits(machine) && !spilled_apart) {
+    if (!fused.scratch.fits(machine) && !spilled_apart) {
         return error("the fused op would not fit the scratchpad");
     }
-    if (fused->bytes_moved > moved_apart) {
+    if (fused.bytes_moved > moved_apart) {
         return error("the fused op's tiling would move more bytes");
     }
     return Done{};

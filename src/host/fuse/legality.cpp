@@ -111,16 +111,11 @@ Result<OpId> check_legality(const Fusing& fusing, const Rewrite& rewrite) {
     }
     for (const OpId member : rewrite.members) {
         for (const View& view : fusing.op(member).operands) {
-            const Result<> fine =
-                view.use == Use::Write ? check_write(fusing, rewrite, member, view) : Done{};
-            if (!fine) {
-                return fine.error();
-            }
+            HEXLOOM_TRY(view.use == Use::Write ? check_write(fusing, rewrite, member, view)
+                                               : Done{});
         }
     }
-    if (const Result<> fine = check_overlap(fusing.graph(), rewrite.fused); !fine) {
-        return fine.error();
-    }
+    HEXLOOM_TRY(check_overlap(fusing.graph(), rewrite.fused));
     for (const OpId place : {first, last}) {
         if (can_gather_at(fusing, rewrite, place)) {
             return place;

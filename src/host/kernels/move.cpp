@@ -92,9 +92,7 @@ Result<Solved<MovePlan>> solve_move(const Op& op, const MoveOp& params,
     MovePlan& plan = solution.plan;
     for (size_t i = 0; i < params.part_count; ++i) {
         MoveGrid& grid = plan.grids[i];
-        if (const Result<> planned = plan_part(op, params, params.parts[i], grid); !planned) {
-            return planned.error();
-        }
+        HEXLOOM_TRY(plan_part(op, params, params.parts[i], grid));
         if (params.ordered || solution.phases.empty()) {
             solution.phases.push_back(0);
         }

@@ -34,12 +34,9 @@ Ceiling ceiling_of(const RecurrenceOp& params, const Machine& machine) {
 
 Result<Solved<ShortConvPlan>> solve_short_conv(const Op& op, const ShortConvOp& params,
                                                const Machine& machine) {
-    const Result<> fine = first_refusal(
+    HEXLOOM_TRY(first_refusal(
         {check_floats(op, {params.history, params.input, params.weights, params.tail}, false),
-         check_floats(op, {params.output}, true)});
-    if (!fine) {
-        return fine.error();
-    }
+         check_floats(op, {params.output}, true)}));
     const View& output = op.operands[params.output];
     const uint64_t taps = op.operands[params.weights].shape[0];
     const auto tokens = static_cast<uint32_t>(std::min<uint64_t>(output.shape[1], 64));
@@ -104,11 +101,7 @@ Result<Solved<SolveTriPlan>> solve_triangle(const Op& op, const SolveTriOp& para
                                             const Machine& machine) {
     Solved<SolveTriPlan> solution;
     SolveTriPlan& plan = solution.plan;
-    if (const Result<> fine =
-            check_floats(op, {params.triangle, params.right, params.output}, true);
-        !fine) {
-        return fine.error();
-    }
+    HEXLOOM_TRY(check_floats(op, {params.triangle, params.right, params.output}, true));
     const Shape& shape = op.operands[params.right].shape;
     plan.task_columns = std::max(32U, machine.vector_bytes / 4);
     plan.solved = solution.scratch.take("solved", shape[1] * plan.task_columns * sizeof(float));

@@ -55,12 +55,9 @@ Result<Solved<SortPlan>> solve_sort(const Op& op, const SortOp& params, const Ma
     SortPlan& plan = solution.plan;
     const RowProgram& program = params.program;
     const Step bias{.op = StepOp::Add, .operand = params.bias};
-    const Result<> fine =
+    HEXLOOM_TRY(
         first_refusal({check_program(op, program), check_output(op, params.indices, Type::I32),
-                       check_output(op, params.chosen, Type::F32), check_steps(op, {&bias, 1})});
-    if (!fine) {
-        return fine.error();
-    }
+                       check_output(op, params.chosen, Type::F32), check_steps(op, {&bias, 1})}));
     const bool routes = params.chosen != no_operand;
     const uint64_t width = program.shape[0];
     plan.pieces = plan_program(op, machine, routes ? program.shape[0] : piece_columns, program,

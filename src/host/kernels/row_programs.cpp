@@ -55,9 +55,7 @@ bool can_be_written(Type type) {
 
 Result<> check_steps(const Op& op, std::span<const Step> steps) {
     for (const Step& step : steps) {
-        if (Result<> fine = check_step(op, step); !fine) {
-            return fine;
-        }
+        HEXLOOM_TRY(check_step(op, step));
     }
     return Done{};
 }

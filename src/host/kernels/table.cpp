@@ -17,12 +17,9 @@ template <class Row> Kernel erased() {
         .needs = Row::needs,
         .op = Meaning(Kind{}).index(),
         .solve = [](const Op& op, const Machine& machine) -> Result<Solution> {
-            auto solved = row.solve(op, op.as<Kind>(), machine);
-            if (!solved) {
-                return solved.error();
-            }
-            const Own params{op.as<Kind>(), solved->plan};
-            return Solution{std::move(static_cast<Work&>(*solved)),
+            auto solved = HEXLOOM_TRY(row.solve(op, op.as<Kind>(), machine));
+            const Own params{op.as<Kind>(), solved.plan};
+            return Solution{std::move(static_cast<Work&>(solved)),
                             &kernels()[static_cast<size_t>(code_of<Row>)], params};
         },
         .price = [](const Solution& solution,

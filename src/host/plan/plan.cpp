@@ -34,13 +34,10 @@ Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& o
     plan.attempts = fuse(graph, machine, options.fusions);
     plan.ops.reserve(graph.ops.size());
     for (Op& op : graph.ops) {
-        Result<Solution> solution = solve(op, machine);
-        if (!solution) {
-            return solution.error();
-        }
-        const bool spills = !solution->scratch.fits(machine);
+        Solution solution = HEXLOOM_TRY(solve(op, machine));
+        const bool spills = !solution.scratch.fits(machine);
         plan.ops.push_back(
-            {.op = std::move(op), .solution = std::move(*solution), .spills = spills});
+            {.op = std::move(op), .solution = std::move(solution), .spills = spills});
     }
     graph.ops = {};
     plan.graph = std::move(graph);
@@ -49,9 +46,7 @@ Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& o
     if (!machine.coherent_caches) {
         mark_clean_caches(plan);
     }
-    if (const Result<> encoded = encode(plan, options.batch_ops); !encoded) {
-        return encoded.error();
-    }
+    HEXLOOM_TRY(encode(plan, options.batch_ops));
     return plan;
 }
 

@@ -72,12 +72,8 @@ double median_of(std::vector<double> values) {
 } // namespace
 
 Result<MatmulTimer> MatmulTimer::in_memory_of(Device& owner) {
-    Result<std::unique_ptr<Memory>> memory =
-        owner.allocate(std::min(most_operand_bytes, owner.machine(0).address_window / 2));
-    if (!memory) {
-        return memory.error();
-    }
-    return MatmulTimer(owner, std::move(*memory));
+    const uint64_t bytes = std::min(most_operand_bytes, owner.machine(0).address_window / 2);
+    return MatmulTimer(owner, HEXLOOM_TRY(owner.allocate(bytes)));
 }
 
 Result<TimedMatmul> MatmulTimer::time(Device& device, Machine machine, TimedMatmul matmul,
@@ -92,17 +88,11 @@ Result<TimedMatmul> MatmulTimer::time(Device& device, Machine machine, TimedMatm
         operands_.fill(filled_, read - filled_, operand_byte);
         filled_ = read;
     }
-    Result<std::unique_ptr<Memory>> memory = owner_->allocate(graph.buffer_bytes[1]);
-    Result<Plan> plan =
-        memory ? make_plan(std::move(graph), machine, {.fusions = 0}) : memory.error();
-    const Result<std::unique_ptr<Memory>> arena =
-        plan ? owner_->allocate(plan->arena_bytes + 1) : plan.error();
-    if (!arena) {
-        return arena.error();
-    }
-    Buffer results(std::move(*memory));
+    Buffer results(HEXLOOM_TRY(owner_->allocate(graph.buffer_bytes[1])));
+    Plan plan = HEXLOOM_TRY(make_plan(std::move(graph), machine, {.fusions = 0}));
+    const std::unique_ptr<Memory> arena = HEXLOOM_TRY(owner_->allocate(plan.arena_bytes + 1));
     results.fill(0, results.memory().size(), 0);
-    const BoundPlan bound{.plan = std::move(*plan), .buffers = {&operands_, &results}};
+    const BoundPlan bound{.plan = std::move(plan), .buffers = {&operands_, &results}};
     std::vector<double> calls;
     std::vector<double> busy;
     // The first run maps the buffers, so there are two at least, and the median is the lower.
@@ -110,7 +100,7 @@ Result<TimedMatmul> MatmulTimer::time(Device& device, Machine machine, TimedMatm
          total += calls.back()) {
         PlanTimes times;
         const std::vector<Submission> batches =
-            submissions_of(bound, arena->get(), {}, device.is_npu() ? &times : nullptr);
+            submissions_of(bound, arena.get(), {}, device.is_npu() ? &times : nullptr);
         const auto start = std::chrono::steady_clock::now();
         if (const Result<Status> status = run_batches(device, batches); !succeeded(status)) {
             return Error{reason_of(status)};
@@ -119,9 +109,7 @@ Result<TimedMatmul> MatmulTimer::time(Device& device, Machine machine, TimedMatm
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
         busy.push_back(device.is_npu() ? busy_seconds_of(bound.plan, times) : calls.back());
     }
-    if (const Result<> right = check_results(matmul, results.memory()); !right) {
-        return right.error();
-    }
+    HEXLOOM_TRY(check_results(matmul, results.memory()));
     matmul.seconds = median_of(calls);
     matmul.busy_seconds = median_of(busy);
     if (const PlannedOp& planned = bound.plan.ops[0]; machine.costs != nullptr) {

@@ -50,9 +50,7 @@ Result<> store_profile(const std::string& folder, const DeviceProfile& profile) 
     if (folder.empty()) {
         return error("HEXLOOM_PROFILE_DIR names no folder");
     }
-    if (const Result<> made = os::make_folders(folder, 0700); !made) {
-        return error("cannot make '{}': {}", folder, made.error().message);
-    }
+    HEXLOOM_TRY(os::make_folders(folder, 0700).reworded("cannot make '{}': {}", folder));
     const std::string json = profile_as_json(profile);
     return os::write_atomically(
         profile_path(folder, profile.key),

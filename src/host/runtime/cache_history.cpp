@@ -21,12 +21,9 @@ Result<Buffer*> CacheHistories::find(const Cells& cells, Device& device) {
         return found != histories_.end() ? found->buffer.get() : nullptr;
     }
     const uint64_t bytes = history_of(cells.count).bytes();
-    Result<std::unique_ptr<Memory>> memory = device.allocate(bytes);
-    if (!memory) {
-        return memory.error();
-    }
-    std::memset((*memory)->data(), 0, bytes);
-    histories_.push_back({cells, std::make_shared<Buffer>(std::move(*memory))});
+    std::unique_ptr<Memory> memory = HEXLOOM_TRY(device.allocate(bytes));
+    std::memset(memory->data(), 0, bytes);
+    histories_.push_back({cells, std::make_shared<Buffer>(std::move(memory))});
     return histories_.back().buffer.get();
 }
 

@@ -103,13 +103,10 @@ Result<> Communicator::make_room(uint64_t bytes) {
     if (slot > max_extent || total > first_.device->machine(0).address_window / 4) {
         return error("its mailbox would take too much of the address window");
     }
-    Result<std::unique_ptr<Memory>> memory = first_.device->allocate(total);
-    if (!memory) {
-        return memory.error();
-    }
-    reset_fences(**memory);
+    std::unique_ptr<Memory> memory = HEXLOOM_TRY(first_.device->allocate(total));
+    reset_fences(*memory);
     finish();
-    mailbox_ = std::make_unique<Buffer>(std::move(*memory));
+    mailbox_ = std::make_unique<Buffer>(std::move(memory));
     slot_bytes_ = slot;
     return Done{};
 }
@@ -130,12 +127,8 @@ Result<> Communicator::all_reduce(std::vector<Share> shares) {
     flush();
     const Op trial =
         all_reduce_op(params, shares[0], std::max(tensor.bytes(), uint64_t{1}), 0, 0, 0);
-    if (const Result<Solution> solved = solve(trial, first_.device->machine(0)); !solved) {
-        return solved.error();
-    }
-    if (Result<> room = make_room(tensor.bytes()); !room) {
-        return room;
-    }
+    HEXLOOM_TRY(solve(trial, first_.device->machine(0)));
+    HEXLOOM_TRY(make_room(tensor.bytes()));
     params_ = params;
     for (size_t rank = 0; rank < ranks_.size(); ++rank) {
         ranks_[rank].due = std::move(shares[rank]);
@@ -178,25 +171,21 @@ Result<> Communicator::queue_with_sum(Stream& stream, Hash key, const ImportGrap
         key.add(word);
     }
     key.add_words(view.shape.data(), sizeof(Shape));
-    Result<Job> job = stream.make_job(key, [&] {
-        Result<BoundGraph> bound = import();
-        if (bound && params_.may_shard) {
-            detach_head(*bound);
+    const auto with_sum = [&]() -> Result<BoundGraph> {
+        BoundGraph bound = HEXLOOM_TRY(import());
+        if (params_.may_shard) {
+            detach_head(bound);
         }
-        if (bound) {
-            prepend_sum(place, *bound);
-        }
+        prepend_sum(place, bound);
         return bound;
-    });
-    if (!job) {
-        return job.error();
-    }
+    };
+    Job job = HEXLOOM_TRY(stream.make_job(key, with_sum));
     const auto is_ready = [&](const Rank& rank) { return &rank == &own || rank.held; };
     const bool completes = std::ranges::all_of(ranks_, is_ready);
     for (size_t rank = 0; completes && rank < ranks_.size(); ++rank) {
         ranks_[rank].stream->device().queue->reserve();
     }
-    own.held = std::move(*job);
+    own.held = std::move(job);
     own.due.reset();
     heads_[place] = {&stream, key, stream.last_head()};
     if (completes) {

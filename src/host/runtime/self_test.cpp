@@ -55,9 +55,7 @@ Result<bool> try_kernel(const Kernel& kernel, Device& device, Buffer& buffer,
     if (test.observe) {
         test.observe(*plan);
     }
-    if (const Result<> right = run_trial(trial, *plan, device, buffer); !right) {
-        return right.error();
-    }
+    HEXLOOM_TRY(run_trial(trial, *plan, device, buffer));
     return true;
 }
 
@@ -77,19 +75,13 @@ void load_trial(const Trial& trial, Buffer& buffer) {
 
 Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer& buffer) {
     load_trial(trial, buffer);
-    const Result<std::unique_ptr<Memory>> arena = device.allocate(plan.arena_bytes + 1);
-    if (!arena) {
-        return arena.error();
-    }
+    const std::unique_ptr<Memory> arena = HEXLOOM_TRY(device.allocate(plan.arena_bytes + 1));
     const BoundPlan bound{.plan = plan, .buffers = {&buffer}};
-    const Result<Status> status =
-        run_batches(device, submissions_of(bound, arena->get(), {}, nullptr));
-    if (!status) {
-        return status.error();
-    }
-    if (*status != Status::Ok) {
+    const Status status =
+        HEXLOOM_TRY(run_batches(device, submissions_of(bound, arena.get(), {}, nullptr)));
+    if (status != Status::Ok) {
         return Error{
-            *status == Status::BadBatch
+            status == Status::BadBatch
                 ? "the device refuses a batch; install its library together with the plug-in"
                 : "the device gave an error in place of a result"};
     }
@@ -101,12 +93,8 @@ Error KernelFault::described() const {
 }
 
 Result<Findings> try_kernels(Device& device, const SelfTest& test) {
-    Result<std::unique_ptr<Memory>> memory = device.allocate(trial_bytes);
-    if (!memory) {
-        return memory.error();
-    }
     // All trials use the same addresses, so a cache that keeps an earlier one's bytes shows.
-    Buffer buffer(std::move(*memory));
+    Buffer buffer(HEXLOOM_TRY(device.allocate(trial_bytes)));
     const Machine machine = device.machine(0);
     Findings found;
     for (const Kernel& kernel : kernels()) {
@@ -128,11 +116,8 @@ Result<Findings> try_kernels(Device& device, const SelfTest& test) {
 }
 
 Result<> check_known_answers(Device& device, const SelfTest& test) {
-    const Result<Findings> found = try_kernels(device, test);
-    if (!found || !found->faults.empty()) {
-        return found ? found->faults.front().described() : found.error();
-    }
-    return Done{};
+    const Findings found = HEXLOOM_TRY(try_kernels(device, test));
+    return found.faults.empty() ? Result<>(Done{}) : found.faults.front().described();
 }
 
 } // namespace hexloom

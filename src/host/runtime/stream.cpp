@@ -58,19 +58,16 @@ Result<const BoundPlan*> Stream::add_plan(const Hash& key, BoundGraph bound, con
         buffers_[buffer] = buffer->is_compute_buffer;
     }
     const PlanOptions how{options.fusions, options.batch_ops};
-    Result<Plan> plan = choice != nullptr
-                            ? choose_plan(std::move(bound.graph), shared_.device->machine(0),
-                                          machine, choice->costs, how)
-                            : make_plan(std::move(bound.graph), machine, how);
-    if (!plan) {
-        return plan.error();
-    }
+    Plan plan = HEXLOOM_TRY(choice != nullptr
+                                ? choose_plan(std::move(bound.graph), shared_.device->machine(0),
+                                              machine, choice->costs, how)
+                                : make_plan(std::move(bound.graph), machine, how));
     if (options.verbose) {
-        log_plan(shared_.name, *plan);
+        log_plan(shared_.name, plan);
     }
     ++counts_.plans;
     return &plans_.add(key,
-                       {std::move(*plan), std::move(bound.buffers), nodes, std::move(bound.results),
+                       {std::move(plan), std::move(bound.buffers), nodes, std::move(bound.results),
                         std::move(bound.head), std::move(bound.untiled)});
 }
 
@@ -85,24 +82,19 @@ Result<const BoundPlan*> Stream::plan_for(Hash key, const ImportGraph& import, L
     const Engines* choice = engines != nullptr && engines->has_npu() ? engines : nullptr;
     key.add(machine.workers);
     key.add(choice != nullptr ? 1 : 0);
-    Result<const BoundPlan*> found = plans_.find(key);
-    if (*found == nullptr || (*found)->untiled.count()) {
+    const BoundPlan* found = plans_.find(key);
+    if (found == nullptr || found->untiled.count()) {
         const Stopwatch::Lap lap(counts_.planning);
-        Result<BoundGraph> bound = import();
-        const Result<> settled = bound ? settle(*bound, lock) : bound.error();
-        found = settled ? add_plan(key, std::move(*bound), machine, choice) : settled.error();
+        BoundGraph bound = HEXLOOM_TRY(import());
+        HEXLOOM_TRY(settle(bound, lock));
+        found = HEXLOOM_TRY(add_plan(key, std::move(bound), machine, choice));
     }
-    if (found && (*found)->plan.arena_bytes > (arena_ ? arena_->size() : 0)) {
+    if (found->plan.arena_bytes > (arena_ ? arena_->size() : 0)) {
         if (shared_.queue) {
             shared_.queue->finish();
         }
         arena_.reset();
-        Result<std::unique_ptr<Memory>> arena =
-            shared_.device->allocate((*found)->plan.arena_bytes);
-        if (!arena) {
-            return arena.error();
-        }
-        arena_ = std::move(*arena);
+        arena_ = HEXLOOM_TRY(shared_.device->allocate(found->plan.arena_bytes));
     }
     return found;
 }
@@ -142,11 +134,7 @@ std::optional<Result<Status>> Stream::run(Hash key, const ImportGraph& import) {
         context_ = shared_.device->open_context();
     }
     Lock lock = shared_.lock();
-    const Result<const BoundPlan*> found = plan_for(key, import, &lock);
-    if (!found) {
-        return found.error();
-    }
-    const BoundPlan& bound = **found;
+    const BoundPlan& bound = *HEXLOOM_TRY(plan_for(key, import, &lock));
     const std::shared_ptr<Memory> arena = arena_;
     PlanTimes times;
     std::vector<Submission> batches = submissions_of(
@@ -189,11 +177,7 @@ void Stream::share_failures(const Stream& other) {
 }
 
 Result<Job> Stream::make_job(Hash key, const ImportGraph& import) {
-    const Result<const BoundPlan*> found = plan_for(key, import, nullptr);
-    if (!found) {
-        return found.error();
-    }
-    const BoundPlan& bound = **found;
+    const BoundPlan& bound = *HEXLOOM_TRY(plan_for(key, import, nullptr));
     const auto times = std::make_shared<PlanTimes>();
     const auto done = [this, &bound, times](const Result<Status>& status) {
         // After an earlier failure, this graph has read what was not computed.
@@ -214,11 +198,7 @@ Result<Job> Stream::make_job(Hash key, const ImportGraph& import) {
 }
 
 Result<> Stream::queue_graph(Hash key, const ImportGraph& import) {
-    Result<Job> job = make_job(key, import);
-    if (!job) {
-        return job.error();
-    }
-    shared_.queue->push(std::move(*job));
+    shared_.queue->push(HEXLOOM_TRY(make_job(key, import)));
     return Done{};
 }
 
@@ -245,16 +225,11 @@ Result<Status> Stream::enqueue(Hash key, const ImportGraph& import) {
     if (failure_->any()) {
         return error("an earlier graph failed: {}", take_failure().message);
     }
-    if (const Result<> alive = shared_.queue->health(); !alive) {
-        return alive.error();
-    }
+    HEXLOOM_TRY(shared_.queue->health());
     shared_.team->flush(communicator);
     const bool has_sum = communicator != nullptr && communicator->is_due(*this);
-    const Result<> queued =
-        has_sum ? communicator->queue_with_sum(*this, key, import) : queue_graph(key, import);
-    if (!queued) {
-        return queued.error();
-    }
+    HEXLOOM_TRY(has_sum ? communicator->queue_with_sum(*this, key, import)
+                        : queue_graph(key, import));
     // The ranks of a communicator are given their graphs in order, and the last waits for all.
     if (!shared_.device->is_npu() || !plans_.latest()->results.has_output ||
         (communicator != nullptr && !communicator->is_last(*this))) {

@@ -90,10 +90,9 @@ public:
             return status;
         }
         for (const auto& [view, bytes] : expected) {
-            if (const Result<> same = compare(view, bytes); !same) {
-                return error("VERIFY: {} ({}) differs from its unfused form: {}", op.name,
-                             describe_operands(op), same.error().message);
-            }
+            HEXLOOM_TRY(compare(view, bytes)
+                            .reworded("VERIFY: {} ({}) differs from its unfused form: {}", op.name,
+                                      describe_operands(op)));
         }
         return Status::Ok;
     }
@@ -160,16 +159,10 @@ private:
                 view.value = found->second;
             }
         }
-        Result<Plan> plan = make_plan(std::move(part), graph_.plan.machine, {.fusions = 0});
-        if (!plan) {
-            return plan.error();
-        }
-        const Result<std::unique_ptr<Memory>> arena = device_.allocate(plan->arena_bytes + 1);
-        if (!arena) {
-            return arena.error();
-        }
-        const BoundPlan bound{.plan = std::move(*plan), .buffers = buffers_};
-        return run_batches(device_, submissions_of(bound, arena->get(), {}, nullptr));
+        Plan plan = HEXLOOM_TRY(make_plan(std::move(part), graph_.plan.machine, {.fusions = 0}));
+        const std::unique_ptr<Memory> arena = HEXLOOM_TRY(device_.allocate(plan.arena_bytes + 1));
+        const BoundPlan bound{.plan = std::move(plan), .buffers = buffers_};
+        return run_batches(device_, submissions_of(bound, arena.get(), {}, nullptr));
     }
 
     const Verifiable& graph_;
@@ -187,20 +180,13 @@ Result<Verifiable> plan_verified(BoundGraph bound, const SharedDevice& device) {
         bound.graph.ops[id].origins = {id};
     }
     std::vector<Op> plain_ops = bound.graph.ops;
-    Result<Plan> plan = make_plan(std::move(bound.graph), device.device->machine(0),
-                                  {.fusions = device.options.fusions});
-    if (!plan) {
-        return plan.error();
-    }
-    return Verifiable{std::move(plain_ops), std::move(*plan), std::move(bound.buffers)};
+    Plan plan = HEXLOOM_TRY(make_plan(std::move(bound.graph), device.device->machine(0),
+                                      {.fusions = device.options.fusions}));
+    return Verifiable{std::move(plain_ops), std::move(plan), std::move(bound.buffers)};
 }
 
 Result<Status> run_verified(const Verifiable& graph, Device& device, DecodeRow* decode) {
-    Result<std::unique_ptr<Memory>> memory = device.allocate(graph.plan.arena_bytes + 1);
-    if (!memory) {
-        return memory.error();
-    }
-    Buffer arena(std::move(*memory));
+    Buffer arena(HEXLOOM_TRY(device.allocate(graph.plan.arena_bytes + 1)));
     Verifier verifier(graph, device, arena, decode);
     for (const PlannedOp& planned : graph.plan.ops) {
         if (Result<Status> status = verifier.step(planned.op); !succeeded(status)) {
@@ -212,19 +198,15 @@ Result<Status> run_verified(const Verifiable& graph, Device& device, DecodeRow* 
 
 Result<Status> verify(const ImportGraph& import, SharedDevice& device, DecodeRow* decode) {
     const std::unique_lock lock = device.lock_idle();
-    Result<BoundGraph> bound = import();
-    const Result<Verifiable> graph =
-        bound ? plan_verified(std::move(*bound), device) : bound.error();
-    if (!graph) {
-        return graph.error();
-    }
-    Result<Status> status = run_verified(*graph, *device.device, decode);
+    BoundGraph bound = HEXLOOM_TRY(import());
+    const Verifiable graph = HEXLOOM_TRY(plan_verified(std::move(bound), device));
+    Result<Status> status = run_verified(graph, *device.device, decode);
     if (succeeded(status)) {
         const auto is_fused = [](const PlannedOp& planned) {
             return planned.op.origins.size() > 1;
         };
         log(LogLevel::Debug, "{}: VERIFY: {} fused ops agree", device.name,
-            std::ranges::count_if(graph->plan.ops, is_fused));
+            std::ranges::count_if(graph.plan.ops, is_fused));
     }
     return status;
 }

@@ -161,14 +161,9 @@ void WeightCache::clean(const os::Folder& folder, uint64_t bytes) {
 }
 
 Result<> WeightCache::write(const Entry& entry) {
-    if (Result<> made = os::make_folders(options_.folder, options_.is_shared ? 0777 : 0700);
-        !made) {
-        return made;
-    }
+    HEXLOOM_TRY(os::make_folders(options_.folder, options_.is_shared ? 0777 : 0700));
     os::Folder folder(options_.folder);
-    if (Result<> opened = folder.opened(); !opened) {
-        return opened;
-    }
+    HEXLOOM_TRY(folder.opened());
     if (!folder.lock(cache_lock_patience)) {
         return error("another process keeps it locked");
     }
@@ -182,9 +177,7 @@ Result<> WeightCache::write(const Entry& entry) {
             return error("its files of this model are another user's; to share them, both must set "
                          "HEXLOOM_WEIGHT_CACHE_SHARED=1");
         }
-        if (Result<> removed = folder.remove(entry.label.file_name()); !removed) {
-            return removed;
-        }
+        HEXLOOM_TRY(folder.remove(entry.label.file_name()));
     }
     const uint64_t bytes = entry.label.file_bytes();
     if (!folder.is_stamped(tally_.stamp) || tally_.bytes + bytes > tally_.limit) {

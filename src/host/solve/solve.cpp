@@ -42,32 +42,26 @@ Result<> check(const Op& op, const Machine& machine) {
         return error("it has too many operands");
     }
     for (const View& view : op.operands) {
-        if (Result<> fine = view.use == Use::None ? Done{} : check_operand(op, view, machine);
-            !fine) {
-            return fine;
-        }
+        HEXLOOM_TRY(view.use == Use::None ? Done{} : check_operand(op, view, machine));
     }
     return check_op(op, machine);
 }
 
 Result<Solution> solve_with(const Kernel& kernel, const Op& op, const Machine& machine) {
-    Result<Solution> solution = kernel.solve(op, machine);
-    if (!solution) {
-        return solution;
-    }
-    if (!solution->scratch.may_spill() && !solution->scratch.fits(machine)) {
+    Solution solution = HEXLOOM_TRY(kernel.solve(op, machine));
+    if (!solution.scratch.may_spill() && !solution.scratch.fits(machine)) {
         return error("its tiles do not fit the scratchpad");
     }
     if (machine.cores > 1) { // each has its own, in cache lines of its own
-        solution->workspace_bytes = align_up(solution->workspace_bytes, region_alignment);
+        solution.workspace_bytes = align_up(solution.workspace_bytes, region_alignment);
     }
-    if (std::ranges::max(solution->phases) > max_extent || solution->scratch.bytes() > max_extent ||
-        solution->workspace_bytes > UINT32_MAX || solution->counters > max_batch_counters) {
+    if (std::ranges::max(solution.phases) > max_extent || solution.scratch.bytes() > max_extent ||
+        solution.workspace_bytes > UINT32_MAX || solution.counters > max_batch_counters) {
         return error("it needs more tasks or working memory than a command can describe");
     }
-    solution->bytes_moved += 2 * solution->workspace_bytes;
+    solution.bytes_moved += 2 * solution.workspace_bytes;
     for (const View& view : op.operands) {
-        solution->bytes_moved += view.use == Use::None ? 0 : view.bytes();
+        solution.bytes_moved += view.use == Use::None ? 0 : view.bytes();
     }
     return solution;
 }
@@ -84,9 +78,7 @@ Machine for_choosing(Machine machine) {
 }
 
 Result<Solution> cheapest(const Op& op, const Machine& machine) {
-    if (const Result<> fine = check(op, machine); !fine) {
-        return fine.error();
-    }
+    HEXLOOM_TRY(check(op, machine));
     const Machine typical = for_choosing(machine);
     std::vector<Solution> offers;
     Error refusal;
@@ -130,11 +122,7 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
 } // namespace
 
 Result<Solution> solve(const Op& op, const Machine& machine) {
-    Result<Solution> solution = cheapest(op, machine);
-    if (!solution) {
-        return Error{op.name + ": " + solution.error().message};
-    }
-    return solution;
+    return cheapest(op, machine).reworded("{}: {}", op.name);
 }
 
 std::string describe_tiling(const Solution& solution) {

@@ -29,17 +29,14 @@ Result<LoadedLibrary> open_copy(const std::filesystem::path& file,
 ///
 /// The loader takes a library that is loaded already for any that names it, wherever it lies.
 Result<LoadedLibrary> open_copies(const std::filesystem::path& vendor_folder) {
-    const Result<TemporaryFolder> folder = make_temporary_folder();
-    if (!folder) {
-        return folder.error();
-    }
+    const TemporaryFolder folder = HEXLOOM_TRY(make_temporary_folder());
     for (const char* helper :
          {"libvmmem.so", "vendor.qti.hardware.dsp@1.0.so", "vendor.qti.hardware.dsp-V1-ndk.so",
           "vendor.qti.hardware.dsp-V2-ndk.so"}) {
         // If one that fails was needed, the next step says so.
-        static_cast<void>(open_copy(vendor_folder / helper, **folder));
+        static_cast<void>(open_copy(vendor_folder / helper, *folder));
     }
-    return open_copy(vendor_folder / fastrpc_file, **folder);
+    return open_copy(vendor_folder / fastrpc_file, *folder);
 }
 
 } // namespace
@@ -55,13 +52,10 @@ Result<LoadedLibrary> open_fastrpc_library(const std::filesystem::path& vendor_f
     if (std::error_code ignored; !std::filesystem::exists(vendor_folder / fastrpc_file, ignored)) {
         return LoadedLibrary::open(fastrpc_file); // for the loader's reason
     }
-    Result<LoadedLibrary> copied = open_copies(vendor_folder);
-    if (!copied) {
-        return error("{}; copy what is missing from {} into a folder of its own, and put that on "
-                     "LD_LIBRARY_PATH",
-                     copied.error().message, vendor_folder.string());
-    }
-    return copied;
+    return open_copies(vendor_folder)
+        .reworded("{1}; copy what is missing from {0} into a folder of its own, and put that on "
+                  "LD_LIBRARY_PATH",
+                  vendor_folder.string());
 }
 
 std::string missing_signing_step(const std::filesystem::path& /*device_library*/) { return {}; }

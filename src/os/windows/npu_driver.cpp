@@ -50,24 +50,17 @@ Result<std::filesystem::path> driver_folder() {
 
 Result<LoadedLibrary> open_fastrpc_library(const std::filesystem::path& vendor_folder) {
     // The option's default names no drive, and any user could make that folder.
-    const Result<std::filesystem::path> folder =
-        vendor_folder.is_absolute() ? vendor_folder : driver_folder();
-    if (!folder) {
-        return folder.error();
-    }
-    const std::filesystem::path file = *folder / fastrpc_file;
+    const std::filesystem::path folder =
+        HEXLOOM_TRY(vendor_folder.is_absolute() ? vendor_folder : driver_folder());
+    const std::filesystem::path file = folder / fastrpc_file;
     if (std::error_code ignored; !std::filesystem::exists(file, ignored)) {
         return error("{} is not in '{}'; install Qualcomm's NPU driver again, or name the file's "
                      "folder in HEXLOOM_FASTRPC_DIR",
-                     fastrpc_file, utf8_of(*folder));
+                     fastrpc_file, utf8_of(folder));
     }
-    Result<LoadedLibrary> library = LoadedLibrary::open(utf8_of(file));
-    if (!library) {
-        return error("{}; the NPU needs a whole driver, and the ARM64 builds of Hexloom and of the "
-                     "program",
-                     library.error().message);
-    }
-    return library;
+    return LoadedLibrary::open(utf8_of(file))
+        .reworded(
+            "{}; the NPU needs a whole driver, and the ARM64 builds of Hexloom and of the program");
 }
 
 std::string missing_signing_step(const std::filesystem::path& device_library) {

@@ -132,15 +132,12 @@ std::string plain_path(const std::string& path, const char* special) {
 }
 
 Error become(std::vector<std::string> command, const Settings& settings) {
-    const Result<win32::Handle> child = start_program(std::move(command), settings, nullptr);
-    if (!child) {
-        return child.error();
-    }
+    const win32::Handle child = HEXLOOM_TRY(start_program(std::move(command), settings, nullptr));
     // The console sends Ctrl-C to both, and it is the program's.
     SetConsoleCtrlHandler(
         [](DWORD event) -> BOOL { return event == CTRL_C_EVENT || event == CTRL_BREAK_EVENT; },
         TRUE);
-    std::exit(static_cast<int>(exit_code_of(*child)));
+    std::exit(static_cast<int>(exit_code_of(child)));
 }
 
 Result<Finished> run_to_end(const std::vector<std::string>& command, const Settings& settings) {
@@ -149,18 +146,15 @@ Result<Finished> run_to_end(const std::vector<std::string>& command, const Setti
         return error("cannot start {}: {}", command[0], win32::failure().message);
     }
     const win32::Handle reader(ends[0]);
-    const Result<win32::Handle> child =
-        start_program(command, settings, win32::Handle(ends[1]).get());
-    if (!child) {
-        return child.error();
-    }
+    const win32::Handle child =
+        HEXLOOM_TRY(start_program(command, settings, win32::Handle(ends[1]).get()));
     std::string output;
     char block[4096];
     for (DWORD count = 0; ReadFile(reader.get(), block, sizeof block, &count, nullptr);) {
         output.append(block, count);
     }
     std::erase(output, '\r');
-    const DWORD code = exit_code_of(*child);
+    const DWORD code = exit_code_of(child);
     if (code >= 0xC0000000) {
         constexpr DWORD no_such_library = 0xC0000135;
         output += text("\nerror: {} was ended by: status {:#x}{}", command[0], code,

@@ -29,17 +29,14 @@ ProfileKey key_for(const Options& options, const Device& host, std::string firmw
 
 Result<DeviceProfile> measure_and_store(Device& npu, Device& host, const ProfileKey& key,
                                         const Verdicts& verdicts, const std::string& folder) {
-    Result<DeviceProfile> profile = measure_profile(&npu, host);
-    if (!profile) {
-        return profile;
-    }
-    profile->key = key;
-    profile->npu->verdicts = verdicts;
-    if (const Result<> stored = store_profile(folder, *profile); !stored) {
+    DeviceProfile profile = HEXLOOM_TRY(measure_profile(&npu, host));
+    profile.key = key;
+    profile.npu->verdicts = verdicts;
+    if (const Result<> stored = store_profile(folder, profile); !stored) {
         log(LogLevel::Info, "measured this device, as each start will: {}", stored.error().message);
     } else {
         log(LogLevel::Info, "measured this device{}, and stored its profile as '{}'",
-            profile->under_load ? " under load, as the next start will again" : "",
+            profile.under_load ? " under load, as the next start will again" : "",
             profile_path(folder, key));
     }
     return profile;
@@ -48,60 +45,45 @@ Result<DeviceProfile> measure_and_store(Device& npu, Device& host, const Profile
 } // namespace
 
 Result<std::unique_ptr<Device>> open_auto(const Options& options) {
-    const Result<std::string> firmware = identify_firmware(options);
-    if (!firmware) {
-        return firmware.error();
-    }
+    const std::string firmware = HEXLOOM_TRY(identify_firmware(options));
     Result<std::unique_ptr<Device>> host = open_cpu(for_host_engine(options));
     if (!host) {
         log(LogLevel::Info, "the NPU is the only engine, since {}", host.error().message);
         return open_hexagon(options);
     }
-    const ProfileKey key = key_for(options, **host, *firmware);
+    const ProfileKey key = key_for(options, **host, firmware);
     std::optional<DeviceProfile> stored = load_profile(options.profile_folder, key);
     const bool has_npu = stored && stored->npu;
     Verdicts verdicts = has_npu ? stored->npu->verdicts : Verdicts{};
     // The self-test runs even so. A profile can switch things off, and can never vouch for one.
-    Result<std::unique_ptr<Device>> npu = open_hexagon(options, 0, 0, &verdicts);
-    if (!npu) {
-        return npu;
-    }
+    std::unique_ptr<Device> npu = HEXLOOM_TRY(open_hexagon(options, 0, 0, &verdicts));
     const bool fits = has_npu && !stored->under_load && stored->npu->verdicts == verdicts &&
-                      stored->npu->has_units_of((*npu)->machine(0));
+                      stored->npu->has_units_of(npu->machine(0));
     if (fits) {
         log(LogLevel::Debug, "profile: {}", profile_path(options.profile_folder, key));
     }
     const Result<DeviceProfile> profile =
         fits ? std::move(*stored)
-             : measure_and_store(**npu, **host, key, verdicts, options.profile_folder);
+             : measure_and_store(*npu, **host, key, verdicts, options.profile_folder);
     if (!profile) {
         log(LogLevel::Warning, "the NPU is left idle, since the device cannot be measured: {}",
             profile.error().message);
-        return leave_idle(std::move(*npu), std::move(*host));
+        return leave_idle(std::move(npu), std::move(*host));
     }
-    return join_engines(std::move(*npu), std::move(*host), *profile, options);
+    return join_engines(std::move(npu), std::move(*host), *profile, options);
 }
 
 Result<DeviceProfile> refresh_profile(const Options& options, bool with_npu) {
-    const Result<std::unique_ptr<Device>> host = open_cpu(for_host_engine(options));
-    if (!host) {
-        return host.error();
-    }
+    const std::unique_ptr<Device> host = HEXLOOM_TRY(open_cpu(for_host_engine(options)));
     if (!with_npu) {
-        Result<DeviceProfile> profile = measure_profile(nullptr, **host);
-        if (profile) {
-            profile->key = key_for(options, **host, "");
-        }
+        DeviceProfile profile = HEXLOOM_TRY(measure_profile(nullptr, *host));
+        profile.key = key_for(options, *host, "");
         return profile;
     }
     Verdicts verdicts;
-    const Result<std::string> firmware = identify_firmware(options);
-    const Result<std::unique_ptr<Device>> npu =
-        firmware ? open_hexagon(options, 0, 0, &verdicts) : firmware.error();
-    if (!npu) {
-        return npu.error();
-    }
-    return measure_and_store(**npu, **host, key_for(options, **host, *firmware), verdicts,
+    const std::string firmware = HEXLOOM_TRY(identify_firmware(options));
+    const std::unique_ptr<Device> npu = HEXLOOM_TRY(open_hexagon(options, 0, 0, &verdicts));
+    return measure_and_store(*npu, *host, key_for(options, *host, firmware), verdicts,
                              options.profile_folder);
 }
 

@@ -48,77 +48,55 @@ Result<HostCosts> measure_host(Device& host, MatmulTimer& timer) {
     const Machine machine = host.machine(0);
     constexpr uint32_t stages = 64;
     const TimedMatmul tiny{Type::Q4_0, 32, uint64_t{32} * machine.workers, 1, stages};
-    const Result<TimedMatmul> runs[] = {
-        timer.time_gemv(host, machine), timer.time_gemv(host, host.machine(1)),
-        timer.time_gemm(host, machine, Type::Q4_0), timer.time_gemm(host, machine, Type::F16),
-        timer.time(host, machine, tiny)};
-    for (const Result<TimedMatmul>& run : runs) {
-        if (!run) {
-            return run.error();
-        }
-    }
-    const auto& [gemv, core_gemv, gemm, float_gemm, staged] = runs;
-    return HostCosts{{rate_of(gemv->weight_bytes(), gemv->seconds),
-                      rate_of(gemm->multiply_adds(), gemm->seconds)},
-                     machine.workers,
-                     rate_of(core_gemv->weight_bytes(), core_gemv->seconds),
-                     rate_of(float_gemm->multiply_adds(), float_gemm->seconds),
-                     staged->seconds * 1e6 / stages};
+    const TimedMatmul gemv = HEXLOOM_TRY(timer.time_gemv(host, machine));
+    const TimedMatmul core_gemv = HEXLOOM_TRY(timer.time_gemv(host, host.machine(1)));
+    const TimedMatmul gemm = HEXLOOM_TRY(timer.time_gemm(host, machine, Type::Q4_0));
+    const TimedMatmul float_gemm = HEXLOOM_TRY(timer.time_gemm(host, machine, Type::F16));
+    const TimedMatmul staged = HEXLOOM_TRY(timer.time(host, machine, tiny));
+    return HostCosts{
+        {rate_of(gemv.weight_bytes(), gemv.seconds), rate_of(gemm.multiply_adds(), gemm.seconds)},
+        machine.workers,
+        rate_of(core_gemv.weight_bytes(), core_gemv.seconds),
+        rate_of(float_gemm.multiply_adds(), float_gemm.seconds),
+        staged.seconds * 1e6 / stages};
 }
 
 Result<NpuProfile> measure_npu(Device& npu, MatmulTimer& timer) {
-    const Result<npu::Measurements> constants = npu::measure(npu);
-    if (!constants) {
-        return constants.error();
-    }
+    const npu::Measurements constants = HEXLOOM_TRY(npu::measure(npu));
     Machine machine = npu.machine(0);
     NpuProfile profile{.costs = *machine.costs,
                        .workers = machine.workers,
                        .scratch_bytes = static_cast<uint32_t>(machine.scratch_bytes),
                        .hmx_halves = machine.hmx_halves,
                        .hmx_bytes = machine.hmx_bytes};
-    for (const npu::Measurement& row : constants->rows) {
+    for (const npu::Measurement& row : constants.rows) {
         if (!(row.value > 0)) {
             return error("the NPU's clock gives no time for {}", row.meaning);
         }
         profile.costs.*row.member = {row.value, CostSource::Measured};
     }
     machine.costs = &profile.costs;
-    const Result<TimedMatmul> gemv = timer.time_gemv(npu, machine);
-    const Result<TimedMatmul> gemm = gemv ? timer.time_gemm(npu, machine, Type::Q4_0) : gemv;
-    if (!gemm) {
-        return gemm.error();
-    }
-    profile.trials = {{rate_of(gemv->weight_bytes(), gemv->busy_seconds),
-                       rate_of(gemm->multiply_adds(), gemm->busy_seconds)},
-                      gemv->busy_seconds / gemv->modelled_seconds,
-                      gemm->busy_seconds / gemm->modelled_seconds};
+    const TimedMatmul gemv = HEXLOOM_TRY(timer.time_gemv(npu, machine));
+    const TimedMatmul gemm = HEXLOOM_TRY(timer.time_gemm(npu, machine, Type::Q4_0));
+    profile.trials = {{rate_of(gemv.weight_bytes(), gemv.busy_seconds),
+                       rate_of(gemm.multiply_adds(), gemm.busy_seconds)},
+                      gemv.busy_seconds / gemv.modelled_seconds,
+                      gemm.busy_seconds / gemm.modelled_seconds};
     return profile;
 }
 
 } // namespace
 
 Result<DeviceProfile> measure_profile(Device* npu, Device& host) {
-    Result<MatmulTimer> timer = MatmulTimer::in_memory_of(npu != nullptr ? *npu : host);
-    if (!timer) {
-        return timer.error();
-    }
+    MatmulTimer timer = HEXLOOM_TRY(MatmulTimer::in_memory_of(npu != nullptr ? *npu : host));
     const Machine machine = host.machine(0);
     DeviceProfile profile{.under_load = is_under_load(machine.workers),
                           .host_vector_bytes = machine.vector_bytes,
                           .host_has_amx = machine.amx};
-    const Result<HostCosts> host_costs = measure_host(host, *timer);
-    if (!host_costs) {
-        return host_costs.error();
-    }
-    profile.host = *host_costs;
+    profile.host = HEXLOOM_TRY(measure_host(host, timer));
     profile.under_load = profile.under_load || is_under_load(machine.workers);
     if (npu != nullptr) {
-        Result<NpuProfile> measured = measure_npu(*npu, *timer);
-        if (!measured) {
-            return measured.error();
-        }
-        profile.npu = std::move(*measured);
+        profile.npu = HEXLOOM_TRY(measure_npu(*npu, timer));
     }
     // By way of its text, so that the first program makes the same choices as those that read it.
     return parse_profile(profile_as_json(profile));

@@ -19,9 +19,7 @@ Result<> Attachments::attach(const SharedBlock& block) {
 }
 
 Result<uint32_t> Attachments::pin(const SharedBlock& block) {
-    if (const Result<> attached = attach(block); !attached) {
-        return attached.error();
-    }
+    HEXLOOM_TRY(attach(block));
     uint32_t& address = addresses_[block];
     if (address == 0) {
         const Result<Reply> reply =

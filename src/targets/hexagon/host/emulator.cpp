@@ -38,20 +38,15 @@ public:
             return error("{} is not in '{}'; it is built where CMake finds clang and lld",
                          program_name, os::utf8_of(folders.front()));
         }
-        if (const Result<> started = process_.start({find_qemu(), os::utf8_of(program)});
-            !started) {
-            return error("cannot start qemu-hexagon, which scripts/setup installs: {}",
-                         started.error().message);
-        }
+        HEXLOOM_TRY(process_.start({find_qemu(), os::utf8_of(program)})
+                        .reworded("cannot start qemu-hexagon, which scripts/setup installs: {}"));
         char uri[] = "";
         uint32_t length = sizeof uri;
         RemoteArgument arguments[3] = {{{&length, sizeof length}}, {{uri, length}}};
-        if (const Result<> opened = invoke(open_scalars, arguments); !opened) {
-            return limits().empty() ? error("{}; qemu-hexagon must be of version 8.1 or later",
-                                            opened.error().message)
-                                    : opened;
-        }
-        return Done{};
+        Result<> opened = invoke(open_scalars, arguments);
+        return limits().empty()
+                   ? std::move(opened).reworded("{}; qemu-hexagon must be of version 8.1 or later")
+                   : opened;
     }
 
     void close() override { process_.finish(); }

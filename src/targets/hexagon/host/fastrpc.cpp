@@ -45,13 +45,11 @@ void add_to_search_path(const std::string& folder) {
 }
 
 Result<FastRpc> load(const std::filesystem::path& vendor_folder) {
-    const Result<os::LoadedLibrary> library = os::open_fastrpc_library(vendor_folder);
-    if (!library) {
-        return error("FastRPC cannot be loaded ({})", library.error().message);
-    }
+    const os::LoadedLibrary library = HEXLOOM_TRY(
+        os::open_fastrpc_library(vendor_folder).reworded("FastRPC cannot be loaded ({})"));
     const char* missing = nullptr;
     const auto find = [&]<class Function>(Function*& function, const char* name) {
-        function = library->find<Function>(name);
+        function = library.find<Function>(name);
         missing = function == nullptr ? name : missing;
     };
     FastRpc fastrpc{};

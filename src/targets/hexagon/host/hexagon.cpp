@@ -39,24 +39,18 @@ bool follows_another_session(const Options& options, uint32_t core, uint32_t ses
 
 Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t core,
                                              uint32_t session, Verdicts* verdicts) {
-    const Result<const npu::FastRpc*> fastrpc = npu::load_fastrpc(options.vendor_folder);
-    if (!fastrpc) {
-        return fastrpc.error();
-    }
+    const npu::FastRpc* fastrpc = HEXLOOM_TRY(npu::load_fastrpc(options.vendor_folder));
     if (core >= npu::max_cores) {
         return error("FastRPC has no core {}; HEXLOOM_DEVICES may name cores 0 and 1", core);
     }
-    const Result<uint32_t> version =
-        options.version != 0 ? options.version : npu::ask_version(**fastrpc, core);
-    if (!version) {
-        return version.error();
-    }
-    if (*version < first_version) {
+    const uint32_t version =
+        HEXLOOM_TRY(options.version != 0 ? options.version : npu::ask_version(*fastrpc, core));
+    if (version < first_version) {
         return error(
             "the NPU is a Hexagon v{}, and Hexloom needs v{} or later; use HEXLOOM_TARGET=cpu",
-            *version, first_version);
+            version, first_version);
     }
-    const std::filesystem::path fast = best_library(*version);
+    const std::filesystem::path fast = best_library(version);
     const std::filesystem::path scalar = find_library("scalar");
     if (scalar.empty()) {
         return error(
@@ -64,13 +58,13 @@ Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t co
             "from the build",
             os::utf8_of(npu::device_folders().front()));
     }
-    log(LogLevel::Debug, "NPU: Hexagon v{}, with {}", *version,
+    log(LogLevel::Debug, "NPU: Hexagon v{}, with {}", version,
         os::utf8_of(fast.empty() ? scalar : fast));
     if (fast.empty()) {
         log(LogLevel::Warning,
             "qfloat and HMX are off, which costs speed: there is no libhexloom_v{}_skel.so, nor an "
             "earlier one, beside {}",
-            *version, os::utf8_of(scalar));
+            version, os::utf8_of(scalar));
     }
     if (options.wide_addresses && core == 0 && session == 0) {
         log(LogLevel::Warning,
@@ -82,9 +76,9 @@ Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t co
         own.kernels_off |= faulty;
         const npu::Destination destination{
             core,         session,
-            *version,     paths.qfloat ? fast : scalar,
+            version,      paths.qfloat ? fast : scalar,
             options.poll, follows_another_session(options, core, session)};
-        return npu::open_npu(npu::fastrpc_transport(**fastrpc, destination), own, paths);
+        return npu::open_npu(npu::fastrpc_transport(*fastrpc, destination), own, paths);
     };
     npu::Paths available = npu::all_paths;
     available.qfloat = !fast.empty();
@@ -92,14 +86,11 @@ Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t co
 }
 
 Result<std::string> identify_firmware(const Options& options) {
-    const Result<const npu::FastRpc*> fastrpc = npu::load_fastrpc(options.vendor_folder);
-    if (!fastrpc) {
-        return fastrpc.error();
-    }
+    const npu::FastRpc* fastrpc = HEXLOOM_TRY(npu::load_fastrpc(options.vendor_folder));
     constexpr size_t most_bytes = 16 << 20;
-    const npu::Firmware firmware = npu::ask_firmware(**fastrpc);
+    const npu::Firmware firmware = npu::ask_firmware(*fastrpc);
     const Result<uint32_t> version =
-        options.version != 0 ? options.version : npu::ask_version(**fastrpc, 0);
+        options.version != 0 ? options.version : npu::ask_version(*fastrpc, 0);
     std::string all = text("{:x} {}", firmware.version_word, os::system_name());
     for (const std::filesystem::path& file :
          {firmware.library,

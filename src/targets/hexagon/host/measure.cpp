@@ -93,19 +93,16 @@ Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row, uint3
                          .repeats = 1,
                          .depth = depth};
     for (;;) {
-        const Result<Reply> reply = device.probe(request, memory);
-        if (!reply) {
-            return reply.error();
-        }
-        if (reply->nanoseconds < least_nanoseconds && request.repeats < 1U << 24) {
+        const Reply reply = HEXLOOM_TRY(device.probe(request, memory));
+        if (reply.nanoseconds < least_nanoseconds && request.repeats < 1U << 24) {
             // To a little beyond the least time, if the last run is any guide.
             request.repeats *= std::clamp<uint64_t>(
-                least_nanoseconds * 5 / 4 / (reply->nanoseconds + 1) + 1, 2, 64);
+                least_nanoseconds * 5 / 4 / (reply.nanoseconds + 1) + 1, 2, 64);
             continue;
         }
         const double repeats = static_cast<double>(request.repeats) * workers;
-        const auto cycles = static_cast<double>(reply->cycles);
-        const auto nanoseconds = static_cast<double>(std::max<uint64_t>(reply->nanoseconds, 1));
+        const auto cycles = static_cast<double>(reply.cycles);
+        const auto nanoseconds = static_cast<double>(std::max<uint64_t>(reply.nanoseconds, 1));
         switch (row.figure) {
         case Figure::Clock: return cycles / nanoseconds;
         case Figure::Cycles: return cycles / (row.work * repeats);
@@ -118,16 +115,13 @@ Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row, uint3
 
 Result<double> fit_line(Npu& device, Memory& memory, const ProbeRow& row) {
     const auto bytes = static_cast<uint32_t>(memory.size());
-    const Result<double> shallow = run_probe(device, memory, row, bytes, row.least_depth);
-    Result<double> deep =
-        shallow ? run_probe(device, memory, row, bytes, ProbeRequest::most_depth) : shallow;
-    if (!deep) {
-        return deep;
-    }
-    const double slope = (*deep - *shallow) / (ProbeRequest::most_depth - row.least_depth);
+    const double shallow = HEXLOOM_TRY(run_probe(device, memory, row, bytes, row.least_depth));
+    const double deep =
+        HEXLOOM_TRY(run_probe(device, memory, row, bytes, ProbeRequest::most_depth));
+    const double slope = (deep - shallow) / (ProbeRequest::most_depth - row.least_depth);
     // Noise may leave nothing of either, and a cost must be positive.
-    return std::max(row.part == Part::Slope ? slope : *shallow - slope * row.least_depth,
-                    *shallow / 1000);
+    return std::max(row.part == Part::Slope ? slope : shallow - slope * row.least_depth,
+                    shallow / 1000);
 }
 
 /// The model counts a probe's own packets and system calls apart, so they are taken out of its
@@ -151,12 +145,9 @@ double without_own_work(const ProbeRow& row, double value, const Costs& known, u
 Result<double> find_capacity(Npu& device, Memory& memory, const ProbeRow& row) {
     double first = 0;
     for (uint32_t bytes = 4 * ProbeRequest::piece_bytes; bytes <= memory.size(); bytes *= 2) {
-        const Result<double> rate = run_probe(device, memory, row, bytes);
-        if (!rate) {
-            return rate.error();
-        }
-        first = first == 0 ? *rate : first;
-        if (*rate < first / 2) {
+        const double rate = HEXLOOM_TRY(run_probe(device, memory, row, bytes));
+        first = first == 0 ? rate : first;
+        if (rate < first / 2) {
             return bytes / 2.0;
         }
     }
@@ -176,11 +167,7 @@ bool can_run(const ProbeRow& row, const Npu& device) {
 Result<double> time_calls(Npu& device, Memory& memory) {
     std::vector<uint64_t> times(102);
     for (uint64_t& time : times) {
-        const Result<Reply> reply = device.probe({.workers = 0}, memory);
-        if (!reply) {
-            return reply.error();
-        }
-        time = reply->nanoseconds;
+        time = HEXLOOM_TRY(device.probe({.workers = 0}, memory)).nanoseconds;
     }
     std::adjacent_difference(times.begin(), times.end(), times.begin());
     std::sort(times.begin() + 1, times.end());
@@ -196,11 +183,8 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
     }
     const auto probed_bytes =
         static_cast<uint32_t>(std::min(most_probed_bytes, device.machine(0).address_window / 2));
-    const Result<std::unique_ptr<Memory>> memory = device.allocate(probed_bytes);
-    if (!memory) {
-        return memory.error();
-    }
-    std::memset((*memory)->data(), 1, probed_bytes); // so that each page exists
+    const std::unique_ptr<Memory> memory = HEXLOOM_TRY(device.allocate(probed_bytes));
+    std::memset(memory->data(), 1, probed_bytes); // so that each page exists
 
     Measurements all{npu->version()};
     const Machine machine = device.machine(0);
@@ -212,16 +196,15 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
         if (progress) {
             progress(row.meaning);
         }
-        const Result<double> value = row.figure == Figure::Latency ? time_calls(*npu, **memory)
-                                     : row.part != Part::Whole     ? fit_line(*npu, **memory, row)
-                                     : row.figure == Figure::Capacity
-                                         ? find_capacity(*npu, **memory, row)
-                                         : run_probe(*npu, **memory, row, probed_bytes);
-        if (!value) {
-            return error("cannot measure {}: {}", row.meaning, value.error().message);
-        }
+        Result<double> found = row.figure == Figure::Latency ? time_calls(*npu, *memory)
+                               : row.part != Part::Whole     ? fit_line(*npu, *memory, row)
+                               : row.figure == Figure::Capacity
+                                   ? find_capacity(*npu, *memory, row)
+                                   : run_probe(*npu, *memory, row, probed_bytes);
+        const double value =
+            HEXLOOM_TRY(std::move(found).reworded("cannot measure {}: {}", row.meaning));
         Cost& cost = known.*row.member;
-        cost.value = without_own_work(row, *value, known, machine.workers);
+        cost.value = without_own_work(row, value, known, machine.workers);
         all.rows.push_back({row.name, row.meaning, figure_units[static_cast<size_t>(row.figure)],
                             row.member, cost});
     }

@@ -168,12 +168,10 @@ public:
                          bytes >> 20);
         }
         Transport& transport = session().transport();
-        Result<SharedBlock> block = transport.allocate(bytes + transport.traits.spare_bytes);
-        if (!block) {
-            return error("cannot allocate {} MiB of shared memory: {}", ceil_div(bytes, 1 << 20),
-                         block.error().message);
-        }
-        return {std::make_unique<SharedMemory>(std::move(*block), bytes)};
+        SharedBlock block = HEXLOOM_TRY(
+            transport.allocate(bytes + transport.traits.spare_bytes)
+                .reworded("cannot allocate {} MiB of shared memory: {}", ceil_div(bytes, 1 << 20)));
+        return {std::make_unique<SharedMemory>(std::move(block), bytes)};
     }
 
     void submit(const Submission& submission) override {
@@ -303,12 +301,8 @@ private:
             thread_->forget(std::exchange(slot.block, nullptr));
         }
         if (!slot.block) {
-            Result<SharedBlock> block =
-                session().transport().allocate(std::bit_ceil(larger<size_t>(bytes, 65536)));
-            if (!block) {
-                return block.error();
-            }
-            slot.block = std::move(*block);
+            slot.block = HEXLOOM_TRY(
+                session().transport().allocate(std::bit_ceil(larger<size_t>(bytes, 65536))));
         }
         return Done{};
     }
@@ -334,9 +328,7 @@ Result<std::unique_ptr<Device>> open_npu(std::unique_ptr<Transport> transport,
     } catch (const std::system_error& failure) {
         return error("cannot start a thread: {}", os::failure_of(failure.code().value()).message);
     }
-    if (const Result<> started = device->start(options); !started) {
-        return started.error();
-    }
+    HEXLOOM_TRY(device->start(options));
     return {std::move(device)};
 }
 

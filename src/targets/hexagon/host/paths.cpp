@@ -32,18 +32,16 @@ const char* name_of(bool Paths::* path) {
     return std::ranges::find(path_rows, path, &PathRow::path)->name;
 }
 
-Result<std::unique_ptr<Device>> announced(Result<TestedDevice> tested, Verdicts& verdicts) {
-    if (!tested) {
-        return tested.error();
-    }
-    for (const auto& [kernel, symptom] : tested->switched_off) {
+Result<std::unique_ptr<Device>> announced(Result<TestedDevice> opened, Verdicts& verdicts) {
+    TestedDevice tested = HEXLOOM_TRY(std::move(opened));
+    for (const auto& [kernel, symptom] : tested.switched_off) {
         log(LogLevel::Warning,
             "the kernel {} fails the self-test and is switched off, which costs speed: {}. "
             "HEXLOOM_KERNELS=-{} skips this trial",
             kernel->name, symptom, kernel->name);
         verdicts.failed_kernels.emplace_back(kernel->name);
     }
-    return std::move(tested->device);
+    return std::move(tested.device);
 }
 
 Paths without_failed(Paths paths, const Verdicts& verdicts) {
@@ -107,9 +105,7 @@ Result<std::unique_ptr<Device>> open_with_working_paths(const Opener& open, Path
     }
     // Something is wrong. Find out what, each time in a new process.
     Paths good;
-    if (const Result<TestedDevice> plainest = attempt(good); !plainest) {
-        return plainest.error();
-    }
+    HEXLOOM_TRY(attempt(good));
     for (const PathRow& row : path_rows) {
         if (wanted.*row.path && !has_what_it_needs(row, good)) {
             log(LogLevel::Warning, "{} is switched off too: it needs {}", row.name,

@@ -71,33 +71,22 @@ Result<Reply> Session::ask(auto request) {
 
 Result<Session::Granted> Session::start(const Options& options, Paths paths) {
     const Traits& traits = transport_->traits;
-    if (const Result<> opened = transport_->open(); !opened) {
-        return opened.error();
-    }
+    HEXLOOM_TRY(transport_->open());
     opened_ = true;
-    const Result<Reply> has = ask(DescribeRequest{protocol_version, traits.version});
-    if (!has) {
-        return has.error();
+    const Reply has = HEXLOOM_TRY(ask(DescribeRequest{protocol_version, traits.version}));
+    if (has.vector_units == 0 || has.vtcm_bytes <= traits.spare_bytes) {
+        return explain(has.vector_units == 0 ? Problem::NoVectorUnit : Problem::NoVtcm);
     }
-    if (has->vector_units == 0 || has->vtcm_bytes <= traits.spare_bytes) {
-        return explain(has->vector_units == 0 ? Problem::NoVectorUnit : Problem::NoVtcm);
-    }
-    Result<SharedBlock> block = transport_->allocate(sizeof(Control));
-    if (!block) {
-        return error("cannot allocate shared memory: {}", block.error().message);
-    }
-    control_ = std::move(*block);
+    control_ = HEXLOOM_TRY(
+        transport_->allocate(sizeof(Control)).reworded("cannot allocate shared memory: {}"));
     control() = {};
-    const Result<uint32_t> pinned = attachments_.pin(control_);
-    if (!pinned) {
-        return pinned.error();
-    }
+    const uint32_t pinned = HEXLOOM_TRY(attachments_.pin(control_));
     StartRequest request{
-        .control = *pinned,
+        .control = pinned,
         .threads = static_cast<uint32_t>(granted("NHVX", options.workers, traits.default_workers,
-                                                 std::min(has->vector_units, max_threads))),
+                                                 std::min(has.vector_units, max_threads))),
         .vtcm_bytes = static_cast<uint32_t>(
-            granted("VTCM_SIZE", options.scratch_bytes, has->vtcm_bytes, has->vtcm_bytes)),
+            granted("VTCM_SIZE", options.scratch_bytes, has.vtcm_bytes, has.vtcm_bytes)),
         .spare_bytes = traits.spare_bytes,
         .address_window = static_cast<uint32_t>(address_window_),
         .mips = options.clock_vote,
@@ -107,31 +96,28 @@ Result<Session::Granted> Session::start(const Options& options, Paths paths) {
     std::ranges::copy(options.hardware_events, request.hardware_events);
     // The matrix unit goes with a session's VTCM. Sessions that cannot hold theirs together take
     // turns with both. Those that can may wait for each other at a fence, so only one may have it.
-    if (paths.matrix_unit && traits.shares_core && request.vtcm_bytes <= has->vtcm_bytes / 2) {
+    if (paths.matrix_unit && traits.shares_core && request.vtcm_bytes <= has.vtcm_bytes / 2) {
         log(LogLevel::Info,
             "the core's first session has HMX, so this one uses the vector kernels");
         request.paths.matrix_unit = request.paths.matrix_int8 = false;
     }
-    const Result<Reply> started = ask(request);
-    if (!started) {
-        return started.error();
-    }
-    report_shortfall(request, *started, paths.matrix_int8 && options.matrix_int8.value_or(false));
-    if (started->vector_units < request.threads) {
-        log(LogLevel::Warning, "only {} of {} workers start{}", started->vector_units,
+    const Reply started = HEXLOOM_TRY(ask(request));
+    report_shortfall(request, started, paths.matrix_int8 && options.matrix_int8.value_or(false));
+    if (started.vector_units < request.threads) {
+        log(LogLevel::Warning, "only {} of {} workers start{}", started.vector_units,
             request.threads, transport_->limits());
     }
-    paths = started->paths;
+    paths = started.paths;
 
-    Machine machine = hexagon_machine(costs_of(traits.version, has->vtcm_bytes));
+    Machine machine = hexagon_machine(costs_of(traits.version, has.vtcm_bytes));
     machine.hmx_halves = paths.matrix_unit;
     machine.hmx_bytes = paths.matrix_int8;
     machine = options.applied_to(machine);
     machine.address_window = address_window_;
-    machine.workers = started->vector_units;
-    machine.most_workers = std::min(has->vector_units, max_threads);
-    machine.scratch_bytes = started->vtcm_bytes - traits.spare_bytes;
-    return Granted{machine, paths, started->counts_events};
+    machine.workers = started.vector_units;
+    machine.most_workers = std::min(has.vector_units, max_threads);
+    machine.scratch_bytes = started.vtcm_bytes - traits.spare_bytes;
+    return Granted{machine, paths, started.counts_events};
 }
 
 void Session::stop() {
@@ -143,9 +129,7 @@ void Session::stop() {
 }
 
 Result<Reply> Session::probe(ProbeRequest request, const SharedBlock& block) {
-    if (const Result<> attached = attachments_.attach(block); !attached) {
-        return attached.error();
-    }
+    HEXLOOM_TRY(attachments_.attach(block));
     request.memory = {.descriptor = block->descriptor,
                       .bytes = block->bytes - transport_->traits.spare_bytes};
     return ask(request);
@@ -185,9 +169,7 @@ void Session::run_queued() {
 Result<uint32_t> Session::prepare(const PendingJob& pending) {
     auto* entry = reinterpret_cast<JobBuffer*>(pending.job->data + sizeof(Job));
     for (const SharedBlock& buffer : pending.buffers) {
-        if (const Result<> attached = attachments_.attach(buffer); !attached) {
-            return attached.error();
-        }
+        HEXLOOM_TRY(attachments_.attach(buffer));
         entry++->descriptor = buffer->descriptor;
     }
     return attachments_.pin(pending.job);

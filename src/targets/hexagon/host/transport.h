@@ -59,9 +59,7 @@ public:
         Reply reply{};
         RemoteArgument arguments[] = {{{&request, sizeof request}}, {{&reply, sizeof reply}}};
         const Scalars scalars = Scalars::of(static_cast<uint32_t>(Request::method), 1, 1);
-        if (const Result<> invoked = invoke(scalars, arguments); !invoked) {
-            return invoked.error();
-        }
+        HEXLOOM_TRY(invoke(scalars, arguments));
         return reply;
     }
 

@@ -57,15 +57,12 @@ bool is_widespread(const Findings& found) {
 } // namespace
 
 Result<TestedDevice> open_with_working_kernels(const Opener& open, Paths paths) {
-    Result<Tested> tested = test_kernels(open, paths, {});
-    if (!tested) {
-        return tested.error();
-    }
-    const Findings& found = tested->found;
+    Tested tested = HEXLOOM_TRY(test_kernels(open, paths, {}));
+    const Findings& found = tested.found;
     if (found.faults.empty()) {
-        return TestedDevice{std::move(tested->device)};
+        return TestedDevice{std::move(tested.device)};
     }
-    tested->device.reset();
+    tested.device.reset();
     if (is_widespread(found)) {
         return found.faults.front().described();
     }
@@ -77,11 +74,8 @@ Result<TestedDevice> open_with_working_kernels(const Opener& open, Paths paths) 
             return found.faults.front().described();
         }
     }
-    Result<std::unique_ptr<Device>> device = open(paths, faulty(found));
-    if (!device) {
-        return device.error();
-    }
-    return TestedDevice{std::move(*device), found.faults};
+    std::unique_ptr<Device> device = HEXLOOM_TRY(open(paths, faulty(found)));
+    return TestedDevice{std::move(device), found.faults};
 }
 
 } // namespace hexloom::npu
