@@ -69,9 +69,10 @@ include(cmake/hexagon.cmake)
 
 # The engine knows no ggml, and is compiled once.
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS src/os/${os}/*.cpp src/host/*.cpp)
+file(GLOB shared_os_sources CONFIGURE_DEPENDS src/os/*.cpp)
 file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp
   src/targets/auto/*.cpp src/targets/hexagon/host/*.cpp)
-add_library(hexloom_host OBJECT ${host_sources} ${target_sources} src/device/exec/decode.cpp)
+add_library(hexloom_host OBJECT ${host_sources} ${shared_os_sources} ${target_sources} src/device/exec/decode.cpp)
 hexloom_group_sources(hexloom_host windows /src/os/windows/ kernels /src/host/kernels/
   plan "/src/host/(graph|estimate|solve|fuse|plan)/" runtime "/src/host/(runtime|trace)/" targets .)
 

@@ -38,7 +38,7 @@ if(WIN32)
   target_sources(hexloom PRIVATE windows/hexloom.rc)
   set_property(SOURCE windows/hexloom.rc PROPERTY OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/windows/hexloom.manifest)
 
-  set(borrowed environment library modules path win32)
+  set(borrowed environment library modules win32)
   list(TRANSFORM borrowed REPLACE .+ ${PROJECT_SOURCE_DIR}/src/os/windows/\\0.cpp)
   add_library(hexloom-logits MODULE preload/windows/logits.cpp ${borrowed} ../cmake/windows/exports.def)
   hexloom_group_sources(hexloom-logits logits "\\.cpp$")

@@ -1,7 +1,9 @@
 #include "programs.h"
 
 #include <sstream>
+#include <utility>
 
+#include "bench/logits.h"
 #include "os/library.h"
 #include "os/path.h"
 
@@ -69,6 +71,17 @@ std::string error_lines_of(const std::string& output) {
         }
     }
     return causes.empty() ? consequences : causes;
+}
+
+void preload(const fs::path& module, Settings& settings) {
+    if (os::is_windows) {
+        settings[next_backend_variable] =
+            std::exchange(settings["GGML_BACKEND_PATH"], module.string());
+        return;
+    }
+    const std::string others = inherited("LD_PRELOAD");
+    settings["LD_PRELOAD"] =
+        os::plain_path(module.string(), ": ") + (others.empty() ? "" : ":" + others);
 }
 
 } // namespace hexloom::tools

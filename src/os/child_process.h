@@ -16,9 +16,6 @@ namespace hexloom::os {
 /// an answer.
 class ChildProcess {
 public:
-    ChildProcess() = default;
-    ChildProcess(const ChildProcess&) = delete;
-    ChildProcess& operator=(const ChildProcess&) = delete;
     ~ChildProcess() { finish(); }
 
     /// `command` begins with the program, which is looked for on the PATH if it has no slash.
@@ -35,8 +32,8 @@ public:
 
 private:
     std::mutex mutex_; ///< so that no signal goes to a number that has been reused
-    int child_ = 0;
-    int socket_ = -1;
+    [[maybe_unused]] int child_ = 0;
+    [[maybe_unused]] int socket_ = -1;
 };
 
 } // namespace hexloom::os

@@ -18,6 +18,11 @@ std::vector<std::string> environment_names();
 /// set. Empty if there is none.
 std::string home_folder(const std::string& user = "");
 
+/// Whether a folder is there and is another user's, as the home may be under sudo.
+bool is_anothers(const std::string& folder);
+
+unsigned process_number();
+
 /// Empty where the system does not say.
 std::vector<std::string> program_arguments();
 

@@ -1,17 +1,57 @@
 #pragma once
 
-// Regular files, for the weight cache.
+// Open files.
 
-#include <cstdint>
 #include <optional>
 #include <span>
-#include <string>
+#include <utility>
 
 #include "diagnostics/result.h"
 
 namespace hexloom::os {
 
 inline constexpr size_t max_path_bytes = 4096;
+
+inline std::span<const uint8_t> bytes_of(std::string_view letters) {
+    return {reinterpret_cast<const uint8_t*>(letters.data()), letters.size()};
+}
+
+/// A descriptor, or on Windows a handle of any kind. Its owner closes it.
+class Handle {
+public:
+#ifdef _WIN32
+    using Native = void*;
+    static constexpr Native none = nullptr;
+#else
+    using Native = int;
+    static constexpr Native none = -1;
+#endif
+
+    Handle() = default;
+    explicit Handle(Native native) : native_(native) {}
+    Handle(Handle&& other) noexcept : native_(std::exchange(other.native_, none)) {}
+    Handle& operator=(Handle other) noexcept {
+        std::swap(native_, other.native_);
+        return *this;
+    }
+    ~Handle();
+
+    explicit operator bool() const { return native_ != none; }
+    [[nodiscard]] Native get() const { return native_; }
+
+    /// Writes all bytes, and never raises a signal. A pipe takes no offset, and its reader is not
+    /// waited for long.
+    Result<> write(std::span<const uint8_t> bytes, std::optional<uint64_t> offset) const;
+    Result<> cut_to(uint64_t bytes) const;
+    /// False if another holds the lock. Where the file system has no locks, it is taken to be free.
+    [[nodiscard]] bool try_lock(bool exclusive = true) const;
+    void unlock() const;
+
+private:
+    static constexpr unsigned reader_timeout_ms = 2000;
+
+    Native native_ = none;
+};
 
 struct FileStatus {
     uint64_t device = 0;
@@ -27,15 +67,14 @@ struct FileStatus {
 std::optional<FileStatus> status_of(const char* path);
 /// The same by an open folder and a name in it. A symbolic link is not followed. Not on Windows.
 std::optional<FileStatus> status_in(int folder, const char* name);
+/// At most so many bytes of a regular file. Empty if it cannot be read.
+std::string contents_of(const std::string& path, size_t most_bytes);
 
 /// A regular file, open for reading.
 class File {
 public:
     /// Check `is_open`. It never blocks, not even on a pipe.
     explicit File(const std::string& path);
-    File(const File&) = delete;
-    File& operator=(const File&) = delete;
-    ~File();
 
     [[nodiscard]] bool is_open() const { return status_.has_value(); }
     [[nodiscard]] const FileStatus& status() const { return *status_; }
@@ -60,7 +99,7 @@ public:
     void set_permissions(uint32_t permissions) const;
 
 private:
-    int descriptor_;
+    Handle handle_;
     std::optional<FileStatus> status_;
 };
 
@@ -74,7 +113,9 @@ struct NewFile {
 /// a process that is killed does.
 Result<> write_atomically(const std::string& path, const NewFile& file);
 
-/// For a file that `write_atomically` has not finished, the name that it was to get.
+/// A file that `write_atomically` has not finished has this after its name, and six more letters.
+inline constexpr std::string_view partial_mark = ".partial-";
+/// The name that such a file was to get.
 std::optional<std::string_view> name_when_written(std::string_view name);
 
 } // namespace hexloom::os

@@ -18,7 +18,7 @@ public:
     [[nodiscard]] bool is_inherited() const noexcept;
 
 private:
-    uint32_t forks_;
+    [[maybe_unused]] uint32_t forks_;
 };
 
 /// Has each fork call two functions, for as long as it lives. Either may be empty. They must not

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <string>
-#include <string_view>
 
-#include "diagnostics/result.h"
+#include "os/file.h"
 
 namespace hexloom::os {
 
@@ -17,12 +14,6 @@ public:
     /// number in its name.
     static Result<std::unique_ptr<OutputFile>> create(const std::string& path);
 
-    OutputFile(std::string path, int descriptor)
-        : path_(std::move(path)), descriptor_(descriptor) {}
-    OutputFile(const OutputFile&) = delete;
-    OutputFile& operator=(const OutputFile&) = delete;
-    ~OutputFile();
-
     [[nodiscard]] const std::string& path() const { return path_; }
 
     /// A file ends with `ending` afterwards, even if the text did not fit. The next text replaces
@@ -30,9 +21,12 @@ public:
     Result<> append(std::string_view text, std::string_view ending);
 
 private:
+    /// Opens `path_`. False if another process is writing it.
+    Result<bool> open_alone();
+
     std::string path_;
-    int descriptor_;
-    bool regular_ = false;
+    Handle handle_;
+    bool regular_ = true;
     uint64_t bytes_ = 0; ///< before the ending
 };
 

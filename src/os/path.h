@@ -9,10 +9,12 @@
 
 namespace hexloom::os {
 
+inline constexpr bool is_windows = std::filesystem::path::preferred_separator == '\\';
+
 /// Each of these ends the name of a folder.
-extern const char* const folder_separators;
+inline constexpr const char* folder_separators = is_windows ? "\\/" : "/";
 /// Between the entries of a variable such as PATH.
-extern const char list_separator;
+inline constexpr char list_separator = is_windows ? ';' : ':';
 
 inline std::filesystem::path path_from(std::string_view utf8) {
     return std::u8string(utf8.begin(), utf8.end());
@@ -24,6 +26,14 @@ inline std::string utf8_of(const std::filesystem::path& path) {
 }
 
 /// What a library is called here, given its name on Linux: "libx.so" is "x.dll" on Windows.
-std::string library_file(std::string_view linux_name);
+inline std::string library_file(std::string_view linux_name) {
+    const size_t start = linux_name.rfind('/') + 1;
+    std::string_view name = linux_name.substr(start);
+    if (!is_windows || !name.starts_with("lib") || !name.ends_with(".so")) {
+        return std::string(linux_name);
+    }
+    name = name.substr(3, name.size() - 6);
+    return std::string(linux_name.substr(0, start)).append(name).append(".dll");
+}
 
 } // namespace hexloom::os

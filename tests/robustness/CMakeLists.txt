@@ -29,7 +29,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND NOT HEXLOOM_SANITIZE)
   hexloom_add_fuzzer(trace ${PROJECT_SOURCE_DIR}/tools/report/read_trace.cpp
     ${PROJECT_SOURCE_DIR}/tools/report/summary.cpp ${PROJECT_SOURCE_DIR}/tools/report/page.cpp)
   hexloom_add_fuzzer(profile ${PROJECT_SOURCE_DIR}/src/host/profile/profile_json.cpp)
-  set(cache_reader host/runtime/cache_file os/posix/file os/posix/failure)
+  set(cache_reader host/runtime/cache_file os/file os/posix/file os/posix/failure)
   list(TRANSFORM cache_reader REPLACE .+ ${PROJECT_SOURCE_DIR}/src/\\0.cpp)
   hexloom_add_fuzzer(weight_cache ${cache_reader})
 endif()

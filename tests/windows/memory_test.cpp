@@ -13,9 +13,8 @@ using View = std::unique_ptr<const uint8_t, decltype(&UnmapViewOfFile)>;
 
 /// As llama.cpp does, for an offset of 0.
 View view_of(const std::filesystem::path& path, DWORD access, DWORD offset) {
-    const os::win32::Handle file = os::win32::open_shared(path.c_str(), GENERIC_READ);
-    const os::win32::Handle section(
-        CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
+    const os::Handle file = os::win32::open_shared(path.c_str(), GENERIC_READ);
+    const os::Handle section(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
     return {static_cast<const uint8_t*>(MapViewOfFile(section.get(), access, 0, offset, 0)),
             UnmapViewOfFile};
 }

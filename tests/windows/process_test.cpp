@@ -63,12 +63,12 @@ TEST_F(Children, GetPathsInAsciiThatKeepWhatWasPlain) {
     EXPECT_TRUE(os::status_of(plain.c_str()));
 }
 
-os::win32::Handle make_pipe(const wchar_t* name) {
+os::Handle make_pipe(const wchar_t* name) {
     return os::win32::own(CreateNamedPipeW(name, PIPE_ACCESS_INBOUND, PIPE_REJECT_REMOTE_CLIENTS, 1,
                                            0, 4096, 0, nullptr));
 }
 
-std::string waiting_in(const os::win32::Handle& pipe) {
+std::string waiting_in(const os::Handle& pipe) {
     char bytes[64];
     DWORD count = 0;
     PeekNamedPipe(pipe.get(), bytes, sizeof bytes, &count, nullptr, nullptr);
@@ -77,21 +77,21 @@ std::string waiting_in(const os::win32::Handle& pipe) {
 
 TEST(Mailboxes, KeepTheFirstMessageAndNeverHoldUpASender) {
     os::Mailbox::send("hexloom-test-mailbox", "lost");
-    const os::win32::Handle pipe = make_pipe(LR"(\\.\pipe\hexloom-test-mailbox)");
+    const os::Handle pipe = make_pipe(LR"(\\.\pipe\hexloom-test-mailbox)");
     os::Mailbox::send("hexloom-test-mailbox", "+LOOM0");
     os::Mailbox::send("hexloom-test-mailbox", std::string(1 << 20, '-'));
     EXPECT_EQ(waiting_in(pipe), "+LOOM0");
 }
 
 TEST(Pipes, GetNoEndingAndAreGivenUpWhenTheirReaderIs) {
-    os::win32::Handle pipe = make_pipe(LR"(\\.\pipe\hexloom-test-trace)");
+    os::Handle pipe = make_pipe(LR"(\\.\pipe\hexloom-test-trace)");
     const auto file = os::OutputFile::create(R"(\\.\pipe\hexloom-test-trace)");
     ASSERT_TRUE(file) << file.error().message;
     EXPECT_TRUE((*file)->append("[1", "]"));
     EXPECT_EQ(waiting_in(pipe), "[1");
     EXPECT_EQ((*file)->append(std::string(1 << 20, ' '), "").error().message,
               "its reader has taken nothing for 2 s");
-    pipe.reset();
+    pipe = {};
     EXPECT_EQ((*file)->append(",2", "").error().message, "its reader has gone");
 }
 

@@ -1,6 +1,5 @@
 #include "host/profile/profile_store.h"
 
-#include <algorithm>
 #include <ctime>
 
 #include "base/hash.h"
@@ -17,14 +16,6 @@ std::string digest_of(std::string bytes) {
     return text("{:016x}", hash.value());
 }
 
-std::string contents_of(const std::string& path, size_t most_bytes) {
-    const os::File file(path);
-    std::string bytes(file.is_open() ? std::min<uint64_t>(file.status().bytes, most_bytes) : 0, 0);
-    const bool is_read =
-        file.is_open() && file.read(0, {reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()});
-    return is_read ? bytes : "";
-}
-
 std::string profile_path(const std::string& folder, const ProfileKey& key) {
     return text(
         "{}/{}.json", folder,
@@ -33,7 +24,7 @@ std::string profile_path(const std::string& folder, const ProfileKey& key) {
 
 std::optional<DeviceProfile> load_profile(const std::string& folder, const ProfileKey& key) {
     const std::string path = profile_path(folder, key);
-    const std::string bytes = folder.empty() ? "" : contents_of(path, max_profile_bytes + 1);
+    const std::string bytes = folder.empty() ? "" : os::contents_of(path, max_profile_bytes + 1);
     if (bytes.empty()) {
         return std::nullopt;
     }
@@ -52,11 +43,10 @@ Result<> store_profile(const std::string& folder, const DeviceProfile& profile) 
     }
     HEXLOOM_TRY(os::make_folders(folder, 0700).reworded("cannot make '{}': {}", folder));
     const std::string json = profile_as_json(profile);
-    return os::write_atomically(
-        profile_path(folder, profile.key),
-        {.parts = {{reinterpret_cast<const uint8_t*>(json.data()), json.size()}},
-         .permissions = 0600,
-         .modified_seconds = std::time(nullptr)});
+    return os::write_atomically(profile_path(folder, profile.key),
+                                {.parts = {os::bytes_of(json)},
+                                 .permissions = 0600,
+                                 .modified_seconds = std::time(nullptr)});
 }
 
 } // namespace hexloom

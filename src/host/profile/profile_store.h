@@ -17,7 +17,4 @@ Result<> store_profile(const std::string& folder, const DeviceProfile& profile);
 /// Sixteen hexadecimal digits, which are the same on every machine.
 std::string digest_of(std::string bytes);
 
-/// At most so many bytes of a regular file. Empty if it cannot be read.
-std::string contents_of(const std::string& path, size_t most_bytes);
-
 } // namespace hexloom

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace hexloom::os {
@@ -37,6 +38,13 @@ std::string home_folder(const std::string& user) {
     }
     return found != nullptr && found->pw_dir != nullptr ? found->pw_dir : "";
 }
+
+bool is_anothers(const std::string& folder) {
+    struct stat status{};
+    return stat(folder.c_str(), &status) == 0 && status.st_uid != geteuid();
+}
+
+unsigned process_number() { return getpid(); }
 
 std::vector<std::string> program_arguments() {
     std::vector<std::string> arguments;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -10,16 +11,17 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/scope_exit.h"
 #include "os/failure.h"
+#include "os/output_file.h"
 #include "os/posix/linux_numbers.h"
 
 namespace hexloom::os {
 namespace {
-
-constexpr std::string_view partial_suffix = ".partial-XXXXXX";
 
 std::optional<FileStatus> if_regular(const struct stat& status) {
     const auto nanoseconds = [](const timespec& time) {
@@ -37,18 +39,61 @@ std::optional<FileStatus> if_regular(const struct stat& status) {
                       status.st_uid};
 }
 
-bool write_all(int descriptor, std::span<const uint8_t> bytes) {
-    while (!bytes.empty()) {
-        const ssize_t written = write(descriptor, bytes.data(), bytes.size());
-        if (written < 0 && errno != EINTR) {
-            return false;
-        }
-        bytes = bytes.subspan(written < 0 ? 0 : written);
+/// A write that gives EPIPE without the signal. How the process handles that is not ours to change.
+ssize_t write_without_sigpipe(int descriptor, std::span<const uint8_t> bytes) {
+    sigset_t broken_pipe;
+    sigset_t before;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    const int failure = errno;
+    if (written < 0 && failure == EPIPE) {
+        const timespec at_once{};
+        sigtimedwait(&broken_pipe, nullptr, &at_once);
     }
-    return true;
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    errno = failure;
+    return written;
 }
 
 } // namespace
+
+Handle::~Handle() {
+    if (*this) {
+        close(native_);
+    }
+}
+
+Result<> Handle::write(std::span<const uint8_t> bytes, std::optional<uint64_t> offset) const {
+    if (offset) {
+        lseek(native_, static_cast<off_t>(*offset), SEEK_SET);
+    }
+    while (!bytes.empty()) {
+        const ssize_t written = write_without_sigpipe(native_, bytes);
+        if (written >= 0) {
+            bytes = bytes.subspan(written);
+        } else if (errno == EAGAIN) {
+            if (pollfd room{native_, POLLOUT, 0}; poll(&room, 1, reader_timeout_ms) == 0) {
+                return error("its reader has taken nothing for {} s", reader_timeout_ms / 1000);
+            }
+        } else if (errno != EINTR) {
+            return errno == EPIPE ? error("its reader has gone") : failure_of(errno);
+        }
+    }
+    return Done{};
+}
+
+Result<> Handle::cut_to(uint64_t bytes) const {
+    return ftruncate(native_, static_cast<off_t>(bytes)) == 0 ? Result<>(Done{})
+                                                              : failure_of(errno);
+}
+
+bool Handle::try_lock(bool exclusive) const {
+    return flock(native_, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+void Handle::unlock() const { flock(native_, LOCK_UN); }
 
 std::optional<FileStatus> status_of(const char* path) {
     struct stat status{};
@@ -62,22 +107,16 @@ std::optional<FileStatus> status_in(int folder, const char* name) {
 }
 
 File::File(const std::string& path)
-    : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    if (struct stat status{}; descriptor_ >= 0 && fstat(descriptor_, &status) == 0) {
+    : handle_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    if (struct stat status{}; fstat(handle_.get(), &status) == 0) {
         status_ = if_regular(status);
-    }
-}
-
-File::~File() {
-    if (descriptor_ >= 0) {
-        close(descriptor_);
     }
 }
 
 bool File::is_own() const { return status_->owner == geteuid(); }
 
 bool File::read(uint64_t offset, std::span<uint8_t> to) const {
-    return pread(descriptor_, to.data(), to.size(), static_cast<off_t>(offset)) == std::ssize(to);
+    return pread(handle_.get(), to.data(), to.size(), static_cast<off_t>(offset)) == std::ssize(to);
 }
 
 bool File::map_over(std::span<uint8_t> pages) const {
@@ -85,17 +124,12 @@ bool File::map_over(std::span<uint8_t> pages) const {
         return mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_FIXED | flags, descriptor, 0) != MAP_FAILED;
     };
-    flock(descriptor_, LOCK_SH | LOCK_NB); // which lasts as long as the mapping
-    if (map(0, descriptor_)) {
+    static_cast<void>(handle_.try_lock(false)); // which lasts as long as the mapping
+    if (map(0, handle_.get())) {
         return true;
     }
     map(MAP_ANONYMOUS, -1); // the failed call may have left a hole
     return false;
-}
-
-bool File::is_held() const {
-    return flock(descriptor_, LOCK_EX | LOCK_NB) != 0 ? errno == EWOULDBLOCK
-                                                      : flock(descriptor_, LOCK_UN) != 0;
 }
 
 bool File::times_follow_mappings() const {
@@ -104,53 +138,51 @@ bool File::times_follow_mappings() const {
     constexpr uint32_t known[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
                                   F2FS_SUPER_MAGIC, SQUASHFS_MAGIC,  EROFS_SUPER_MAGIC_V1};
     struct statfs system{};
-    return fstatfs(descriptor_, &system) == 0 &&
+    return fstatfs(handle_.get(), &system) == 0 &&
            std::ranges::count(known, static_cast<uint32_t>(system.f_type)) > 0;
 }
 
 bool File::flush() const { // a file system that cannot be written has no such call
-    return fdatasync(descriptor_) == 0 || errno == EINVAL || errno == EROFS;
+    return fdatasync(handle_.get()) == 0 || errno == EINVAL || errno == EROFS;
 }
 
 void File::touch() const {
     const timespec times[2] = {{0, UTIME_NOW}, {0, UTIME_OMIT}};
-    futimens(descriptor_, times);
+    futimens(handle_.get(), times);
 }
 
-void File::set_permissions(uint32_t permissions) const { fchmod(descriptor_, permissions); }
+void File::set_permissions(uint32_t permissions) const { fchmod(handle_.get(), permissions); }
 
 Result<> write_atomically(const std::string& path, const NewFile& file) {
     if (file.parts[0].size() + file.parts[1].size() + file.parts[2].size() > max_file_bytes()) {
         return failure_of(EFBIG);
     }
-    std::string temporary = path + std::string(partial_suffix);
-    const int descriptor = mkostemp(temporary.data(), O_CLOEXEC);
-    if (descriptor < 0) {
+    std::string temporary = text("{}{}XXXXXX", path, partial_mark);
+    const Handle out(mkostemp(temporary.data(), O_CLOEXEC));
+    if (!out) {
         return failure_of(errno);
     }
-    fchmod(descriptor, file.permissions); // which not every file system has
-    const timespec times[2] = {{0, UTIME_NOW}, {file.modified_seconds, 0}};
-    const auto write_part = [&](std::span<const uint8_t> part) {
-        return write_all(descriptor, part);
-    };
-    const bool written = std::ranges::all_of(file.parts, write_part) &&
-                         futimens(descriptor, times) == 0 && fdatasync(descriptor) == 0 &&
-                         std::rename(temporary.c_str(), path.c_str()) == 0;
-    const int failure = errno;
-    close(descriptor);
-    if (!written) {
-        unlink(temporary.c_str());
-        return failure_of(failure);
+    const ScopeExit unless_renamed([&] { unlink(temporary.c_str()); });
+    fchmod(out.get(), file.permissions); // which not every file system has
+    for (const std::span<const uint8_t> part : file.parts) {
+        HEXLOOM_TRY(out.write(part, std::nullopt));
     }
-    return Done{};
+    const timespec times[2] = {{0, UTIME_NOW}, {file.modified_seconds, 0}};
+    const bool is_whole = futimens(out.get(), times) == 0 && fdatasync(out.get()) == 0 &&
+                          std::rename(temporary.c_str(), path.c_str()) == 0;
+    return is_whole ? Result<>(Done{}) : failure_of(errno);
 }
 
-std::optional<std::string_view> name_when_written(std::string_view name) {
-    const size_t end = name.size() - std::min(name.size(), partial_suffix.size());
-    const std::string_view mark = partial_suffix.substr(0, partial_suffix.find('X'));
-    return name.size() > partial_suffix.size() && name.substr(end).starts_with(mark)
-               ? std::optional(name.substr(0, end))
-               : std::nullopt;
+Result<bool> OutputFile::open_alone() {
+    handle_ =
+        Handle(open(path_.c_str(), O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666));
+    if (!handle_) {
+        return errno == ENXIO ? error("it is a pipe that nobody reads, or a socket")
+                              : failure_of(errno);
+    }
+    struct stat status{};
+    regular_ = fstat(handle_.get(), &status) == 0 && S_ISREG(status.st_mode);
+    return S_ISCHR(status.st_mode) || handle_.try_lock();
 }
 
 } // namespace hexloom::os

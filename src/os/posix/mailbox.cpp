@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstddef>
 
+#include "os/file.h"
 #include "os/posix/linux_numbers.h"
 
 namespace hexloom::os {
@@ -43,12 +44,9 @@ constexpr size_t name_offset = offsetof(sockaddr_un, sun_path) + 1;
 void Mailbox::send(std::string_view name, std::string_view message) {
     sockaddr_un address{.sun_family = AF_UNIX};
     const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
-    const int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (sender >= 0) {
-        sendto(sender, message.data(), message.size(), MSG_NOSIGNAL,
-               reinterpret_cast<sockaddr*>(&address), static_cast<socklen_t>(name_offset + length));
-        close(sender);
-    }
+    const Handle sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    sendto(sender.get(), message.data(), message.size(), MSG_NOSIGNAL,
+           reinterpret_cast<sockaddr*>(&address), static_cast<socklen_t>(name_offset + length));
 }
 
 std::string Mailbox::watch(int patience_seconds, const std::function<void(Silence)>& on_silence) {
@@ -57,12 +55,12 @@ std::string Mailbox::watch(int patience_seconds, const std::function<void(Silenc
     sockaddr_un address{.sun_family = AF_UNIX};
     const auto length = static_cast<socklen_t>(
         name_offset + name.copy(address.sun_path + 1, sizeof address.sun_path - 1));
-    const int mailbox = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (bind(mailbox, reinterpret_cast<sockaddr*>(&address), length) == 0) {
+    const Handle mailbox(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (bind(mailbox.get(), reinterpret_cast<sockaddr*>(&address), length) == 0) {
         const pid_t between = fork();
         if (between == 0) {
             if (fork() == 0) {
-                wait_for_message(mailbox, program, patience_seconds, on_silence);
+                wait_for_message(mailbox.get(), program, patience_seconds, on_silence);
             }
             _exit(0);
         }
@@ -70,7 +68,6 @@ std::string Mailbox::watch(int patience_seconds, const std::function<void(Silenc
             waitpid(between, nullptr, 0);
         }
     }
-    close(mailbox);
     return name;
 }
 

@@ -86,15 +86,11 @@ std::optional<Mapping> read_mapping(int maps, uint64_t address, PathBuffer path)
 
 std::optional<MappedFile> MappedFile::behind(std::span<const uint8_t> bytes, bool ask_kernel) {
     const auto address = reinterpret_cast<uintptr_t>(bytes.data());
-    const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (maps < 0) {
-        return std::nullopt;
-    }
+    const Handle maps(open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
     MappedFile file;
     std::optional<Mapping> mapping =
-        ask_kernel ? query_mapping(maps, address, file.path) : std::nullopt;
-    mapping = mapping ? mapping : read_mapping(maps, address, file.path);
-    close(maps);
+        ask_kernel ? query_mapping(maps.get(), address, file.path) : std::nullopt;
+    mapping = mapping ? mapping : read_mapping(maps.get(), address, file.path);
     if (!mapping || !mapping->is_shared_read_only || bytes.size() > mapping->end - address ||
         file.path[0] != '/') {
         return std::nullopt;

@@ -50,6 +50,10 @@ std::string home_folder(const std::string& user) {
     return home != nullptr ? home : "";
 }
 
+bool is_anothers(const std::string& /*folder*/) { return false; }
+
+unsigned process_number() { return GetCurrentProcessId(); }
+
 std::vector<std::string> program_arguments() {
     // Not an import, since that library brings the desktop's into the host program.
     auto* const split =

@@ -14,7 +14,7 @@ constexpr DWORD mailbox_bytes = 64 << 10;
 std::wstring pipe_named(std::string_view name) { return LR"(\\.\pipe\)" + win32::wide(name); }
 
 struct MailboxWatch {
-    win32::Handle pipe;
+    Handle pipe;
     std::function<void(Mailbox::Silence)> on_silence;
 
     void check(Mailbox::Silence silence) const {
@@ -29,9 +29,8 @@ struct MailboxWatch {
 
 void Mailbox::send(std::string_view name, std::string_view message) {
     // The reader may not act as our user.
-    const win32::Handle pipe =
-        win32::open_shared(pipe_named(name).c_str(), GENERIC_WRITE, OPEN_EXISTING,
-                           SECURITY_SQOS_PRESENT | SECURITY_ANONYMOUS);
+    const Handle pipe = win32::open_shared(pipe_named(name).c_str(), GENERIC_WRITE, OPEN_EXISTING,
+                                           SECURITY_SQOS_PRESENT | SECURITY_ANONYMOUS);
     DWORD mode = PIPE_NOWAIT;
     if (DWORD written = 0; pipe && SetNamedPipeHandleState(pipe.get(), &mode, nullptr, nullptr)) {
         WriteFile(pipe.get(), message.data(), message.size(), &written, nullptr);
@@ -40,7 +39,7 @@ void Mailbox::send(std::string_view name, std::string_view message) {
 
 std::string Mailbox::watch(int patience_seconds, const std::function<void(Silence)>& on_silence) {
     std::string name = text("hexloom-{}", GetCurrentProcessId());
-    win32::Handle pipe = win32::own(CreateNamedPipeW(
+    Handle pipe = win32::own(CreateNamedPipeW(
         pipe_named(name).c_str(), PIPE_ACCESS_INBOUND | FILE_FLAG_FIRST_PIPE_INSTANCE,
         PIPE_REJECT_REMOTE_CLIENTS, 1, 0, mailbox_bytes, 0, nullptr));
     if (pipe) { // only the first in a process

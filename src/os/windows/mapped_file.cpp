@@ -14,17 +14,17 @@ namespace {
 using PathBuffer = std::span<char, max_path_bytes>;
 
 /// Opens the file of a view, and gives its path with forward slashes. Null for any other memory.
-win32::Handle file_of_view(void* view, PathBuffer path) {
+Handle file_of_view(void* view, PathBuffer path) {
     // The system names it by its device, as in \Device\HarddiskVolume3\models\a.gguf.
     wchar_t letters[max_path_bytes] = LR"(\\?\GLOBALROOT)";
     const size_t prefix = wcslen(letters);
     if (K32GetMappedFileNameW(GetCurrentProcess(), view, letters + prefix,
                               max_path_bytes - prefix) == 0) {
-        return nullptr;
+        return {};
     }
     // Wine names it by its drive, as in \??\C:\models\a.gguf, and has no GLOBALROOT.
     const bool by_drive = std::wstring_view(letters + prefix).starts_with(LR"(\??\)");
-    win32::Handle file =
+    Handle file =
         win32::open_shared(letters + (by_drive ? prefix : 0), FILE_READ_ATTRIBUTES | READ_CONTROL);
     const DWORD length =
         file ? GetFinalPathNameByHandleW(file.get(), letters, max_path_bytes, 0) : 0;
@@ -39,7 +39,7 @@ win32::Handle file_of_view(void* view, PathBuffer path) {
                                           path.data(), max_path_bytes - 1, nullptr, nullptr);
     path[bytes] = 0;
     std::ranges::replace(path.first(bytes), '\\', '/');
-    return bytes > 0 ? std::move(file) : nullptr;
+    return bytes > 0 ? std::move(file) : Handle();
 }
 
 } // namespace
@@ -54,7 +54,7 @@ std::optional<MappedFile> MappedFile::behind(std::span<const uint8_t> bytes, boo
     file.address_ = reinterpret_cast<uintptr_t>(bytes.data());
     file.mapping_start_ = reinterpret_cast<uintptr_t>(view.AllocationBase);
     file.mapping_end_ = reinterpret_cast<uintptr_t>(view.BaseAddress) + view.RegionSize;
-    const win32::Handle handle = file_of_view(view.AllocationBase, file.path);
+    const Handle handle = file_of_view(view.AllocationBase, file.path);
     std::optional<FileStatus> status = win32::status_by_handle(handle.get());
     if (!status || bytes.size() > file.mapping_end_ - file.address_) {
         return std::nullopt;

@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "os/path.h"
-#include "os/windows/command_line.h"
 #include "os/windows/times.h"
 
 namespace hexloom::os {
@@ -19,6 +18,28 @@ std::optional<std::filesystem::path> program_at(const std::filesystem::path& pat
     return attributes != INVALID_FILE_ATTRIBUTES && (attributes & FILE_ATTRIBUTE_DIRECTORY) == 0
                ? std::optional(file)
                : std::nullopt;
+}
+
+/// The line that the C library of a program splits into these words again.
+std::string command_line_of(std::span<const std::string> words) {
+    std::string line;
+    for (const std::string& word : words) {
+        line += line.empty() ? "" : " ";
+        // Programs that MinGW built would expand a bare * or ?, and take ' for a quote.
+        if (!word.empty() && word.find_first_of(" \t\n\v\"'*?") == std::string::npos) {
+            line += word;
+            continue;
+        }
+        // Backslashes are plain, except before a quote, where two stand for one.
+        line += '"';
+        size_t backslashes = 0;
+        for (const char c : word) {
+            line.append(c == '"' ? backslashes + 1 : 0, '\\') += c;
+            backslashes = c == '\\' ? backslashes + 1 : 0;
+        }
+        line.append(backslashes, '\\') += '"';
+    }
+    return line;
 }
 
 /// This process's environment with some changes: "NAME=value" and a zero for each variable.
@@ -62,15 +83,15 @@ HANDLE job_of_children() {
 }
 
 /// `output` takes standard output and standard error; if it is null, they are ours.
-Result<win32::Handle> start_program(std::vector<std::string> command, const Settings& settings,
-                                    HANDLE output) {
+Result<Handle> start_program(std::vector<std::string> command, const Settings& settings,
+                             HANDLE output) {
     // A batch file would be given to cmd.exe, which takes parts of any argument for commands.
     const std::optional<std::filesystem::path> program = program_at(path_from(command[0]));
     if (!program) {
         return error("cannot run {}: there is no such .exe file", command[0]);
     }
     command[0] = utf8_of(std::filesystem::path(*program).make_preferred());
-    std::wstring line = win32::wide(win32::command_line_of(command));
+    std::wstring line = win32::wide(command_line_of(command));
     std::wstring variables = environment_block(settings);
     STARTUPINFOW start{.cb = sizeof start,
                        .dwFlags = STARTF_USESTDHANDLES,
@@ -87,11 +108,11 @@ Result<win32::Handle> start_program(std::vector<std::string> command, const Sett
         return error("cannot run {}: {}", command[0], win32::failure().message);
     }
     AssignProcessToJobObject(job_of_children(), child.hProcess);
-    ResumeThread(win32::Handle(child.hThread).get());
-    return win32::Handle(child.hProcess);
+    ResumeThread(Handle(child.hThread).get());
+    return Handle(child.hProcess);
 }
 
-DWORD exit_code_of(const win32::Handle& child) {
+DWORD exit_code_of(const Handle& child) {
     WaitForSingleObject(child.get(), INFINITE);
     win32::processor_time_of_children += win32::processor_time_of(child.get());
     DWORD code = 1;
@@ -132,7 +153,7 @@ std::string plain_path(const std::string& path, const char* special) {
 }
 
 Error become(std::vector<std::string> command, const Settings& settings) {
-    const win32::Handle child = HEXLOOM_TRY(start_program(std::move(command), settings, nullptr));
+    const Handle child = HEXLOOM_TRY(start_program(std::move(command), settings, nullptr));
     // The console sends Ctrl-C to both, and it is the program's.
     SetConsoleCtrlHandler(
         [](DWORD event) -> BOOL { return event == CTRL_C_EVENT || event == CTRL_BREAK_EVENT; },
@@ -145,9 +166,8 @@ Result<Finished> run_to_end(const std::vector<std::string>& command, const Setti
     if (!CreatePipe(&ends[0], &ends[1], nullptr, 0)) {
         return error("cannot start {}: {}", command[0], win32::failure().message);
     }
-    const win32::Handle reader(ends[0]);
-    const win32::Handle child =
-        HEXLOOM_TRY(start_program(command, settings, win32::Handle(ends[1]).get()));
+    const Handle reader(ends[0]);
+    const Handle child = HEXLOOM_TRY(start_program(command, settings, Handle(ends[1]).get()));
     std::string output;
     char block[4096];
     for (DWORD count = 0; ReadFile(reader.get(), block, sizeof block, &count, nullptr);) {

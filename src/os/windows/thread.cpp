@@ -68,7 +68,7 @@ int Thread::start(void* (*body)(void*), void* argument) noexcept {
 
 void Thread::join() {
     if (is_running()) {
-        const win32::Handle thread(reinterpret_cast<HANDLE>(handle_));
+        const Handle thread(reinterpret_cast<HANDLE>(handle_));
         WaitForSingleObject(thread.get(), INFINITE);
     }
     started_.reset();

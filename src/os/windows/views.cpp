@@ -39,7 +39,7 @@ ViewLocks& view_locks() {
 void keep_locked(const void* view, HANDLE file) {
     Handle again = own(
         ReOpenFile(file, GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, 0));
-    if (again && try_lock(again.get(), false) == 0) {
+    if (again && again.try_lock(false)) {
         const std::scoped_lock lock(view_locks().mutex);
         view_locks().by_address[view] = std::move(again);
     }

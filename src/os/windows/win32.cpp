@@ -1,11 +1,6 @@
 #include "os/windows/win32.h"
 
 namespace hexloom::os::win32 {
-namespace {
-
-constexpr uint64_t locked_byte = uint64_t{1} << 62;
-
-} // namespace
 
 std::wstring wide(std::string_view utf8) {
     std::wstring letters(utf8.size(), 0);
@@ -70,17 +65,6 @@ std::optional<FileStatus> status_by_handle(HANDLE file) {
                       .modified = nanoseconds_of(times.LastWriteTime),
                       .changed =
                           nanoseconds_of(keeps_changes ? times.ChangeTime : times.LastWriteTime)};
-}
-
-DWORD try_lock(HANDLE file, bool exclusive) {
-    OVERLAPPED place = at_offset(locked_byte);
-    const DWORD flags = LOCKFILE_FAIL_IMMEDIATELY | (exclusive ? LOCKFILE_EXCLUSIVE_LOCK : 0);
-    return LockFileEx(file, flags, 0, 1, 0, &place) ? 0 : GetLastError();
-}
-
-void unlock(HANDLE file) {
-    OVERLAPPED place = at_offset(locked_byte);
-    UnlockFileEx(file, 0, 1, 0, &place);
 }
 
 void* system_symbol(const wchar_t* library, const char* name) {

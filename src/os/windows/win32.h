@@ -5,11 +5,7 @@
 #include <windows.h>
 
 #include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
 
-#include "diagnostics/result.h"
 #include "os/file.h"
 
 namespace hexloom::os::win32 {
@@ -23,6 +19,7 @@ std::wstring system_path(std::string_view utf8);
 
 /// In words.
 Error failure(DWORD code = GetLastError());
+inline Result<> check(bool succeeded) { return succeeded ? Result<>(Done{}) : failure(); }
 
 /// For the calls that fill a buffer and give its length, or else a size that is too large for it.
 template <class Call> std::wstring string_from(const Call& call) {
@@ -37,19 +34,10 @@ template <class Call> std::wstring string_from(const Call& call) {
     }
 }
 
-struct Close {
-    void operator()(HANDLE handle) const { CloseHandle(handle); }
-};
-using Handle = std::unique_ptr<void, Close>;
-
 /// Null for either of the system's marks of failure.
 inline Handle own(HANDLE handle) {
     return Handle(handle == INVALID_HANDLE_VALUE ? nullptr : handle);
 }
-
-// Only 32 bits of a handle count, so it fits the descriptors in the headers. -1 is none.
-inline int descriptor_of(Handle handle) { return handle ? HandleToLong(handle.release()) : -1; }
-inline HANDLE handle_of(int descriptor) { return LongToHandle(descriptor); }
 
 /// Opens a file as POSIX does: others may read, write and delete it meanwhile.
 Handle open_shared(const wchar_t* path, DWORD access, DWORD disposition = OPEN_EXISTING,
@@ -74,10 +62,6 @@ inline OVERLAPPED at_offset(uint64_t offset) {
     place.OffsetHigh = static_cast<DWORD>(offset >> 32);
     return place;
 }
-
-/// Locks a byte that no file has, since a lock keeps readers out too. Gives 0 or an error's code.
-DWORD try_lock(HANDLE file, bool exclusive);
-void unlock(HANDLE file);
 
 /// A function of a library of the system. Null if this version of Windows lacks it.
 void* system_symbol(const wchar_t* library, const char* name);

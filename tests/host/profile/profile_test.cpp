@@ -6,13 +6,15 @@
 #include <regex>
 
 #include "host/profile/profile_store.h"
+#include "os/file.h"
 #include "support/folder.h"
 
 namespace hexloom::test::profile_test {
 namespace {
 
 std::string sample() {
-    return contents_of(HEXLOOM_SOURCE_DIR "/tests/host/profile/version_1.json", max_profile_bytes);
+    return os::contents_of(HEXLOOM_SOURCE_DIR "/tests/host/profile/version_1.json",
+                           max_profile_bytes);
 }
 
 std::string changed(const char* pattern, const char* replacement) {

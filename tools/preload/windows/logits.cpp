@@ -4,7 +4,6 @@
 #include "os/library.h"
 #include "os/windows/modules.h"
 #include "preload/record_logits.h"
-#include "preload/windows/next_backend.h"
 
 namespace hexloom::tools {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "diagnostics/log.h"
 #include "host/profile/profile_store.h"
+#include "os/file.h"
 #include "os/path.h"
 #include "os/system.h"
 #include "targets/hexagon/host/fastrpc.h"
@@ -96,7 +97,7 @@ Result<std::string> identify_firmware(const Options& options) {
          {firmware.library,
           os::path_from(options.vendor_folder) / os::library_file("libcdsprpc.so"),
           best_library(version ? *version : 0)}) {
-        all += digest_of(contents_of(os::utf8_of(file), most_bytes));
+        all += digest_of(os::contents_of(os::utf8_of(file), most_bytes));
     }
     return digest_of(all);
 }
