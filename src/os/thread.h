@@ -42,9 +42,6 @@ using CoreSet = std::bitset<1024>;
 
 /// The cores that the calling thread may run on. Never empty.
 CoreSet thread_affinity();
-/// The same for a caller that asks for every graph. Where asking is slow, a change that the program
-/// itself has made may show only after a twentieth of a second.
-CoreSet recent_thread_affinity();
 /// Threads that the calling thread starts inherit it. Returns false if the system refuses.
 bool set_thread_affinity(const CoreSet& cores);
 

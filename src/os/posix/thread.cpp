@@ -78,8 +78,6 @@ CoreSet thread_affinity() {
     return sched_getaffinity(0, sizeof set, &set) == 0 ? std::bit_cast<CoreSet>(set) : CoreSet(1);
 }
 
-CoreSet recent_thread_affinity() { return thread_affinity(); }
-
 bool set_thread_affinity(const CoreSet& cores) {
     const auto set = std::bit_cast<cpu_set_t>(cores);
     return sched_setaffinity(0, sizeof set, &set) == 0;

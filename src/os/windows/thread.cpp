@@ -17,8 +17,6 @@ constexpr unsigned thread_stack_bytes = 8 << 20;
 std::atomic<uint32_t> threads_started;
 /// 0 for a thread of the host program.
 thread_local uint32_t thread_number = 0;
-/// In the system's milliseconds: until when `recent_thread_affinity` need not ask again.
-thread_local uint64_t recent_until = 0;
 
 struct ThreadStart {
     void* (*body)(void*);
@@ -81,21 +79,10 @@ CoreSet thread_affinity() {
     return is_whole_group(affinity) ? topology.all() : topology.cores_in(affinity);
 }
 
-// Under Wine each question goes to another process, and a token would ask over a dozen.
-CoreSet recent_thread_affinity() {
-    thread_local CoreSet cores;
-    if (const uint64_t now = GetTickCount64(); now >= recent_until) {
-        cores = thread_affinity();
-        recent_until = now + 50;
-    }
-    return cores;
-}
-
 // Of cores in several groups, a thread gets those in one. Ours are spread over the groups, and the
 // program's stay in their own if they can.
 bool set_thread_affinity(const CoreSet& cores) {
     const win32::Topology& topology = win32::Topology::of_this_machine();
-    recent_until = 0;
     GROUP_AFFINITY affinity = topology.part_in(cores, own_affinity().Group);
     if (thread_number != 0 || affinity.Mask == 0) {
         affinity = topology.part_in(cores, topology.group_for(cores, thread_number));

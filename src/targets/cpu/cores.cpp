@@ -29,7 +29,7 @@ Cores::Cores(const std::vector<uint32_t>& wanted) : quota_(os::cpu_quota()) {
 os::CoreSet Cores::allowed() const {
     // The thread that opened the device may have been pinned, and the user may move the process. So
     // look again whenever the caller's cores change.
-    const os::CoreSet caller = os::recent_thread_affinity();
+    const os::CoreSet caller = os::thread_affinity();
     const std::scoped_lock lock(mutex_);
     if (caller != last_caller_) {
         process_ = os::process_affinity();
@@ -46,7 +46,7 @@ os::CoreSet Cores::for_workers(uint32_t workers) const {
         return all;
     }
     static const auto* const classes = new std::vector(os::core_classes()); // outlives `main`
-    const os::CoreSet preferred = all & os::recent_thread_affinity();
+    const os::CoreSet preferred = all & os::thread_affinity();
     return fastest_cores(preferred.count() >= workers ? preferred : all, *classes, workers);
 }
 

@@ -42,7 +42,7 @@ private:
 class ScopedAffinity {
 public:
     explicit ScopedAffinity(const os::CoreSet& cores) {
-        if (cores != os::recent_thread_affinity()) {
+        if (cores != os::thread_affinity()) {
             before_ = os::thread_affinity();
             moved_ = os::set_thread_affinity(cores);
         }
