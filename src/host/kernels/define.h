@@ -8,7 +8,7 @@
 
 namespace hexloom {
 
-/// Its functions are references, so a definition that leaves one out does not compile.
+/// The functions that it must have are references, so one that leaves any out does not compile.
 template <class Row> struct Definition {
     using Plan = typename Row::Plan;
     using Kind = typename Row::Op;
@@ -21,6 +21,10 @@ template <class Row> struct Definition {
     void (&price)(const Params<Kind, Plan>& params, Terms& terms);
     /// Adds ops that the kernel accepts, at sizes that reach its loops.
     void (&known_answer)(Trial& trial);
+    /// Null for a kernel that writes nothing back. The checked target holds its copies to this.
+    WrittenBack (*written_back)(const Params<Kind, Plan>& params, uint32_t phase) = nullptr;
+    /// It uses int8 where no option allows that, so its offer does not displace those in halves.
+    bool needs_no_option = false;
 };
 
 template <class Row> Definition<Row> define();

@@ -22,6 +22,12 @@ struct Solution : Work {
     std::any params; ///< the Params of its row's op and plan
 };
 
+/// What a command has itself written back from the cache by the time that it copies around it.
+struct WrittenBack {
+    bool workspace = false;
+    std::vector<Operand> operands;
+};
+
 /// A row with its types erased. host/kernels/define.h says what the members do.
 struct Kernel {
     const char* name;
@@ -34,6 +40,8 @@ struct Kernel {
     void (*known_answer)(Trial& trial);
     /// What a command carries.
     std::string_view (*encode)(const Solution& solution);
+    WrittenBack (*written_back)(const uint8_t* encoded, uint32_t phase);
+    bool needs_no_option;
 
     [[nodiscard]] size_t number() const { return static_cast<size_t>(code); }
 };

@@ -30,7 +30,13 @@ template <class Row> Kernel erased() {
                 return std::string_view(
                     reinterpret_cast<const char*>(std::any_cast<Own>(&solution.params)),
                     sizeof(Own));
-            }};
+            },
+        .written_back =
+            [](const uint8_t* encoded, uint32_t phase) {
+                return row.written_back ? row.written_back(read_as<Own>(encoded), phase)
+                                        : WrittenBack{};
+            },
+        .needs_no_option = row.needs_no_option};
 }
 
 template <class... Rows> std::span<const Kernel> erased(Table<Rows...> /*table*/) {

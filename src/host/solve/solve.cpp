@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "batch/plans/kernels.h"
 #include "host/estimate/estimate.h"
 
 namespace hexloom {
@@ -93,10 +92,9 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
             refusal = offer.error();
         }
     }
-    // An option that allows int8 asks for it in place of halves. The GEMV's needs no option.
+    // An option that allows int8 asks for it in place of halves.
     const bool in_bytes = std::ranges::any_of(offers, [](const Solution& offer) {
-        return offer.kernel->needs == Unit::HmxBytes &&
-               offer.kernel->code != code_of<MatmulGemvHmxKernel>;
+        return offer.kernel->needs == Unit::HmxBytes && !offer.kernel->needs_no_option;
     });
     const auto rank = [&](const Solution& offer) {
         return std::tuple(!machine.preferred[offer.kernel->number()],

@@ -5,7 +5,6 @@
 #include <mutex>
 #include <vector>
 
-#include "batch/plans/kernels.h"
 #include "device/exec/run.h"
 #include "host/kernels/kernel.h"
 
@@ -21,8 +20,7 @@ public:
     void begin(const BatchView& batch) {
         modelled_ = std::none_of(batch.commands, batch.commands + batch.header->commands,
                                  [](const Command& command) {
-                                     return command.code == code_of<FenceKernel> ||
-                                            command.code == code_of<AllReduceKernel>;
+                                     return is<FenceOp>(command) || is<AllReduceOp>(command);
                                  });
         for (uint32_t i = 0; modelled_ && i < batch.header->tensors; ++i) {
             if (batch.tensors[i].tiled != 0) {
@@ -74,32 +72,30 @@ private:
         return model;
     }
 
+    static const Kernel& kernel_of(const Command& command) {
+        return kernels()[static_cast<size_t>(command.code)];
+    }
+    template <class Kind> static bool is(const Command& command) {
+        return kernel_of(command).op == Meaning(Kind{}).index();
+    }
+
     void add_clean_operands(const BatchView& batch, const Command& command) {
         const auto tensor_of = [&](size_t operand) {
             return read_as<uint32_t>(batch.bytes + command.operands_at + 4 * operand);
         };
-        const auto is = [&](const Meaning& kind) {
-            return command.cache_use == CacheUse::Clean &&
-                   kernels()[static_cast<size_t>(command.code)].op == kind.index();
-        };
-        if (command.code == code_of<PrefillHmxKernel> && command.phase > 0) {
-            add(batch, command.workspace); // which its first phase writes back
+        const WrittenBack own =
+            kernel_of(command).written_back(batch.bytes + command.params_at, command.phase);
+        if (own.workspace) {
+            add(batch, command.workspace);
         }
-        if (command.code == code_of<MatmulHmxWideKernel>) { // it writes the whole cache back
-            const auto params = read_as<MatmulHmxWideKernel>(batch.bytes + command.params_at);
-            const MatMulPart& part = params.parts[0];
-            const Operand addend =
-                params.folded_steps != 0 ? part.epilogue.at[0].operand : part.output;
-            for (const Operand operand : {params.activations.source.tensor, part.output, addend}) {
-                if (params.flushes != 0) {
-                    add(batch, tensor_of(operand));
-                }
-            }
-        } else if (is(AttentionOp{})) {
+        for (const Operand operand : own.operands) {
+            add(batch, tensor_of(operand));
+        }
+        if (command.cache_use == CacheUse::Clean && is<AttentionOp>(command)) {
             const auto params = read_as<AttentionOp>(batch.bytes + command.params_at);
             add(batch, tensor_of(params.key));
             add(batch, tensor_of(params.value));
-        } else if (is(MatMulOp{})) {
+        } else if (command.cache_use == CacheUse::Clean && is<MatMulOp>(command)) {
             const auto params = read_as<MatMulOp>(batch.bytes + command.params_at);
             for (size_t i = 0; i < params.part_count; ++i) {
                 if (const uint32_t weight = tensor_of(params.parts[i].weight);

@@ -217,8 +217,13 @@ template <> Definition<PrefillHmxPanelsKernel> define() {
 }
 
 template <> Definition<PrefillHmxKernel> define() {
-    return {"prefill-hmx", "Attention whose scores stay in HMX's tiles.", solve_tiles<false>,
-            price_tiles, try_prefill_in_halves};
+    return {
+        "prefill-hmx",
+        "Attention whose scores stay in HMX's tiles.",
+        solve_tiles<false>,
+        price_tiles,
+        try_prefill_in_halves,
+        [](const auto& /*params*/, uint32_t phase) { return WrittenBack{.workspace = phase > 0}; }};
 }
 
 template <> Definition<PrefillHmxInt8Kernel> define() {

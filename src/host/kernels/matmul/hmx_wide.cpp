@@ -290,11 +290,19 @@ void try_wide(Trial& trial) {
     try_matmul(trial, Type::Q4_0, tile_rows, tokens, int8_tolerance, Form::Gated);
 }
 
+WrittenBack flushed_operands(const WideGemmParams& params, uint32_t /*phase*/) {
+    const MatMulPart& part = params.parts[0];
+    const Operand addend = params.folded_steps != 0 ? part.epilogue.at[0].operand : part.output;
+    const std::vector operands{params.activations.source.tensor, part.output, addend};
+    return params.flushes != 0 ? WrittenBack{.operands = operands} : WrittenBack{};
+}
+
 } // namespace
 
 template <> Definition<MatmulHmxWideKernel> define() {
-    return {"matmul-hmx-wide", "A long prompt in 16-bit integers, by weights in 8.", solve_wide,
-            price_wide, try_wide};
+    return {"matmul-hmx-wide", "A long prompt in 16-bit integers, by weights in 8.",
+            solve_wide,        price_wide,
+            try_wide,          flushed_operands};
 }
 
 } // namespace hexloom

@@ -280,8 +280,12 @@ template <> Definition<MatmulGemvKernel> define() {
 
 template <> Definition<MatmulGemvHmxKernel> define() {
     return {"matmul-gemv-hmx",
-            "The same for two to eight tokens, with the sums of blocks from HMX.", solve_gemv<true>,
-            price_gemv, try_gemv_hmx};
+            "The same for two to eight tokens, with the sums of blocks from HMX.",
+            solve_gemv<true>,
+            price_gemv,
+            try_gemv_hmx,
+            nullptr,
+            /*needs_no_option=*/true};
 }
 
 } // namespace hexloom
