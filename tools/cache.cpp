@@ -10,24 +10,15 @@
 namespace hexloom::tools {
 namespace {
 
-const char* state_in_words(CachedModel::State state) {
-    using enum CachedModel::State;
-    switch (state) {
-    case Current: return "current";
-    case Changed: return "changed";
-    case Missing: return "missing";
-    case Unfinished: return "unfinished";
-    case Unusable: return "unusable";
-    case Unknown: break;
-    }
-    return "no access";
-}
+/// By CachedModel::State.
+constexpr const char* state_names[] = {"current",    "changed",  "missing",
+                                       "unfinished", "unusable", "no access"};
 
 void list_cache(const CacheContents& contents, const WeightCacheOptions& options) {
     const std::vector<CachedModel>& models = contents.models();
     for (auto model = models.rbegin(); model != models.rend(); ++model) {
         std::cout << text("{:>10}  {:<10}  {}\n", size_in_words(model->bytes),
-                          state_in_words(model->state),
+                          state_names[static_cast<size_t>(model->state)],
                           printable(model->path.empty() ? model->family : model->path));
     }
     std::cout << text("{} holds {}, and its limit is {}.\n", options.folder,

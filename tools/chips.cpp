@@ -1,5 +1,6 @@
 #include "chips.h"
 
+#include <cstring>
 #include <filesystem>
 
 #include "diagnostics/result.h"
@@ -61,12 +62,7 @@ const Chip* find_chip(const std::string& name) {
 }
 
 std::string known_chips() {
-    std::string names;
-    for (const Chip& chip : chips) {
-        const std::string_view name = chip.name;
-        names += text("{}{}", names.empty() ? "" : ", ", name.substr(name.find(' ') + 1));
-    }
-    return names;
+    return joined(chips, ", ", [](const Chip& chip) { return std::strchr(chip.name, ' ') + 1; });
 }
 
 std::vector<std::string> targets_to_try(const Options& options) {

@@ -2,7 +2,6 @@
 
 // The chips that Hexloom knows by name, and the one at hand.
 
-#include <cstdint>
 #include <string>
 #include <vector>
 

@@ -31,11 +31,9 @@ void show_system() {
     say("Hexloom " HEXLOOM_VERSION ", built for ggml " HEXLOOM_GGML_VERSION);
     say("System: {}", os::system_name());
     say("Chip: {}", this_chip());
-    std::string sets;
-    for (const InstructionSet& set : instruction_sets()) {
-        sets += text("{}{}{}", sets.empty() ? "" : ", ", set.name,
-                     set.usable ? "" : " (not on this processor)");
-    }
+    const std::string sets = joined(instruction_sets(), ", ", [](const InstructionSet& set) {
+        return text("{}{}", set.name, set.usable ? "" : " (not on this processor)");
+    });
     say("Instruction sets: {}", sets.empty() ? "none was built" : sets);
     for (const std::string& name : os::environment_names()) {
         const char* value = std::getenv(name.c_str());
@@ -122,61 +120,52 @@ Result<std::string> devices_of(const std::filesystem::path& program,
         program.filename().string());
 }
 
-int fail(const std::string& why) {
-    say("\nVerdict: FAILED: {}", why);
-    return 1;
+/// The verdict, or why that is a failure.
+Result<std::string> examine_all(const std::string& program_name) {
+    const Options options = HEXLOOM_TRY(read_options());
+    const bool chosen = !options.targets.empty();
+    const std::vector<std::string> targets = targets_to_try(options);
+    if (!chosen && targets.size() == 1) {
+        say("NPU: none");
+    }
+    std::vector<std::string> working;
+    std::ranges::copy_if(targets, std::back_inserter(working),
+                         [&](const std::string& target) { return examine(target, options); });
+    if (working.empty() || (chosen && working != targets)) {
+        return error("Hexloom cannot run as it is set up; the lines above say why.");
+    }
+
+    const std::filesystem::path plugin = HEXLOOM_TRY(plugin_to_try());
+    say("\nPlug-in {}:", plugin.string());
+    Result<std::filesystem::path> program = program_to_try(program_name);
+    if (!program && program_name.empty()) {
+        say("  not loaded: {}", program.error().message);
+        return text("NOT KNOWN: the target {} works, but no program was there to load the plug-in.",
+                    working[0]);
+    }
+    const std::filesystem::path file = HEXLOOM_TRY(std::move(program).reworded("{}."));
+    const std::string devices = HEXLOOM_TRY(devices_of(file, plugin).reworded("{}."));
+    say("  it gets {}", devices);
+    if (working[0] == "hexagon" && devices.find("HTP") == std::string::npos) {
+        return error("the NPU works here, but not in that program. Run it with -v for the reason.");
+    }
+    return text("{}. Hexloom will use {}.",
+                working == targets ? "OK" : "NO NPU, for the reason under its target above",
+                chosen ? "what HEXLOOM_TARGET asks for" : "the target " + working[0]);
 }
 
 } // namespace
 
-ExitCode doctor(const std::string& program_name) {
+ExitCode doctor(const std::string& program) {
     log_sink = [](LogLevel /*level*/, const char* line) {
         // We choose each target in turn, whatever the user has asked for.
         say("  {}", std::regex_replace(
                         line, std::regex("^hexloom: (target .*, as HEXLOOM_TARGET asks: )?"), ""));
     };
     show_system();
-    const Result<Options> options = read_options();
-    if (!options) {
-        return fail(options.error().message);
-    }
-    const bool chosen = !options->targets.empty();
-    const std::vector<std::string> targets = targets_to_try(*options);
-    if (!chosen && targets.size() == 1) {
-        say("NPU: none");
-    }
-    std::vector<std::string> working;
-    std::ranges::copy_if(targets, std::back_inserter(working),
-                         [&](const std::string& target) { return examine(target, *options); });
-    if (working.empty() || (chosen && working != targets)) {
-        return fail("Hexloom cannot run as it is set up; the lines above say why.");
-    }
-
-    const Result<std::filesystem::path> plugin = plugin_to_try();
-    if (!plugin) {
-        return fail(plugin.error().message);
-    }
-    say("\nPlug-in {}:", plugin->string());
-    const Result<std::filesystem::path> program = program_to_try(program_name);
-    if (!program && program_name.empty()) {
-        say("  not loaded: {}", program.error().message);
-        say("\nVerdict: NOT KNOWN: the target {} works, but no program was there to load the "
-            "plug-in.",
-            working[0]);
-        return 0;
-    }
-    const Result<std::string> devices = program ? devices_of(*program, *plugin) : program.error();
-    if (!devices) {
-        return fail(devices.error().message + '.');
-    }
-    say("  it gets {}", *devices);
-    if (working[0] == "hexagon" && devices->find("HTP") == std::string::npos) {
-        return fail("the NPU works here, but not in that program. Run it with -v for the reason.");
-    }
-    say("\nVerdict: {}. Hexloom will use {}.",
-        working == targets ? "OK" : "NO NPU, for the reason under its target above",
-        chosen ? "what HEXLOOM_TARGET asks for" : "the target " + working[0]);
-    return 0;
+    const Result<std::string> verdict = examine_all(program);
+    say("\nVerdict: {}", verdict ? *verdict : "FAILED: " + verdict.error().message);
+    return verdict ? 0 : 1;
 }
 
 } // namespace hexloom::tools

@@ -81,7 +81,7 @@ std::string cores_asked_for(const std::vector<std::string>& command) {
     return list;
 }
 
-std::string joined(const std::string& first, const std::string& second) {
+std::string path_list(const std::string& first, const std::string& second) {
     return first.empty() || second.empty() ? first + second : first + os::list_separator + second;
 }
 
@@ -93,16 +93,16 @@ void add_hooks(const std::filesystem::path& modules, Settings& settings) {
     if (modules.string().find(os::list_separator) != std::string::npos) {
         return;
     }
-    settings["PYTHONPATH"] = joined((modules / "python").string(), inherited("PYTHONPATH"));
+    settings["PYTHONPATH"] = path_list((modules / "python").string(), inherited("PYTHONPATH"));
     if (!std::filesystem::exists(hook)) {
         return;
     }
     const bool has_space = hook.string().find(' ') != std::string::npos; // nor can LD_PRELOAD this
     settings["LD_PRELOAD"] =
-        joined(inherited("LD_PRELOAD"), (has_space ? hook.filename() : hook).string());
+        path_list(inherited("LD_PRELOAD"), (has_space ? hook.filename() : hook).string());
     if (has_space) {
         settings["LD_LIBRARY_PATH"] =
-            joined(inherited("LD_LIBRARY_PATH"), hook.parent_path().string());
+            path_list(inherited("LD_LIBRARY_PATH"), hook.parent_path().string());
     }
 }
 

@@ -145,10 +145,8 @@ std::string verdict_on(const Json& plan) {
     for (const Json& node : plan["left_to_cpu"]) {
         counts[words(node["op"])] += node["count"].get<uint64_t>();
     }
-    std::string left;
-    for (const auto& [op, count] : counts) {
-        left += text("{}{} x {}", left.empty() ? "" : ", ", count, op);
-    }
+    const std::string left =
+        joined(counts, ", ", [](const auto& op) { return text("{} x {}", op.second, op.first); });
     verdict += text("\nLeft to the CPU: {}.", left.empty() ? "nothing" : left);
     if (const Json& speed = plan["modelled_tokens_per_second"]; !speed.is_null()) {
         verdict += text("\nModelled, not measured: {:.1f} tokens a second {}.", speed.get<double>(),

@@ -4,8 +4,8 @@
 #include "adapter/node.h"
 #include "adapter/sizing.h"
 #include "diagnostics/log.h"
-#include "host/runtime/attempt.h"
-#include "host/runtime/weights.h"
+#include "host/runtime/failure.h"
+#include "host/runtime/weight_cache.h"
 #include "os/pages.h"
 
 namespace hexloom::ggml {

@@ -170,7 +170,7 @@ ggml_status report(const SharedDevice& device, const Result<Status>& status) {
 
 ggml_status Backend::compute(const ggml_cgraph& graph) {
     const ggml_status outcome = guarded(GGML_STATUS_ALLOC_FAILED, [&] {
-        const Stopwatch::Lap lap(computing);
+        const auto lap = computing.lap();
         if (static_cast<size_t>(graph.n_nodes) > max_ops) {
             return report(device, error("a graph may have at most {} nodes", max_ops));
         }

@@ -11,10 +11,8 @@ namespace hexloom::ggml {
 namespace {
 
 void short_conv(Node& node) {
-    auto& params = node.become<ShortConvOp>();
-    params.input = node.read(0);
-    params.weights = node.read(1);
-    params.output = node.write(node.result());
+    node.become<ShortConvOp>() = {
+        .input = node.read(0), .weights = node.read(1), .output = node.write(node.result())};
 }
 
 /// ggml packs a layer's outputs and then its states into one tensor.
@@ -103,10 +101,8 @@ Result<> gated_linear(Node& node) {
 }
 
 void solve_tri(Node& node) {
-    auto& params = node.become<SolveTriOp>();
-    params.triangle = node.read(0);
-    params.right = node.read(1);
-    params.output = node.write(node.result());
+    node.become<SolveTriOp>() = {
+        .triangle = node.read(0), .right = node.read(1), .output = node.write(node.result())};
 }
 
 void become_weighted_sum(Node& node, const View& rows, const View& weights, const View& output) {

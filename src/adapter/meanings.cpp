@@ -11,6 +11,7 @@
 #include <random>
 
 #include "adapter/backend.h"
+#include "base/scope_exit.h"
 #include "diagnostics/log.h"
 #include "os/file.h"
 #include "os/ledger.h"
@@ -151,23 +152,14 @@ void leave_probe(const char* message) {
     }
 }
 
-class AbortTrap {
-public:
-    explicit AbortTrap(std::jmp_buf& way) {
-        way_out = &way;
-        programs_abort_callback = ggml_set_abort_callback(leave_probe);
-    }
-    AbortTrap(const AbortTrap&) = delete;
-    AbortTrap& operator=(const AbortTrap&) = delete;
-    ~AbortTrap() {
-        ggml_set_abort_callback(programs_abort_callback);
-        way_out = nullptr;
-    }
-};
-
 ggml_status compute_or_trap(ggml_backend_t cpu, ggml_cgraph* graph) {
     std::jmp_buf way;
-    const AbortTrap trap(way);
+    way_out = &way;
+    programs_abort_callback = ggml_set_abort_callback(leave_probe);
+    const ScopeExit disarm([] {
+        ggml_set_abort_callback(programs_abort_callback);
+        way_out = nullptr;
+    });
     if (setjmp(way) != 0) {
         return GGML_STATUS_ABORTED;
     }
@@ -277,8 +269,7 @@ private:
             prober_.emplace(cpu_.get(), options_);
         }
         is_probing_ = true;
-        const std::unique_ptr<bool, void (*)(bool*)> reset(&is_probing_,
-                                                           [](bool* flag) { *flag = false; });
+        const ScopeExit reset([&] { is_probing_ = false; });
         return prober_->compare(probe, node);
     }
 

@@ -19,12 +19,9 @@ loader::Opened open_registry() {
     // Never destroyed: a host program may free its buffers from its own static destructors.
     auto* registry =
         options ? new Registry(open_devices(*options), *options) : new Registry({}, {});
-    std::string devices;
-    for (const DeviceEntry& device : registry->devices) {
-        devices +=
-            text("{}{} ({})", devices.empty() ? "" : ", ", device.shared.name, device.description);
-    }
-    return {&registry->handle, devices};
+    return {&registry->handle, joined(registry->devices, ", ", [](const DeviceEntry& device) {
+                return text("{} ({})", device.shared.name, device.description);
+            })};
 }
 
 } // namespace

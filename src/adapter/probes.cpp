@@ -65,7 +65,7 @@ constexpr Probe of_two(std::string_view op) {
     return {op, rows, {rows, f32({13, 1, 2}, 0.25F, 8.25F)}};
 }
 
-constexpr Probe joined(int32_t axis, bool (*applies)(const ggml_tensor&)) {
+constexpr Probe concatenated(int32_t axis, bool (*applies)(const ggml_tensor&)) {
     Probe probe{
         "CONCAT", f32({3, 3, 3, 3}), {f32({3, 3, 3, 3}), f32({3, 3, 3, 3})}, {axis}, {applies}};
     probe.sources[0].shape[axis] = 2;
@@ -171,7 +171,7 @@ constexpr Probe table[] = {
     {"ARANGE", f32({8}), {}, {1.5F, 5.5F, 0.5F}},
     {"CONT", f32({5, 13, 4}), {rows}},
     {"CPY", f16({5, 13, 4}), {rows, f16({5, 13, 4})}},
-    joined(0, is_among<0, 0>), joined(1, is_among<0, 1>), joined(2, is_among<0, 2>), joined(3, is_among<0, 3>),
+    concatenated(0, is_among<0, 0>), concatenated(1, is_among<0, 1>), concatenated(2, is_among<0, 2>), concatenated(3, is_among<0, 3>),
     {"SET", rows, {rows, f32({4, 3, 2})}, {52, 260, 520, 60, 0}},
     {"ACC", rows, {rows, f32({4, 3, 2})}, {52, 260, 520, 60, 0}},
     {"PAD_REFLECT_1D", f32({18, 5, 2, 2}), {rows}, {2, 3}},

@@ -4,6 +4,7 @@
 // other files pay only for fmt's small header.
 
 #include <string>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -14,6 +15,16 @@ std::string format_text(fmt::string_view format, fmt::format_args arguments);
 template <class... Args>
 std::string text(fmt::format_string<const Args&...> format, const Args&... arguments) {
     return format_text(format, fmt::make_format_args(arguments...));
+}
+
+/// describe(item) for each item, with a separator between them.
+std::string joined(const auto& items, const char* separator, const auto& describe) {
+    std::string list;
+    const char* before = "";
+    for (const auto& item : items) {
+        list.append(std::exchange(before, separator)).append(describe(item));
+    }
+    return list;
 }
 
 } // namespace hexloom

@@ -1,4 +1,4 @@
-#include "targets/group.h"
+#include "targets/targets.h"
 
 #include <algorithm>
 #include <deque>

@@ -7,7 +7,6 @@
 #include "targets/checked/checked.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/host_device.h"
-#include "targets/group.h"
 #include "targets/hexagon/host/hexagon.h"
 
 namespace hexloom {

@@ -9,4 +9,9 @@ namespace hexloom {
 /// line that says why.
 std::vector<std::unique_ptr<Device>> open_devices(const Options& options);
 
+/// One device made of several cores of a target. They map the same buffers, each runs its share of
+/// every command's tasks, and a fence ends each stage.
+Result<std::unique_ptr<Device>> make_group(std::vector<std::unique_ptr<Device>> cores,
+                                           uint32_t timeout_ms);
+
 } // namespace hexloom

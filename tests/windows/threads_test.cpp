@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "os/windows/times.h"
 #include "os/windows/topology.h"
+#include "os/windows/win32.h"
 #include "targets/cpu/cores.h"
 #include "targets/cpu/pool.h"
 #include "windows/support.h"

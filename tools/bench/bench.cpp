@@ -59,11 +59,9 @@ BenchJson measure_target(const std::string& target, Options options,
                 constants.error().message);
         }
     }
-    std::string names;
-    for (const std::unique_ptr<Device>& each : devices) {
-        names += text("{}{}{}", names.empty() ? "" : "/", each->is_npu() ? "HTP" : "LOOM",
-                      each->number.empty() ? "0" : each->number);
-    }
+    const std::string names = joined(devices, "/", [](const std::unique_ptr<Device>& each) {
+        return (each->is_npu() ? "HTP" : "LOOM") + (each->number.empty() ? "0" : each->number);
+    });
     contenders.push_back({target, names});
     return row;
 }

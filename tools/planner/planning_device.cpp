@@ -1,5 +1,6 @@
 #include "planning_device.h"
 
+#include "batch/address_window.h"
 #include "host/machine/hexagon.h"
 #include "os/pages.h"
 #include "targets/auto/two_engines.h"
@@ -10,12 +11,11 @@ namespace {
 
 constexpr uint64_t mebi = uint64_t{1} << 20;
 
-class UntouchedMemory final : public Memory {
-public:
-    explicit UntouchedMemory(os::Pages pages) : Memory(pages.bytes()), pages_(std::move(pages)) {}
+struct CountingMapper {
+    uint64_t unmapped = 0;
 
-private:
-    os::Pages pages_;
+    static uint32_t map(int32_t /*descriptor*/, uint32_t /*bytes*/) { return 1; }
+    void unmap(const Mapping& /*mapping*/) { ++unmapped; }
 };
 
 class PlanningDevice final : public Device {
@@ -29,7 +29,8 @@ public:
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
         os::Pages pages = HEXLOOM_TRY(os::Pages::allocate_sparse(bytes));
-        return {std::make_unique<UntouchedMemory>(std::move(pages))};
+        const auto owner = std::make_shared<os::Pages>(std::move(pages));
+        return std::make_unique<Memory>(owner->bytes(), owner);
     }
 
     void submit(const Submission& submission) override { swaps_.add(submission); }
@@ -50,6 +51,28 @@ std::unique_ptr<Device> planning_npu(const Machine& chip, const Options& options
 }
 
 } // namespace
+
+void SwapCounter::add(const Submission& submission) {
+    std::vector<Used>& batch = batches_.emplace_back();
+    for (const Memory* memory : submission.buffers) {
+        const auto next = static_cast<int32_t>(descriptors_.size());
+        batch.push_back({descriptors_.try_emplace(memory, next).first->second, memory->size()});
+    }
+}
+
+uint64_t SwapCounter::swaps(uint64_t window_bytes) const {
+    constexpr uint64_t runs = 8;
+    CountingMapper mapper;
+    const auto window = std::make_unique<AddressWindow>();
+    window->set_room(window_bytes);
+    for (uint64_t run = 0; run <= runs; ++run) {
+        mapper.unmapped = run == 1 ? 0 : mapper.unmapped; // the first fills the window
+        for (std::vector<Used> batch : batches_) {
+            window->bring(mapper, batch.data(), static_cast<uint32_t>(batch.size()));
+        }
+    }
+    return ceil_div(mapper.unmapped, runs);
+}
 
 Result<std::unique_ptr<Device>> open_planning_device(const std::string& machine,
                                                      const Options& options, SwapCounter& swaps) {

@@ -3,12 +3,15 @@
 #include <map>
 #include <optional>
 
+#include <nlohmann/json.hpp>
+
 #include "adapter/version.h"
 #include "host/runtime/stream.h"
-#include "modelled.h"
-#include "swaps.h"
+#include "planning_device.h"
 
 namespace hexloom::tools {
+
+using Json = nlohmann::ordered_json;
 
 /// Entries in the order in which they first came, each with a count of those like it.
 class Tally {
@@ -34,13 +37,18 @@ public:
     [[nodiscard]] Json answer(uint64_t buffer_bytes, const SwapCounter& counter) const;
 
 private:
+    [[nodiscard]] Json modelled(uint64_t swaps) const;
+
     Tally ops_, fired_, turned_down_, left_to_cpu_;
     std::map<std::string, uint64_t> totals_;
     uint64_t arena_bytes_ = 0;
     Machine machine_; ///< of two engines, the one that has most of the work
     uint64_t most_multiply_adds_ = 0;
-    std::optional<ModelledTime> modelled_; ///< for an NPU
-    std::optional<Forecast> forecast_;     ///< of all slices together
+    // Modelled, for an NPU.
+    double seconds_ = 0;
+    double seconds_with_quick_loads_ = 0;
+    double roof_seconds_ = 0;
+    std::optional<Forecast> forecast_; ///< of all slices together
     double chosen_seconds_ = 0;
     std::string failure_;
 };

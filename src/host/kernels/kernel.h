@@ -51,9 +51,6 @@ std::span<const Kernel> kernels();
 /// Refuses what none of an op's kernels could run, so that they need not check it each.
 Result<> check_op(const Op& op, const Machine& machine);
 
-/// The first of some checks that has failed, if any has.
-Result<> first_refusal(std::initializer_list<Result<>> checks);
-
 const char* name_of(Unit unit);
 
 } // namespace hexloom

@@ -34,9 +34,9 @@ Ceiling ceiling_of(const RecurrenceOp& params, const Machine& machine) {
 
 Result<Solved<ShortConvPlan>> solve_short_conv(const Op& op, const ShortConvOp& params,
                                                const Machine& machine) {
-    HEXLOOM_TRY(first_refusal(
-        {check_floats(op, {params.history, params.input, params.weights, params.tail}, false),
-         check_floats(op, {params.output}, true)}));
+    HEXLOOM_TRY(
+        check_floats(op, {params.history, params.input, params.weights, params.tail}, false));
+    HEXLOOM_TRY(check_floats(op, {params.output}, true));
     const View& output = op.operands[params.output];
     const uint64_t taps = op.operands[params.weights].shape[0];
     const auto tokens = static_cast<uint32_t>(std::min<uint64_t>(output.shape[1], 64));

@@ -55,9 +55,10 @@ Result<Solved<SortPlan>> solve_sort(const Op& op, const SortOp& params, const Ma
     SortPlan& plan = solution.plan;
     const RowProgram& program = params.program;
     const Step bias{.op = StepOp::Add, .operand = params.bias};
-    HEXLOOM_TRY(
-        first_refusal({check_program(op, program), check_output(op, params.indices, Type::I32),
-                       check_output(op, params.chosen, Type::F32), check_steps(op, {&bias, 1})}));
+    HEXLOOM_TRY(check_program(op, program));
+    HEXLOOM_TRY(check_output(op, params.indices, Type::I32));
+    HEXLOOM_TRY(check_output(op, params.chosen, Type::F32));
+    HEXLOOM_TRY(check_steps(op, {&bias, 1}));
     const bool routes = params.chosen != no_operand;
     const uint64_t width = program.shape[0];
     plan.pieces = plan_program(op, machine, routes ? program.shape[0] : piece_columns, program,
@@ -106,8 +107,8 @@ void try_sort(Trial& trial) {
 
 Result<> check_op(const Op& op, const ReduceOp& params, const Machine& /*machine*/) {
     const Type type = params.kind == ReduceKind::ArgMax ? Type::I32 : Type::F32;
-    return first_refusal(
-        {check_program(op, params.program), check_output(op, params.output, type)});
+    HEXLOOM_TRY(check_program(op, params.program));
+    return check_output(op, params.output, type);
 }
 
 template <> Definition<ReduceKernel> define() {

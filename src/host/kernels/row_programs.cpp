@@ -72,7 +72,8 @@ Result<> check_program(const Op& op, const RowProgram& program) {
     if (rows * ceil_div(uint64_t{program.shape[0]}, 256) > max_extent) {
         return error("it has too many rows");
     }
-    return first_refusal({check_steps(op, program.steps), check_index(op, program.source)});
+    HEXLOOM_TRY(check_steps(op, program.steps));
+    return check_index(op, program.source);
 }
 
 RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,

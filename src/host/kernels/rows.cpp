@@ -241,7 +241,8 @@ void try_single_elements(Trial& trial) {
 } // namespace
 
 Result<> check_op(const Op& op, const RowsOp& params, const Machine& /*machine*/) {
-    HEXLOOM_TRY(first_refusal({check_program(op, params.program), check_index(op, params.sink)}));
+    HEXLOOM_TRY(check_program(op, params.program));
+    HEXLOOM_TRY(check_index(op, params.sink));
     if (const Type type = op.operands[params.sink.tensor].type; !can_be_written(type)) {
         return error("it cannot write {}", info(type).name);
     }

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "batch/plans/kernels.h"
 #include "host/kernels/define.h"
@@ -58,11 +57,6 @@ Result<> check_op(const Op& op, const Machine& machine) {
             return Done{};
         },
         op.meaning);
-}
-
-Result<> first_refusal(std::initializer_list<Result<>> checks) {
-    const auto* failed = std::ranges::find_if(checks, std::logical_not());
-    return failed != checks.end() ? *failed : Done{};
 }
 
 const char* name_of(Unit unit) {

@@ -1,7 +1,6 @@
 // The table of options. To add one: a member of Options, a row here, and a row in docs/options.md.
 
 #include <algorithm>
-#include <cstdlib>
 #include <regex>
 #include <utility>
 

@@ -1,7 +1,5 @@
 #include "host/options/options.h"
 
-#include <cstdlib>
-
 #include "diagnostics/log.h"
 #include "host/options/values.h"
 #include "os/environment.h"

@@ -3,7 +3,6 @@
 // lines back at once.
 
 #include <algorithm>
-#include <map>
 #include <span>
 
 #include "host/plan/plan.h"
@@ -19,54 +18,34 @@ bool can_write_back(const PlannedOp& planned) {
     return planned.solution.written_back_bytes.value_or(UINT64_MAX) <= most_written_back_bytes;
 }
 
-/// A buffer, and an offset in it.
-using Address = std::pair<uint32_t, uint64_t>;
-
-/// The memory that some ops of a plan write.
-class DirtyRanges {
-public:
-    DirtyRanges(const Plan& plan, bool (*exempt)(const PlannedOp&)) : plan_(plan) {
-        for (const PlannedOp& planned : plan.ops) {
-            for (const View& view : planned.op.operands) {
-                if (view.use == Use::Write && !exempt(planned)) {
-                    Address& end = ends_[address(view, 0)];
-                    end = std::max(end, address(view, view.extent()));
-                }
-            }
-        }
-        Address furthest;
-        for (auto& [start, end] : ends_) {
-            end = furthest = std::max(furthest, end);
-        }
-    }
-
-    [[nodiscard]] bool spare(const View& view) const {
-        const auto after = ends_.lower_bound(address(view, view.extent()));
-        return plan_.graph.values[view.value].buffer != plan_.arena() &&
-               (after == ends_.begin() || std::prev(after)->second <= address(view, 0));
-    }
-
-private:
-    [[nodiscard]] Address address(const View& view, uint64_t beyond) const {
-        const Value& value = plan_.graph.values[view.value];
-        return {value.buffer, value.offset + view.offset + beyond};
-    }
-
-    const Plan& plan_;
-    /// For each address at which a range starts, the furthest end of any up to there.
-    std::map<Address, Address> ends_;
-};
+/// Whether a view lies outside the arena, and outside what has been written.
+bool is_spared(const Plan& plan, const View& view, const RangeSet& written) {
+    const BufferRange range = range_of(plan.graph, view);
+    RangeSet common;
+    written.intersect(range, common);
+    return range.buffer != plan.arena() && common.ranges().empty();
+}
 
 } // namespace
 
 void mark_clean_caches(Plan& plan) {
-    const DirtyRanges writes(plan, [](const PlannedOp&) { return false; });
-    const DirtyRanges lasting_writes(plan, can_write_back);
+    RangeSet writes;
+    RangeSet lasting_writes;
+    for (const PlannedOp& planned : plan.ops) {
+        for (const View& view : planned.op.operands) {
+            if (view.use == Use::Write) {
+                writes.add(range_of(plan.graph, view));
+            }
+            if (view.use == Use::Write && !can_write_back(planned)) {
+                lasting_writes.add(range_of(plan.graph, view));
+            }
+        }
+    }
     bool reads_clean_cache = false;
     for (PlannedOp& planned : plan.ops) {
         const std::vector<View>& views = planned.op.operands;
         const auto is_clean = [&](const MatMulPart& part) {
-            return writes.spare(views[part.weight]);
+            return is_spared(plan, views[part.weight], writes);
         };
         if (const auto* matmul = std::get_if<MatMulOp>(&planned.op.meaning);
             matmul != nullptr &&
@@ -74,8 +53,8 @@ void mark_clean_caches(Plan& plan) {
             planned.cache_use = CacheUse::Clean;
         }
         if (const auto* attention = std::get_if<AttentionOp>(&planned.op.meaning);
-            attention != nullptr && lasting_writes.spare(views[attention->key]) &&
-            lasting_writes.spare(views[attention->value])) {
+            attention != nullptr && is_spared(plan, views[attention->key], lasting_writes) &&
+            is_spared(plan, views[attention->value], lasting_writes)) {
             planned.cache_use = CacheUse::Clean;
             reads_clean_cache = true;
         }

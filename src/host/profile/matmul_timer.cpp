@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstring>
 
 #include "host/estimate/estimate.h"
 #include "host/runtime/failure.h"

@@ -1,5 +1,4 @@
 #include <bit>
-#include <cmath>
 
 #include <nlohmann/json.hpp>
 
@@ -17,35 +16,48 @@ constexpr double least_figure = 1e-9;
 constexpr double largest_figure = 1e12;
 constexpr uint32_t most_npu_workers = 16;
 
-template <class Owner> struct Figure {
-    const char* name;
-    double Owner::* member;
-};
+// Each of these shows every member to a reader, or to a writer. A count comes with its range.
 
-constexpr Figure<HostCosts> host_figures[] = {
-    {"gemv_rate", &HostCosts::gemv_rate},
-    {"core_gemv_rate", &HostCosts::core_gemv_rate},
-    {"gemm_rate", &HostCosts::gemm_rate},
-    {"float_gemm_rate", &HostCosts::float_gemm_rate},
-    {"stage_microseconds", &HostCosts::stage_microseconds}};
+void visit_fields(auto& profile, const auto& field) {
+    field("hexloom", profile.key.hexloom);
+    field("chip", profile.key.chip);
+    field("firmware", profile.key.firmware);
+    field("settings", profile.key.settings);
+    field("under_load", profile.under_load);
+}
 
-constexpr Figure<NpuTrials> npu_figures[] = {{"gemv_rate", &NpuTrials::gemv_rate},
-                                             {"gemm_rate", &NpuTrials::gemm_rate},
-                                             {"gemv_factor", &NpuTrials::gemv_factor},
-                                             {"gemm_factor", &NpuTrials::gemm_factor}};
+void visit_host_fields(auto& profile, const auto& field) {
+    field("workers", profile.host.workers, 1, max_workers);
+    field("vector_bytes", profile.host_vector_bytes, 16, 64);
+    field("amx", profile.host_has_amx);
+    field("gemv_rate", profile.host.gemv_rate);
+    field("core_gemv_rate", profile.host.core_gemv_rate);
+    field("gemm_rate", profile.host.gemm_rate);
+    field("float_gemm_rate", profile.host.float_gemm_rate);
+    field("stage_microseconds", profile.host.stage_microseconds);
+}
+
+void visit_npu_fields(auto& npu, const auto& field) {
+    field("workers", npu.workers, 1, most_npu_workers);
+    field("scratch_bytes", npu.scratch_bytes, 32 << 10, 256 << 20);
+    field("hmx_halves", npu.hmx_halves);
+    field("hmx_bytes", npu.hmx_bytes);
+    field("failed_paths", npu.verdicts.failed_paths);
+    field("failed_kernels", npu.verdicts.failed_kernels);
+    field("gemv_rate", npu.trials.gemv_rate);
+    field("gemm_rate", npu.trials.gemm_rate);
+    field("gemv_factor", npu.trials.gemv_factor);
+    field("gemm_factor", npu.trials.gemm_factor);
+}
+
+auto writer_of(Json& object) {
+    return
+        [&object](const char* name, const auto& value, auto... /*range*/) { object[name] = value; };
+}
 
 Json npu_as_json(const NpuProfile& npu) {
-    Json json{{"machine", npu.costs.name},
-              {"workers", npu.workers},
-              {"scratch_bytes", npu.scratch_bytes},
-              {"hmx_halves", npu.hmx_halves},
-              {"hmx_bytes", npu.hmx_bytes},
-              {"failed_paths", npu.verdicts.failed_paths},
-              {"failed_kernels", npu.verdicts.failed_kernels},
-              {"costs", Json::object()}};
-    for (const auto& [name, member] : npu_figures) {
-        json[name] = npu.trials.*member;
-    }
+    Json json{{"machine", npu.costs.name}, {"costs", Json::object()}};
+    visit_npu_fields(npu, writer_of(json));
     for (const auto& [name, member] : named_costs) {
         if (const Cost& cost = npu.costs.*member; cost.source == CostSource::Measured) {
             json["costs"][name] = cost.value;
@@ -56,83 +68,56 @@ Json npu_as_json(const NpuProfile& npu) {
 
 // These throw what is wrong with a member.
 
-const Json& member_of(const Json& object, const char* name, bool (Json::*is_kind)() const) {
+/// One of the same type as `like`, or any number for a number.
+const Json& member_of(const Json& object, const char* name, const Json& like) {
     const auto found = object.find(name);
-    if (found == object.end() || !((*found).*is_kind)()) {
+    if (found == object.end() ||
+        (like.is_number() ? !found->is_number() : found->type() != like.type())) {
         throw std::runtime_error(text("'{}' is missing, or of the wrong type", name));
     }
     return *found;
 }
 
-double figure_of(const Json& object, const char* name, double least = least_figure,
-                 double largest = largest_figure) {
-    const auto value = member_of(object, name, &Json::is_number).get<double>();
-    if (value < least || value > largest) {
-        throw std::runtime_error(text("'{}' is not between {} and {}", name, least, largest));
-    }
-    return value;
-}
-
-/// Another program may have written 4 as 4.0.
-uint32_t count_of(const Json& object, const char* name, uint32_t least, uint32_t largest) {
-    const double value = figure_of(object, name, least, largest);
-    if (value != std::floor(value)) {
-        throw std::runtime_error(text("'{}' is not a whole number", name));
-    }
-    return static_cast<uint32_t>(value);
-}
-
-bool flag_of(const Json& object, const char* name) {
-    return member_of(object, name, &Json::is_boolean).get<bool>();
-}
-
-std::string string_of(const Json& object, const char* name) {
-    return member_of(object, name, &Json::is_string).get<std::string>();
-}
-
-std::vector<std::string> names_of(const Json& object, const char* name) {
-    return member_of(object, name, &Json::is_array).get<std::vector<std::string>>();
+auto reader_of(const Json& object) {
+    return [&object]<class T>(const char* name, T& field, double least = least_figure,
+                              double largest = largest_figure) {
+        const Json& found = member_of(object, name, T{});
+        if (found.is_number() && (found < least || found > largest)) {
+            throw std::runtime_error(text("'{}' is not between {} and {}", name, least, largest));
+        }
+        field = found.get<T>();
+        if (found != Json(field)) { // but another program may have written 4 as 4.0
+            throw std::runtime_error(text("'{}' is not a whole number", name));
+        }
+    };
 }
 
 NpuProfile npu_of(const Json& json) {
-    const Costs* row = costs_named(string_of(json, "machine"));
+    const Costs* row = costs_named(member_of(json, "machine", "").get<std::string>());
     if (row == nullptr) {
         throw std::runtime_error("'machine' is none that this release knows");
     }
-    NpuProfile npu{.costs = *row,
-                   .workers = count_of(json, "workers", 1, most_npu_workers),
-                   .scratch_bytes = count_of(json, "scratch_bytes", 32 << 10, 256 << 20),
-                   .hmx_halves = flag_of(json, "hmx_halves"),
-                   .hmx_bytes = flag_of(json, "hmx_bytes"),
-                   .verdicts = {names_of(json, "failed_paths"), names_of(json, "failed_kernels")}};
-    for (const auto& [name, member] : npu_figures) {
-        npu.trials.*member = figure_of(json, name);
-    }
-    const Json& costs = member_of(json, "costs", &Json::is_object);
+    NpuProfile npu{.costs = *row};
+    visit_npu_fields(npu, reader_of(json));
+    const Json& costs = member_of(json, "costs", Json::object());
     for (const auto& [name, member] : named_costs) {
-        if (costs.contains(name)) {
-            npu.costs.*member = {figure_of(costs, name), CostSource::Measured};
+        if (Cost& cost = npu.costs.*member; costs.contains(name)) {
+            reader_of(costs)(name, cost.value);
+            cost.source = CostSource::Measured;
         }
     }
     return npu;
 }
 
 DeviceProfile profile_of(const Json& json) {
-    DeviceProfile profile{.key = {string_of(json, "hexloom"), string_of(json, "chip"),
-                                  string_of(json, "firmware"), string_of(json, "settings")},
-                          .under_load = flag_of(json, "under_load")};
-    const Json& host = member_of(json, "host", &Json::is_object);
-    profile.host.workers = count_of(host, "workers", 1, max_workers);
-    profile.host_vector_bytes = count_of(host, "vector_bytes", 16, 64);
-    profile.host_has_amx = flag_of(host, "amx");
+    DeviceProfile profile;
+    visit_fields(profile, reader_of(json));
+    visit_host_fields(profile, reader_of(member_of(json, "host", Json::object())));
     if (!std::has_single_bit(profile.host_vector_bytes)) {
         throw std::runtime_error("'vector_bytes' is not 16, 32 or 64");
     }
-    for (const auto& [name, member] : host_figures) {
-        profile.host.*member = figure_of(host, name);
-    }
     if (json.contains("npu") && !json["npu"].is_null()) {
-        profile.npu = npu_of(member_of(json, "npu", &Json::is_object));
+        profile.npu = npu_of(member_of(json, "npu", Json::object()));
     }
     return profile;
 }
@@ -156,22 +141,11 @@ Json parse_json(std::string_view bytes) {
 } // namespace
 
 std::string profile_as_json(const DeviceProfile& profile) {
-    Json host{{"workers", profile.host.workers},
-              {"vector_bytes", profile.host_vector_bytes},
-              {"amx", profile.host_has_amx}};
-    for (const auto& [name, member] : host_figures) {
-        host[name] = profile.host.*member;
-    }
-    const Json json{{"profile",
-                     {{"version", profile_version},
-                      {"hexloom", profile.key.hexloom},
-                      {"chip", profile.key.chip},
-                      {"firmware", profile.key.firmware},
-                      {"settings", profile.key.settings},
-                      {"under_load", profile.under_load},
-                      {"host", host},
-                      {"npu", profile.npu ? npu_as_json(*profile.npu) : Json()}}}};
-    return json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
+    Json json{{"version", profile_version},
+              {"npu", profile.npu ? npu_as_json(*profile.npu) : Json()}};
+    visit_fields(profile, writer_of(json));
+    visit_host_fields(profile, writer_of(json["host"]));
+    return Json{{"profile", json}}.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
 Result<DeviceProfile> parse_profile(std::string_view bytes) {
@@ -184,7 +158,9 @@ Result<DeviceProfile> parse_profile(std::string_view bytes) {
         if (found == whole.end() || !found->is_object()) {
             return error("has no object named 'profile'; `hexloom bench --json` writes one");
         }
-        if (count_of(*found, "version", 1, UINT32_MAX) > profile_version) {
+        uint32_t version = 0;
+        reader_of (*found)("version", version, 1, UINT32_MAX);
+        if (version > profile_version) {
             return error("was written by a later version of Hexloom");
         }
         return profile_of(*found);

@@ -3,7 +3,6 @@
 #include <system_error>
 #include <utility>
 
-#include "host/runtime/attempt.h"
 #include "host/runtime/failure.h"
 
 namespace hexloom {

@@ -9,7 +9,6 @@
 #include <functional>
 #include <list>
 #include <mutex>
-#include <optional>
 
 #include "host/runtime/device.h"
 #include "os/thread.h"
@@ -33,8 +32,6 @@ public:
     using Ticket = uint64_t;
 
     explicit CommandQueue(Device& device);
-    CommandQueue(const CommandQueue&) = delete;
-    CommandQueue& operator=(const CommandQueue&) = delete;
     ~CommandQueue();
 
     /// After this the next `push` does not throw. So jobs that wait for each other can be given to

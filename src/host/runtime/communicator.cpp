@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "host/runtime/attempt.h"
+#include "host/runtime/failure.h"
 #include "host/runtime/fences.h"
 
 namespace hexloom {

@@ -25,8 +25,6 @@ public:
     /// their graphs in this order.
     static Result<std::unique_ptr<Communicator>> make(const std::vector<Stream*>& streams);
     explicit Communicator(const std::vector<Stream*>& streams);
-    Communicator(const Communicator&) = delete;
-    Communicator& operator=(const Communicator&) = delete;
     /// Before any of its streams.
     ~Communicator();
 

@@ -17,7 +17,9 @@ namespace hexloom {
 /// Memory that the host reads and writes directly, and that a device can map. Aligned to a page.
 class Memory {
 public:
-    explicit Memory(std::span<uint8_t> bytes) : bytes_(bytes) {}
+    /// `owner`, if any, keeps the bytes for as long as this lives.
+    explicit Memory(std::span<uint8_t> bytes, std::shared_ptr<void> owner = {})
+        : bytes_(bytes), owner_(std::move(owner)) {}
     Memory(const Memory&) = delete;
     Memory& operator=(const Memory&) = delete;
     virtual ~Memory() = default;
@@ -32,6 +34,7 @@ public:
 
 private:
     std::span<uint8_t> bytes_;
+    std::shared_ptr<void> owner_;
 };
 
 /// The host program's abort callback.

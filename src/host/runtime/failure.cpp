@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "host/runtime/attempt.h"
-
 namespace hexloom {
 
 Error copy_of(const Error& error) {

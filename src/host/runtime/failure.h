@@ -6,6 +6,17 @@
 
 namespace hexloom {
 
+/// Runs a step that the caller can do without. Returns false if it ran out of memory, which
+/// includes a thread that could not start.
+template <class Step> bool attempt(const Step& step) {
+    try {
+        step();
+        return true;
+    } catch (const std::exception&) {
+        return false;
+    }
+}
+
 /// Its text is short enough to need no memory of its own.
 inline Error out_of_memory() { return {"out of memory"}; }
 

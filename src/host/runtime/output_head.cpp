@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "batch/weight_tiles.h"
-#include "host/runtime/attempt.h"
+#include "host/runtime/failure.h"
 
 namespace hexloom {
 namespace {

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
+
+#include "base/scope_exit.h"
 
 namespace hexloom {
 
@@ -10,17 +11,9 @@ class Stopwatch {
     using Clock = std::chrono::steady_clock;
 
 public:
-    class Lap {
-    public:
-        explicit Lap(Stopwatch& watch) : watch_(watch) {}
-        Lap(const Lap&) = delete;
-        Lap& operator=(const Lap&) = delete;
-        ~Lap() { watch_.total_ += Clock::now() - start_; }
-
-    private:
-        Stopwatch& watch_;
-        Clock::time_point start_ = Clock::now();
-    };
+    [[nodiscard]] auto lap() {
+        return ScopeExit([this, start = Clock::now()] { total_ += Clock::now() - start; });
+    }
 
     [[nodiscard]] int64_t microseconds() const { return total_ / std::chrono::microseconds(1); }
 

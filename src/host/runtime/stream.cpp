@@ -5,9 +5,9 @@
 
 #include "diagnostics/log.h"
 #include "host/plan/choose.h"
-#include "host/runtime/attempt.h"
 #include "host/runtime/communicator.h"
 #include "host/runtime/engines.h"
+#include "host/runtime/failure.h"
 #include "host/runtime/submission.h"
 #include "host/trace/trace.h"
 
@@ -84,7 +84,7 @@ Result<const BoundPlan*> Stream::plan_for(Hash key, const ImportGraph& import, L
     key.add(choice != nullptr ? 1 : 0);
     const BoundPlan* found = plans_.find(key);
     if (found == nullptr || found->untiled.count()) {
-        const Stopwatch::Lap lap(counts_.planning);
+        const auto lap = counts_.planning.lap();
         BoundGraph bound = HEXLOOM_TRY(import());
         HEXLOOM_TRY(settle(bound, lock));
         found = HEXLOOM_TRY(add_plan(key, std::move(bound), machine, choice));
@@ -141,7 +141,7 @@ std::optional<Result<Status>> Stream::run(Hash key, const ImportGraph& import) {
         bound, arena.get(), {.abort = abort_, .alternates_with_cpu = alternates_with_cpu_},
         timed ? &times : nullptr);
     const RunningGraphs::Scope running(shared_.running, bound.buffers, lock);
-    const Stopwatch::Lap lap(counts_.running);
+    const auto lap = counts_.running.lap();
     std::optional<Result<Status>> status;
     if (bound.plan.forecast && bound.plan.forecast->takes_npu) {
         status = run_on_npu(bound, batches);

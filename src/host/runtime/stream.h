@@ -25,8 +25,6 @@ struct StreamCounts {
 class Stream {
 public:
     explicit Stream(SharedDevice& shared);
-    Stream(const Stream&) = delete;
-    Stream& operator=(const Stream&) = delete;
     ~Stream();
 
     [[nodiscard]] SharedDevice& device() const { return shared_; }

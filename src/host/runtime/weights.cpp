@@ -1,8 +1,8 @@
-#include "host/runtime/weights.h"
+#include "host/runtime/weight_cache.h"
 
 #include <algorithm>
 
-#include "host/runtime/attempt.h"
+#include "host/runtime/failure.h"
 
 namespace hexloom {
 namespace {

@@ -124,10 +124,8 @@ Result<Solution> solve(const Op& op, const Machine& machine) {
 }
 
 std::string describe_tiling(const Solution& solution) {
-    std::string tasks;
-    for (const uint64_t count : solution.phases) {
-        tasks += (tasks.empty() ? "" : " then ") + std::to_string(count);
-    }
+    std::string tasks =
+        joined(solution.phases, " then ", [](uint64_t count) { return std::to_string(count); });
     tasks += tasks == "1" ? " task" : " tasks";
     const auto& [tokens, columns, keys] = solution.task;
     return tasks + (tokens > 0 ? text(" of {} x {} outputs", tokens, columns) : "") +

@@ -10,11 +10,9 @@ std::string describe(const View& view) {
     while (rank > 1 && view.shape[rank - 1] == 1) {
         --rank;
     }
-    std::string words = info(view.type).name;
-    for (size_t i = 0; i < rank; ++i) {
-        words += (i == 0 ? '[' : ',') + std::to_string(view.shape[i]);
-    }
-    return words + ']';
+    const auto size = [](uint64_t count) { return std::to_string(count); };
+    return text("{}[{}]", info(view.type).name,
+                joined(std::span(view.shape).first(rank), ",", size));
 }
 
 } // namespace

@@ -59,10 +59,8 @@ std::vector<std::string> describe_counts(const Plan& plan, const PlanTimes& time
     }
     std::vector<std::string> lists(sums.size());
     for (size_t op = 0; op < sums.size(); ++op) {
-        for (size_t i = 0; sums[op] && i < hardware_counters; ++i) {
-            lists[op] += text("{}{}{}", i == 0 ? " pmu [" : "", sums[op]->of[i],
-                              i + 1 == hardware_counters ? ']' : ',');
-        }
+        const auto number = [](uint64_t count) { return std::to_string(count); };
+        lists[op] = sums[op] ? " pmu [" + joined(sums[op]->of, ",", number) + "]" : "";
     }
     return lists;
 }

@@ -63,11 +63,10 @@ void warn_of_missing_details(const Options& options, const PlanTimes& times) {
 }
 
 std::string description(const Plan& plan, const PlannedOp& planned) {
-    std::string regions;
-    for (const ScratchLayout::Entry& entry : planned.solution.scratch.entries()) {
-        regions +=
-            text("{}{},{}]", regions.empty() ? "[" : ",[", json_string(entry.name), entry.bytes);
-    }
+    const std::string regions =
+        joined(planned.solution.scratch.entries(), ",", [](const auto& entry) {
+            return text("[{},{}]", json_string(entry.name), entry.bytes);
+        });
     return text(
         R"(,"result":{},"operands":{},"kernel":{},"bytes":{},"multiply_adds":{},"scratch":[{}])",
         json_string(result_name(plan.graph, planned.op)),

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "os/path.h"
-#include "os/windows/times.h"
+#include "os/windows/win32.h"
 
 namespace hexloom::os {
 namespace {

@@ -1,8 +1,8 @@
 #include "os/system.h"
 
 #include "os/windows/registry.h"
-#include "os/windows/times.h"
 #include "os/windows/topology.h"
+#include "os/windows/win32.h"
 
 namespace hexloom::os {
 

@@ -4,6 +4,7 @@
 
 #include <windows.h>
 
+#include <atomic>
 #include <memory>
 
 #include "os/file.h"
@@ -68,5 +69,20 @@ void* system_symbol(const wchar_t* library, const char* name);
 template <class Function> Function* system_function(const wchar_t* library, const char* name) {
     return reinterpret_cast<Function*>(system_symbol(library, name));
 }
+
+/// In the kernel and outside it, in units of 100 ns.
+inline uint64_t processor_time_of(HANDLE process) {
+    FILETIME ignored{};
+    FILETIME used[2] = {};
+    GetProcessTimes(process, &ignored, &ignored, &used[0], &used[1]);
+    uint64_t sum = 0;
+    for (const FILETIME& time : used) {
+        sum += uint64_t{time.dwHighDateTime} << 32 | time.dwLowDateTime;
+    }
+    return sum;
+}
+
+/// Of the children that have been waited for. The system keeps no such sum.
+inline std::atomic<uint64_t> processor_time_of_children;
 
 } // namespace hexloom::os::win32

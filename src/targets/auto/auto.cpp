@@ -3,7 +3,6 @@
 #include "diagnostics/log.h"
 #include "host/profile/profile_store.h"
 #include "os/processor.h"
-#include "targets/auto/measure_profile.h"
 #include "targets/auto/two_engines.h"
 #include "targets/cpu/cpu.h"
 #include "targets/hexagon/host/hexagon.h"

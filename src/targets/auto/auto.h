@@ -16,4 +16,8 @@ Result<std::unique_ptr<Device>> open_auto(const Options& options);
 /// is not stored, since nothing is chosen by it.
 Result<DeviceProfile> refresh_profile(const Options& options, bool with_npu);
 
+/// All of a profile but its key and its verdicts. `npu` is one idle session, or null. Where there
+/// is one, the host is timed in its memory.
+Result<DeviceProfile> measure_profile(Device* npu, Device& host);
+
 } // namespace hexloom

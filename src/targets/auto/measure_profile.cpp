@@ -1,4 +1,4 @@
-#include "targets/auto/measure_profile.h"
+#include "targets/auto/auto.h"
 
 #include <algorithm>
 #include <chrono>

@@ -18,30 +18,17 @@ WorkFunction work;
 
 namespace {
 
-class HeapMemory final : public Memory {
-public:
-    explicit HeapMemory(std::span<uint8_t> bytes) : Memory(bytes) {
-        std::memset(data(), poison, size());
-    }
-    ~HeapMemory() override { Free()(data()); }
-
-    static std::unique_ptr<Memory> make(size_t bytes) {
-        std::unique_ptr<void, Free> start(::operator new(bytes, page, std::nothrow));
-        if (!start) {
-            return nullptr;
-        }
-        auto memory =
-            std::make_unique<HeapMemory>(std::span(static_cast<uint8_t*>(start.get()), bytes));
-        static_cast<void>(start.release()); // NOLINT(bugprone-unused-return-value)
-        return memory;
-    }
-
-private:
+/// Null if there is none.
+std::unique_ptr<Memory> heap_memory(size_t bytes) {
     static constexpr std::align_val_t page{4096};
-    struct Free {
-        void operator()(void* start) const { ::operator delete(start, page); }
-    };
-};
+    auto* start = static_cast<uint8_t*>(::operator new(bytes, page, std::nothrow));
+    if (start == nullptr) {
+        return nullptr;
+    }
+    const std::shared_ptr<void> owner(start, [](void* own) { ::operator delete(own, page); });
+    std::memset(start, poison, bytes);
+    return std::make_unique<Memory>(std::span(start, bytes), owner);
+}
 
 void work_in_model(Run& run, Worker& worker) {
     static_cast<CopyModel*>(worker.engine)->memory->enter();
@@ -73,7 +60,7 @@ public:
     }
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
-        std::unique_ptr<Memory> memory = HeapMemory::make(bytes);
+        std::unique_ptr<Memory> memory = heap_memory(bytes);
         if (!memory) {
             return error("cannot allocate {} MiB: the system is out of memory", bytes >> 20);
         }
@@ -91,7 +78,7 @@ private:
         for (Worker& worker : workers) {
             std::unique_ptr<Memory>& scratch = scratches_[worker.index];
             if (!scratch || scratch->size() != bytes) {
-                scratch = HeapMemory::make(bytes);
+                scratch = heap_memory(bytes);
             }
             if (!scratch) {
                 throw std::bad_alloc();

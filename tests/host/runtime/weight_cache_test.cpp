@@ -11,7 +11,7 @@
 #include <set>
 #include <thread>
 
-#include "host/runtime/weights.h"
+#include "host/runtime/weight_cache.h"
 #include "os/folder.h"
 #include "support/backend.h"
 #include "support/folder.h"

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <thread>
 
-#include "host/runtime/weights.h"
+#include "host/runtime/weight_cache.h"
 #include "support/backend.h"
 #include "support/folder.h"
 #include "support/numbers.h"

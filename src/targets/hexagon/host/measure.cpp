@@ -16,13 +16,12 @@ constexpr uint64_t least_nanoseconds = 1'000'000;
 
 /// How a run's time and its amount of work make a figure.
 enum class Figure { Latency, Clock, Cycles, Rate, Microseconds, Nanoseconds, Capacity };
-constexpr const char* figure_units[] = {"us", "GHz", "cycles", "GB/s", "us", "ns", "bytes"};
+constexpr const char* figure_units[] = {"GHz", "cycles", "GB/s", "us", "ns", "bytes"};
 
 /// A probe that is run at two depths gives a line: the time for each step of depth, and the rest.
 enum class Part { Whole, Slope, Intercept };
 
 struct ProbeRow {
-    const char* name;
     const char* meaning;
     Cost Costs::* member;
     Figure figure;
@@ -37,50 +36,42 @@ struct ProbeRow {
 };
 
 constexpr ProbeRow probe_rows[] = {
-    {"call_microseconds", "a call and its return", &Costs::call_microseconds, Figure::Latency},
-    {"gigahertz", "the core's clock", &Costs::gigahertz, Figure::Clock, Probe::Packets},
-    {"thread_cycles", "a packet of one thread", &Costs::thread_cycles, Figure::Cycles,
-     Probe::Packets, false, nullptr, ProbeRequest::steps},
-    {"core_cycles", "a packet, with all workers busy", &Costs::core_cycles, Figure::Cycles,
-     Probe::Packets, true, nullptr, ProbeRequest::steps},
-    {"vtcm_scalar_cycles", "a scalar load from VTCM", &Costs::vtcm_scalar_cycles, Figure::Cycles,
-     Probe::VtcmLoads, false, nullptr, ProbeRequest::steps},
-    {"load_rate", "vector loads through the cache", &Costs::load_rate, Figure::Rate,
-     Probe::VectorLoads, true},
-    {"cached_dma_rate", "DMA through the cache", &Costs::cached_dma_rate, Figure::Rate,
-     Probe::CachedDma, true, &Paths::dma},
-    {"dma_rate", "DMA around the cache", &Costs::dma_rate, Figure::Rate, Probe::BypassDma, true,
+    {"a call and its return", &Costs::call_microseconds, Figure::Latency},
+    {"the core's clock", &Costs::gigahertz, Figure::Clock, Probe::Packets},
+    {"a packet of one thread", &Costs::thread_cycles, Figure::Cycles, Probe::Packets, false,
+     nullptr, ProbeRequest::steps},
+    {"a packet, with all workers busy", &Costs::core_cycles, Figure::Cycles, Probe::Packets, true,
+     nullptr, ProbeRequest::steps},
+    {"a scalar load from VTCM", &Costs::vtcm_scalar_cycles, Figure::Cycles, Probe::VtcmLoads, false,
+     nullptr, ProbeRequest::steps},
+    {"vector loads through the cache", &Costs::load_rate, Figure::Rate, Probe::VectorLoads, true},
+    {"DMA through the cache", &Costs::cached_dma_rate, Figure::Rate, Probe::CachedDma, true,
+     &Paths::dma},
+    {"DMA around the cache", &Costs::dma_rate, Figure::Rate, Probe::BypassDma, true,
      &Paths::bypass},
-    {"dma_queue_rate", "the same on one queue", &Costs::dma_queue_rate, Figure::Rate,
-     Probe::BypassDma, false, &Paths::bypass},
-    {"half_product_cycles", "an HMX product in F16", &Costs::half_product_cycles, Figure::Cycles,
-     Probe::HalfProducts, false, &Paths::matrix_unit, ProbeRequest::half_results, Part::Slope, 16},
+    {"the same on one queue", &Costs::dma_queue_rate, Figure::Rate, Probe::BypassDma, false,
+     &Paths::bypass},
+    {"an HMX product in F16", &Costs::half_product_cycles, Figure::Cycles, Probe::HalfProducts,
+     false, &Paths::matrix_unit, ProbeRequest::half_results, Part::Slope, 16},
     // A tile of bytes has 64 rows.
-    {"byte_product_cycles", "an HMX product in int8", &Costs::byte_product_cycles, Figure::Cycles,
-     Probe::ByteProducts, false, &Paths::matrix_int8, 2 * ProbeRequest::byte_results, Part::Slope,
-     16},
-    {"drain_cycles", "storing an HMX result", &Costs::drain_cycles, Figure::Cycles,
-     Probe::HalfProducts, false, &Paths::matrix_unit, ProbeRequest::half_results, Part::Intercept,
-     16},
-    {"store_rate", "vector stores through the cache", &Costs::store_rate, Figure::Rate,
-     Probe::VectorStores, true},
-    {"prefetch_rate", "vector loads behind a prefetch", &Costs::prefetch_rate, Figure::Rate,
-     Probe::PrefetchedLoads},
-    {"cache_bytes", "what the cache holds", &Costs::cache_bytes, Figure::Capacity,
-     Probe::VectorLoads},
-    {"dma_start_nanoseconds", "starting an idle DMA queue", &Costs::dma_start_nanoseconds,
-     Figure::Nanoseconds, Probe::DmaStarts, false, &Paths::dma, 1, Part::Intercept, 1},
-    {"system_call_cycles", "a system call", &Costs::system_call_cycles, Figure::Cycles,
-     Probe::SystemCalls},
+    {"an HMX product in int8", &Costs::byte_product_cycles, Figure::Cycles, Probe::ByteProducts,
+     false, &Paths::matrix_int8, 2 * ProbeRequest::byte_results, Part::Slope, 16},
+    {"storing an HMX result", &Costs::drain_cycles, Figure::Cycles, Probe::HalfProducts, false,
+     &Paths::matrix_unit, ProbeRequest::half_results, Part::Intercept, 16},
+    {"vector stores through the cache", &Costs::store_rate, Figure::Rate, Probe::VectorStores,
+     true},
+    {"vector loads behind a prefetch", &Costs::prefetch_rate, Figure::Rate, Probe::PrefetchedLoads},
+    {"what the cache holds", &Costs::cache_bytes, Figure::Capacity, Probe::VectorLoads},
+    {"starting an idle DMA queue", &Costs::dma_start_nanoseconds, Figure::Nanoseconds,
+     Probe::DmaStarts, false, &Paths::dma, 1, Part::Intercept, 1},
+    {"a system call", &Costs::system_call_cycles, Figure::Cycles, Probe::SystemCalls},
     // The worker wakes, and then the caller.
-    {"wake_microseconds", "waking a thread", &Costs::wake_microseconds, Figure::Microseconds,
-     Probe::Wakes, false, nullptr, 2},
-    {"flush_microseconds", "flushing a clean cache", &Costs::flush_microseconds,
-     Figure::Microseconds, Probe::Flushes},
-    {"swap_microseconds", "unmapping and mapping 32 MiB", &Costs::swap_microseconds,
-     Figure::Microseconds, Probe::Swaps},
-    {"matrix_lock_cycles", "taking and releasing HMX's lock", &Costs::matrix_lock_cycles,
-     Figure::Cycles, Probe::MatrixLocks},
+    {"waking a thread", &Costs::wake_microseconds, Figure::Microseconds, Probe::Wakes, false,
+     nullptr, 2},
+    {"flushing a clean cache", &Costs::flush_microseconds, Figure::Microseconds, Probe::Flushes},
+    {"unmapping and mapping 32 MiB", &Costs::swap_microseconds, Figure::Microseconds, Probe::Swaps},
+    {"taking and releasing HMX's lock", &Costs::matrix_lock_cycles, Figure::Cycles,
+     Probe::MatrixLocks},
 };
 
 Result<double> run_probe(Npu& device, Memory& memory, const ProbeRow& row, uint32_t bytes,
@@ -205,8 +196,9 @@ Result<Measurements> measure(Device& device, const std::function<void(const char
             HEXLOOM_TRY(std::move(found).reworded("cannot measure {}: {}", row.meaning));
         Cost& cost = known.*row.member;
         cost.value = without_own_work(row, value, known, machine.workers);
-        all.rows.push_back({row.name, row.meaning, figure_units[static_cast<size_t>(row.figure)],
-                            row.member, cost});
+        const char* name = std::ranges::find(named_costs, row.member, &NamedCost::member)->name;
+        all.rows.push_back(
+            {name, row.meaning, figure_units[static_cast<size_t>(row.figure)], row.member, cost});
     }
     return all;
 }

@@ -3,7 +3,6 @@
 // The constants of the cost model, measured on the chip at hand.
 
 #include <functional>
-#include <string>
 #include <vector>
 
 #include "host/machine/costs.h"

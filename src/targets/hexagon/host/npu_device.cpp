@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "host/machine/hexagon.h"
-#include "host/runtime/attempt.h"
 #include "host/runtime/failure.h"
 #include "os/failure.h"
 #include "os/limits.h"
@@ -108,22 +107,17 @@ public:
     }
 
     Result<> start(const Options& options) {
-        const auto started = std::make_shared<Result<Session::Granted>>(Error{});
-        if (!await(thread_->post([started, options, paths = paths_](Session& its) {
-                *started = its.start(options, paths);
-            }))) {
-            return session().take_outcome().error();
-        }
-        if (!*started) {
-            return started->error();
-        }
+        const auto begin = [options, paths = paths_](Session& its) {
+            return its.start(options, paths);
+        };
+        const Session::Granted started = HEXLOOM_TRY(ask<Session::Granted>(begin));
         if (session().transport().traits.target == "hexagon") {
             static StopAtExit sessions; // made after FastRPC was loaded, and so destroyed before it
             sessions.add(thread_);
         }
-        machine_ = (*started)->machine;
-        paths_ = (*started)->paths;
-        recording_ = {(*started)->counts_events, options.trace.empty() ? 0 : options.traced_events};
+        machine_ = started.machine;
+        paths_ = started.paths;
+        recording_ = {started.counts_events, options.trace.empty() ? 0 : options.traced_events};
         wait_policy_.progress = [this](std::chrono::milliseconds waited) {
             __atomic_add_fetch(&session().control().waited_ms, waited.count(), __ATOMIC_RELAXED);
             if (abort_.aborted != nullptr && abort_.aborted(abort_.context)) {
@@ -135,13 +129,8 @@ public:
     }
 
     Result<Reply> probe(const ProbeRequest& request, Memory& memory) override {
-        const auto reply = std::make_shared<Result<Reply>>(Error{});
         const SharedBlock& block = dynamic_cast<SharedMemory&>(memory).used_by(thread_);
-        if (!await(thread_->post(
-                [reply, request, block](Session& its) { *reply = its.probe(request, block); }))) {
-            return session().take_outcome().error();
-        }
-        return *reply;
+        return ask<Reply>([request, block](Session& its) { return its.probe(request, block); });
     }
 
     [[nodiscard]] uint32_t version() const override { return session().transport().traits.version; }
@@ -184,33 +173,13 @@ public:
         if (!session().is_well()) {
             return;
         }
-        const std::optional<Job> job = job_for(submission, recording_);
-        const bool aborted = abort_.aborted != nullptr && abort_.aborted(abort_.context);
-        if (!job || aborted) {
-            fail_in_turn(aborted ? Status::Aborted : Status::BadBatch);
-            return;
-        }
-        if (const Result<> made = make_room(slot, job->bytes); !made) {
-            fail_in_turn(
-                error("cannot allocate shared memory for a batch: {}", made.error().message));
-            return;
-        }
-        PendingJob pending{slot.block};
-        for (Memory* memory : submission.buffers) {
-            auto* shared = dynamic_cast<SharedMemory*>(memory);
-            if (shared == nullptr) {
-                fail_in_turn(error("a buffer of another target cannot be mapped"));
-                return;
+        if (Result<Status> queued = queue(submission, slot); !succeeded(queued)) {
+            // The batches before this one still run, and none after it.
+            for (Slot& earlier : slots_) {
+                retire(earlier);
             }
-            pending.buffers.push_back(shared->used_by(thread_));
-        }
-        write_job(*job, submission, slot.block->data);
-        slot.job = *job;
-        slot.times = submission.times;
-        slot.details = submission.details;
-        session().queue(std::move(pending));
-        slot.is_held = true;
-        if (!submission.more_follow) {
+            session().record(std::move(queued));
+        } else if (!submission.more_follow) {
             send_held();
         }
     }
@@ -264,6 +233,12 @@ private:
         return false;
     }
 
+    template <class T> Result<T> ask(const auto& question) {
+        const auto answer = std::make_shared<Result<T>>(Error{});
+        const auto task = [answer, question](Session& its) { *answer = question(its); };
+        return await(thread_->post(task)) ? *answer : session().take_outcome().error();
+    }
+
     void send_held() {
         TransportThread::Ticket ticket = 0;
         const bool sent = attempt([&] { ticket = thread_->post(&Session::run_queued); });
@@ -288,23 +263,34 @@ private:
         slot.times = {};
     }
 
-    /// The batches before this one still run, and none after it.
-    void fail_in_turn(Result<Status> outcome) {
-        for (Slot& earlier : slots_) {
-            retire(earlier);
+    Result<Status> queue(const Submission& submission, Slot& slot) {
+        const std::optional<Job> job = job_for(submission, recording_);
+        if (const bool aborted = abort_.aborted != nullptr && abort_.aborted(abort_.context);
+            !job || aborted) {
+            return aborted ? Status::Aborted : Status::BadBatch;
         }
-        session().record(std::move(outcome));
-    }
-
-    Result<> make_room(Slot& slot, size_t bytes) {
-        if (slot.block && slot.block->bytes < bytes) {
+        if (slot.block && slot.block->bytes < job->bytes) {
             thread_->forget(std::exchange(slot.block, nullptr));
         }
-        if (!slot.block) {
-            slot.block = HEXLOOM_TRY(
-                session().transport().allocate(std::bit_ceil(larger<size_t>(bytes, 65536))));
+        if (const size_t bytes = std::bit_ceil(larger<size_t>(job->bytes, 65536)); !slot.block) {
+            slot.block = HEXLOOM_TRY(session().transport().allocate(bytes).reworded(
+                "cannot allocate shared memory for a batch: {}"));
         }
-        return Done{};
+        PendingJob pending{slot.block};
+        for (Memory* memory : submission.buffers) {
+            auto* shared = dynamic_cast<SharedMemory*>(memory);
+            if (shared == nullptr) {
+                return error("a buffer of another target cannot be mapped");
+            }
+            pending.buffers.push_back(shared->used_by(thread_));
+        }
+        write_job(*job, submission, slot.block->data);
+        slot.job = *job;
+        slot.times = submission.times;
+        slot.details = submission.details;
+        session().queue(std::move(pending));
+        slot.is_held = true;
+        return Status::Ok;
     }
 
     std::shared_ptr<TransportThread> thread_;

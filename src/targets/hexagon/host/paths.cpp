@@ -34,7 +34,7 @@ const char* name_of(bool Paths::* path) {
 
 Result<std::unique_ptr<Device>> announced(Result<TestedDevice> opened, Verdicts& verdicts) {
     TestedDevice tested = HEXLOOM_TRY(std::move(opened));
-    for (const auto& [kernel, symptom] : tested.switched_off) {
+    for (const auto& [kernel, symptom] : tested.found.faults) {
         log(LogLevel::Warning,
             "the kernel {} fails the self-test and is switched off, which costs speed: {}. "
             "HEXLOOM_KERNELS=-{} skips this trial",

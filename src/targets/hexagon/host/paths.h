@@ -9,7 +9,8 @@
 
 #include "host/options/options.h"
 #include "host/profile/device_profile.h"
-#include "targets/hexagon/host/working_kernels.h"
+#include "host/runtime/self_test.h"
+#include "targets/hexagon/protocol/paths.h"
 
 namespace hexloom::npu {
 
@@ -20,6 +21,19 @@ Paths wanted_paths(const Options& options, Paths available);
 std::string list_of(Paths paths);
 
 inline constexpr Paths all_paths{true, true, true, true, true};
+
+/// Also takes the kernels that are to be switched off.
+using Opener = std::function<Result<std::unique_ptr<Device>>(Paths, const KernelSet&)>;
+
+struct TestedDevice {
+    std::unique_ptr<Device> device; ///< null if one was lost
+    Findings found;
+};
+
+/// A kernel that fails the self-test is switched off alone, if the fault is its own. A fault of
+/// something that kernels share may strike others at other sizes, so there the path must go: this
+/// then fails, as it does if the device cannot be opened.
+Result<TestedDevice> open_with_working_kernels(const Opener& open, Paths paths);
 
 /// Opens a device with those of the wanted paths, and those kernels, that pass the self-test. Each
 /// that does not gets a log line. What `verdicts` lists is not tried, and what fails is added.

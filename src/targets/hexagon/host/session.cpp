@@ -55,8 +55,7 @@ void report_shortfall(const StartRequest& asked, const Reply& got, bool wants_in
 Session::Session(std::unique_ptr<Transport> transport, const Options& options)
     : transport_(std::move(transport)),
       address_window_(
-          granted("VMEM", options.address_window, transport_->traits.address_window, UINT32_MAX)),
-      attachments_(*transport_) {}
+          granted("VMEM", options.address_window, transport_->traits.address_window, UINT32_MAX)) {}
 
 Result<Reply> Session::ask(auto request) {
     Result<Reply> reply = transport_->call(request);
@@ -80,7 +79,7 @@ Result<Session::Granted> Session::start(const Options& options, Paths paths) {
     control_ = HEXLOOM_TRY(
         transport_->allocate(sizeof(Control)).reworded("cannot allocate shared memory: {}"));
     control() = {};
-    const uint32_t pinned = HEXLOOM_TRY(attachments_.pin(control_));
+    const uint32_t pinned = HEXLOOM_TRY(pin(control_));
     StartRequest request{
         .control = pinned,
         .threads = static_cast<uint32_t>(granted("NHVX", options.workers, traits.default_workers,
@@ -124,12 +123,46 @@ void Session::stop() {
     if (std::exchange(opened_, false) && !is_down()) {
         static_cast<void>(transport_->call(StopRequest{})); // closing ends the process in any case
     }
-    attachments_.clear();
+    while (!attached_.empty()) {
+        forget(SharedBlock(attached_.begin()->first));
+    }
     transport_->close();
 }
 
+Result<> Session::attach(const SharedBlock& block) {
+    const auto [entry, is_new] = attached_.try_emplace(block);
+    Result<> attached = is_new ? transport_->attach(*block) : Done{};
+    if (!attached) {
+        attached_.erase(entry);
+    }
+    return std::move(attached).reworded("cannot map {} KiB: {}", block->bytes >> 10);
+}
+
+Result<uint32_t> Session::pin(const SharedBlock& block) {
+    HEXLOOM_TRY(attach(block));
+    uint32_t& address = attached_[block];
+    if (address == 0) {
+        Result<Reply> reply =
+            transport_->call(MapRequest{block->descriptor, static_cast<uint32_t>(block->bytes)});
+        reply = reply && reply->problem != Problem::None ? explain(reply->problem) : reply;
+        address =
+            HEXLOOM_TRY(std::move(reply).reworded("cannot map {} KiB: {}", block->bytes >> 10))
+                .address;
+    }
+    return address;
+}
+
+void Session::forget(const SharedBlock& block) {
+    if (const auto entry = attached_.extract(block)) {
+        // If the process is gone, so is the mapping, and the next batch will tell.
+        static_cast<void>(transport_->call(
+            UnmapRequest{block->descriptor, entry.mapped(), static_cast<uint32_t>(block->bytes)}));
+        transport_->detach(*block);
+    }
+}
+
 Result<Reply> Session::probe(ProbeRequest request, const SharedBlock& block) {
-    HEXLOOM_TRY(attachments_.attach(block));
+    HEXLOOM_TRY(attach(block));
     request.memory = {.descriptor = block->descriptor,
                       .bytes = block->bytes - transport_->traits.spare_bytes};
     return ask(request);
@@ -169,10 +202,10 @@ void Session::run_queued() {
 Result<uint32_t> Session::prepare(const PendingJob& pending) {
     auto* entry = reinterpret_cast<JobBuffer*>(pending.job->data + sizeof(Job));
     for (const SharedBlock& buffer : pending.buffers) {
-        HEXLOOM_TRY(attachments_.attach(buffer));
+        HEXLOOM_TRY(attach(buffer));
         entry++->descriptor = buffer->descriptor;
     }
-    return attachments_.pin(pending.job);
+    return pin(pending.job);
 }
 
 void Session::queue(PendingJob job) {

@@ -2,11 +2,12 @@
 
 // One process on an NPU, as the transport thread sees it.
 
+#include <map>
 #include <mutex>
 #include <optional>
 
 #include "host/options/options.h"
-#include "targets/hexagon/host/attachments.h"
+#include "targets/hexagon/host/transport.h"
 
 namespace hexloom::npu {
 
@@ -33,7 +34,7 @@ public:
     void run_queued();
     /// The block is the memory that the probe uses.
     Result<Reply> probe(ProbeRequest request, const SharedBlock& block);
-    void forget(const SharedBlock& block) { attachments_.forget(block); }
+    void forget(const SharedBlock& block);
 
     // From any thread.
     [[nodiscard]] Transport& transport() const { return *transport_; }
@@ -50,13 +51,18 @@ public:
 
 private:
     Result<Reply> ask(auto request);
+    /// A block is attached when it is first used, and stays so until it is freed; the device maps
+    /// buffers as its batches need them.
+    Result<> attach(const SharedBlock& block);
+    /// For our own small blocks, which keep the address that this gives.
+    Result<uint32_t> pin(const SharedBlock& block);
     void run(RunRequest& request);
     /// Gives the job's address.
     Result<uint32_t> prepare(const PendingJob& pending);
 
     std::unique_ptr<Transport> transport_;
     uint64_t address_window_;
-    Attachments attachments_;
+    std::map<SharedBlock, uint32_t> attached_; ///< with its address, if a block is pinned
     SharedBlock control_;
     bool opened_ = false;
 

@@ -1,6 +1,5 @@
 #include "targets/hexagon/host/transport_thread.h"
 
-#include "host/runtime/attempt.h"
 #include "host/runtime/failure.h"
 
 namespace hexloom::npu {

@@ -30,8 +30,6 @@ public:
 
     /// One that polls stays awake for a while after each task, so the next needs no wake-up.
     TransportThread(std::unique_ptr<Transport> transport, const Options& options);
-    TransportThread(const TransportThread&) = delete;
-    TransportThread& operator=(const TransportThread&) = delete;
     /// Leaves the thread behind if it is busy, so a task must own all that it touches.
     ~TransportThread();
 

@@ -1,4 +1,4 @@
-#include "targets/hexagon/host/working_kernels.h"
+#include "targets/hexagon/host/paths.h"
 
 #include <algorithm>
 
@@ -8,13 +8,8 @@ namespace {
 /// A kernel may crash the device, or hang it until the time-out. A second points to something else.
 constexpr int most_lost_devices = 1;
 
-struct Tested {
-    std::unique_ptr<Device> device; ///< null if one was lost
-    Findings found;
-};
-
-Result<Tested> test_kernels(const Opener& open, Paths paths, const KernelSet& skipped) {
-    Tested all;
+Result<TestedDevice> test_kernels(const Opener& open, Paths paths, const KernelSet& skipped) {
+    TestedDevice all;
     for (int lost = 0; lost <= most_lost_devices; ++lost) {
         Result<std::unique_ptr<Device>> device = open(paths, {});
         const Result<Findings> more =
@@ -57,10 +52,10 @@ bool is_widespread(const Findings& found) {
 } // namespace
 
 Result<TestedDevice> open_with_working_kernels(const Opener& open, Paths paths) {
-    Tested tested = HEXLOOM_TRY(test_kernels(open, paths, {}));
+    TestedDevice tested = HEXLOOM_TRY(test_kernels(open, paths, {}));
     const Findings& found = tested.found;
     if (found.faults.empty()) {
-        return TestedDevice{std::move(tested.device)};
+        return tested;
     }
     tested.device.reset();
     if (is_widespread(found)) {
@@ -69,13 +64,13 @@ Result<TestedDevice> open_with_working_kernels(const Opener& open, Paths paths) 
     if (paths.dma) { // which is to blame if a kernel is right without it
         Paths without = paths;
         without.dma = without.bypass = false;
-        const Result<Tested> again = test_kernels(open, without, ~faulty(found));
+        const Result<TestedDevice> again = test_kernels(open, without, ~faulty(found));
         if (!again || faulty(again->found) != faulty(found)) {
             return found.faults.front().described();
         }
     }
-    std::unique_ptr<Device> device = HEXLOOM_TRY(open(paths, faulty(found)));
-    return TestedDevice{std::move(device), found.faults};
+    tested.device = HEXLOOM_TRY(open(paths, faulty(found)));
+    return tested;
 }
 
 } // namespace hexloom::npu
