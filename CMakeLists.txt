@@ -73,11 +73,13 @@ file(GLOB shared_os_sources CONFIGURE_DEPENDS src/os/*.cpp)
 file(GLOB target_sources CONFIGURE_DEPENDS src/targets/*.cpp src/targets/cpu/*.cpp src/targets/checked/*.cpp
   src/targets/auto/*.cpp src/targets/hexagon/host/*.cpp)
 add_library(hexloom_host OBJECT ${host_sources} ${shared_os_sources} ${target_sources} src/device/exec/decode.cpp)
-hexloom_group_sources(hexloom_host windows /src/os/windows/ kernels /src/host/kernels/
+hexloom_group_sources(hexloom_host ${os} /src/os/ kernels /src/host/kernels/
   plan "/src/host/(graph|estimate|solve|fuse|plan)/" runtime "/src/host/(runtime|trace)/" targets .)
 
 set_source_files_properties(src/targets/auto/auto.cpp PROPERTIES COMPILE_DEFINITIONS HEXLOOM_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/host/profile/profile_json.cpp PROPERTIES COMPILE_OPTIONS -O0) # it reads one small file
+# These read one small file and a few variables. Their libraries take far longer to optimise than to run.
+set_source_files_properties(src/host/profile/profile_json.cpp src/host/options/option_table.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 hexloom_add_kernels(checked)
 add_library(hexloom_engine INTERFACE)

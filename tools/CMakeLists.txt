@@ -22,7 +22,7 @@ set_source_files_properties(report/read_trace.cpp PROPERTIES COMPILE_OPTIONS -O1
 
 file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp ${os}/*.cpp bench/*.cpp report/*.cpp)
 add_executable(hexloom ${tool_sources})
-hexloom_group_sources(hexloom command .)
+hexloom_group_sources(hexloom arguments /main.cpp command .)
 target_include_directories(hexloom PRIVATE .)
 target_compile_definitions(hexloom PRIVATE
   HEXLOOM_VERSION="${PROJECT_VERSION}" HEXLOOM_GGML_VERSION="${HEXLOOM_GGML_VERSION}")
