@@ -11,7 +11,7 @@ namespace hexloom::ggml {
 namespace {
 
 void short_conv(Node& node) {
-    node.become<ShortConvOp>() = {
+    node.become<ShortConvOp>() = ShortConvOp{
         .input = node.read(0), .weights = node.read(1), .output = node.write(node.result())};
 }
 
