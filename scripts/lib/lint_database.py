@@ -21,9 +21,12 @@ def main(source: Path, folder: Path) -> None:
             key = command if file.endswith(FOR_EVERY_SET) else file
             if key not in kept or "hexloom_checked.dir" in command:
                 kept[key] = entry
+    grouped: set[str] = set()
     for group in [file for file in kept if "/Unity/" in file]:
-        for member in re.findall(r'#include "(.*)"', Path(group).read_text()):
-            kept.pop(member, None)
+        members = set(re.findall(r'#include "(.*)"', Path(group).read_text()))
+        for file in {group} if members <= grouped else members:
+            kept.pop(file, None)
+        grouped |= members
     folder.mkdir(exist_ok=True)
     (folder / "compile_commands.json").write_text(json.dumps(list(kept.values())))
 
