@@ -159,7 +159,8 @@ Result<DeviceProfile> parse_profile(std::string_view bytes) {
             return error("has no object named 'profile'; `hexloom bench --json` writes one");
         }
         uint32_t version = 0;
-        reader_of (*found)("version", version, 1, UINT32_MAX);
+        const auto read = reader_of(*found);
+        read("version", version, 1, UINT32_MAX);
         if (version > profile_version) {
             return error("was written by a later version of Hexloom");
         }

@@ -16,7 +16,7 @@ constexpr uint64_t least_nanoseconds = 1'000'000;
 
 /// How a run's time and its amount of work make a figure.
 enum class Figure { Latency, Clock, Cycles, Rate, Microseconds, Nanoseconds, Capacity };
-constexpr const char* figure_units[] = {"GHz", "cycles", "GB/s", "us", "ns", "bytes"};
+constexpr const char* figure_units[] = {"us", "GHz", "cycles", "GB/s", "us", "ns", "bytes"};
 
 /// A probe that is run at two depths gives a line: the time for each step of depth, and the rest.
 enum class Part { Whole, Slope, Intercept };
