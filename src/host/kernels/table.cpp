@@ -1,4 +1,3 @@
-
 #include "batch/plans/kernels.h"
 #include "host/kernels/define.h"
 
