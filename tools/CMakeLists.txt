@@ -22,7 +22,7 @@ set_source_files_properties(report/read_trace.cpp PROPERTIES COMPILE_OPTIONS -O1
 
 file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp ${os}/*.cpp bench/*.cpp report/*.cpp)
 add_executable(hexloom ${tool_sources})
-hexloom_group_sources(hexloom command .)
+hexloom_group_sources(hexloom arguments /main.cpp command .)
 target_include_directories(hexloom PRIVATE .)
 target_compile_definitions(hexloom PRIVATE
   HEXLOOM_VERSION="${PROJECT_VERSION}" HEXLOOM_GGML_VERSION="${HEXLOOM_GGML_VERSION}")
@@ -38,7 +38,7 @@ if(WIN32)
   target_sources(hexloom PRIVATE windows/hexloom.rc)
   set_property(SOURCE windows/hexloom.rc PROPERTY OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/windows/hexloom.manifest)
 
-  set(borrowed environment library modules path win32)
+  set(borrowed environment library modules win32)
   list(TRANSFORM borrowed REPLACE .+ ${PROJECT_SOURCE_DIR}/src/os/windows/\\0.cpp)
   add_library(hexloom-logits MODULE preload/windows/logits.cpp ${borrowed} ../cmake/windows/exports.def)
   hexloom_group_sources(hexloom-logits logits "\\.cpp$")

@@ -1,7 +1,9 @@
 #include "programs.h"
 
 #include <sstream>
+#include <utility>
 
+#include "bench/logits.h"
 #include "os/library.h"
 #include "os/path.h"
 
@@ -41,14 +43,10 @@ Result<fs::path> find_program(const std::string& name) {
 
 Result<std::vector<std::string>> llama_bench_command(const std::string& name,
                                                      const std::string& model) {
-    const Result<fs::path> program = find_program(name);
-    if (!program) {
-        return error("{}; models are run by llama.cpp, so give the path of its llama-bench with "
-                     "--llama-bench",
-                     program.error().message);
-    }
+    const fs::path program = HEXLOOM_TRY(find_program(name).reworded(
+        "{}; models are run by llama.cpp, so give the path of its llama-bench with --llama-bench"));
     // llama-bench splits a value at commas.
-    return std::vector<std::string>{program->string(), "-m", os::plain_path(model, ",")};
+    return std::vector<std::string>{program.string(), "-m", os::plain_path(model, ",")};
 }
 
 std::string error_lines_of(const std::string& output) {
@@ -73,6 +71,17 @@ std::string error_lines_of(const std::string& output) {
         }
     }
     return causes.empty() ? consequences : causes;
+}
+
+void preload(const fs::path& module, Settings& settings) {
+    if (os::is_windows) {
+        settings[next_backend_variable] =
+            std::exchange(settings["GGML_BACKEND_PATH"], module.string());
+        return;
+    }
+    const std::string others = inherited("LD_PRELOAD");
+    settings["LD_PRELOAD"] =
+        os::plain_path(module.string(), ": ") + (others.empty() ? "" : ":" + others);
 }
 
 } // namespace hexloom::tools

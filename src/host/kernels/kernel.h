@@ -22,6 +22,12 @@ struct Solution : Work {
     std::any params; ///< the Params of its row's op and plan
 };
 
+/// What a command has itself written back from the cache by the time that it copies around it.
+struct WrittenBack {
+    bool workspace = false;
+    std::vector<Operand> operands;
+};
+
 /// A row with its types erased. host/kernels/define.h says what the members do.
 struct Kernel {
     const char* name;
@@ -34,6 +40,8 @@ struct Kernel {
     void (*known_answer)(Trial& trial);
     /// What a command carries.
     std::string_view (*encode)(const Solution& solution);
+    WrittenBack (*written_back)(const uint8_t* encoded, uint32_t phase);
+    bool needs_no_option;
 
     [[nodiscard]] size_t number() const { return static_cast<size_t>(code); }
 };
@@ -42,9 +50,6 @@ std::span<const Kernel> kernels();
 
 /// Refuses what none of an op's kernels could run, so that they need not check it each.
 Result<> check_op(const Op& op, const Machine& machine);
-
-/// The first of some checks that has failed, if any has.
-Result<> first_refusal(std::initializer_list<Result<>> checks);
 
 const char* name_of(Unit unit);
 

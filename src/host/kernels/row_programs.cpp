@@ -59,9 +59,7 @@ bool can_be_written(Type type) {
 
 Result<> check_steps(const Op& op, std::span<const Step> steps) {
     for (const Step& step : steps) {
-        if (Result<> fine = check_step(op, step); !fine) {
-            return fine;
-        }
+        HEXLOOM_TRY(check_step(op, step));
     }
     return Done{};
 }
@@ -78,7 +76,8 @@ Result<> check_program(const Op& op, const RowProgram& program) {
     if (rows * ceil_div(uint64_t{program.shape[0]}, 256) > max_extent) {
         return error("it has too many rows");
     }
-    return first_refusal({check_steps(op, program.steps), check_index(op, program.source)});
+    HEXLOOM_TRY(check_steps(op, program.steps));
+    return check_index(op, program.source);
 }
 
 RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "batch/plans/kernels.h"
 #include "host/kernels/define.h"
 
@@ -17,12 +15,9 @@ template <class Row> Kernel erased() {
         .needs = Row::needs,
         .op = Meaning(Kind{}).index(),
         .solve = [](const Op& op, const Machine& machine) -> Result<Solution> {
-            auto solved = row.solve(op, op.as<Kind>(), machine);
-            if (!solved) {
-                return solved.error();
-            }
-            const Own params{op.as<Kind>(), solved->plan};
-            return Solution{std::move(static_cast<Work&>(*solved)),
+            auto solved = HEXLOOM_TRY(row.solve(op, op.as<Kind>(), machine));
+            const Own params{op.as<Kind>(), solved.plan};
+            return Solution{std::move(static_cast<Work&>(solved)),
                             &kernels()[static_cast<size_t>(code_of<Row>)], params};
         },
         .price = [](const Solution& solution,
@@ -33,7 +28,13 @@ template <class Row> Kernel erased() {
                 return std::string_view(
                     reinterpret_cast<const char*>(std::any_cast<Own>(&solution.params)),
                     sizeof(Own));
-            }};
+            },
+        .written_back =
+            [](const uint8_t* encoded, uint32_t phase) {
+                return row.written_back ? row.written_back(read_as<Own>(encoded), phase)
+                                        : WrittenBack{};
+            },
+        .needs_no_option = row.needs_no_option};
 }
 
 template <class... Rows> std::span<const Kernel> erased(Table<Rows...> /*table*/) {
@@ -55,11 +56,6 @@ Result<> check_op(const Op& op, const Machine& machine) {
             return Done{};
         },
         op.meaning);
-}
-
-Result<> first_refusal(std::initializer_list<Result<>> checks) {
-    const auto* failed = std::ranges::find_if(checks, std::logical_not());
-    return failed != checks.end() ? *failed : Done{};
 }
 
 const char* name_of(Unit unit) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "batch/plans/kernels.h"
 #include "host/estimate/estimate.h"
 
 namespace hexloom {
@@ -42,32 +41,26 @@ Result<> check(const Op& op, const Machine& machine) {
         return error("it has too many operands");
     }
     for (const View& view : op.operands) {
-        if (Result<> fine = view.use == Use::None ? Done{} : check_operand(op, view, machine);
-            !fine) {
-            return fine;
-        }
+        HEXLOOM_TRY(view.use == Use::None ? Done{} : check_operand(op, view, machine));
     }
     return check_op(op, machine);
 }
 
 Result<Solution> solve_with(const Kernel& kernel, const Op& op, const Machine& machine) {
-    Result<Solution> solution = kernel.solve(op, machine);
-    if (!solution) {
-        return solution;
-    }
-    if (!solution->scratch.may_spill() && !solution->scratch.fits(machine)) {
+    Solution solution = HEXLOOM_TRY(kernel.solve(op, machine));
+    if (!solution.scratch.may_spill() && !solution.scratch.fits(machine)) {
         return error("its tiles do not fit the scratchpad");
     }
     if (machine.cores > 1) { // each has its own, in cache lines of its own
-        solution->workspace_bytes = align_up(solution->workspace_bytes, region_alignment);
+        solution.workspace_bytes = align_up(solution.workspace_bytes, region_alignment);
     }
-    if (std::ranges::max(solution->phases) > max_extent || solution->scratch.bytes() > max_extent ||
-        solution->workspace_bytes > UINT32_MAX || solution->counters > max_batch_counters) {
+    if (std::ranges::max(solution.phases) > max_extent || solution.scratch.bytes() > max_extent ||
+        solution.workspace_bytes > UINT32_MAX || solution.counters > max_batch_counters) {
         return error("it needs more tasks or working memory than a command can describe");
     }
-    solution->bytes_moved += 2 * solution->workspace_bytes;
+    solution.bytes_moved += 2 * solution.workspace_bytes;
     for (const View& view : op.operands) {
-        solution->bytes_moved += view.use == Use::None ? 0 : view.bytes();
+        solution.bytes_moved += view.use == Use::None ? 0 : view.bytes();
     }
     return solution;
 }
@@ -84,9 +77,7 @@ Machine for_choosing(Machine machine) {
 }
 
 Result<Solution> cheapest(const Op& op, const Machine& machine) {
-    if (const Result<> fine = check(op, machine); !fine) {
-        return fine.error();
-    }
+    HEXLOOM_TRY(check(op, machine));
     const Machine typical = for_choosing(machine);
     std::vector<Solution> offers;
     Error refusal;
@@ -101,10 +92,9 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
             refusal = offer.error();
         }
     }
-    // An option that allows int8 asks for it in place of halves. The GEMV's needs no option.
+    // An option that allows int8 asks for it in place of halves.
     const bool in_bytes = std::ranges::any_of(offers, [](const Solution& offer) {
-        return offer.kernel->needs == Unit::HmxBytes &&
-               offer.kernel->code != code_of<MatmulGemvHmxKernel>;
+        return offer.kernel->needs == Unit::HmxBytes && !offer.kernel->needs_no_option;
     });
     const auto rank = [&](const Solution& offer) {
         return std::tuple(!machine.preferred[offer.kernel->number()],
@@ -130,18 +120,12 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
 } // namespace
 
 Result<Solution> solve(const Op& op, const Machine& machine) {
-    Result<Solution> solution = cheapest(op, machine);
-    if (!solution) {
-        return Error{op.name + ": " + solution.error().message};
-    }
-    return solution;
+    return cheapest(op, machine).reworded("{}: {}", op.name);
 }
 
 std::string describe_tiling(const Solution& solution) {
-    std::string tasks;
-    for (const uint64_t count : solution.phases) {
-        tasks += (tasks.empty() ? "" : " then ") + std::to_string(count);
-    }
+    std::string tasks =
+        joined(solution.phases, " then ", [](uint64_t count) { return std::to_string(count); });
     tasks += tasks == "1" ? " task" : " tasks";
     const auto& [tokens, columns, keys] = solution.task;
     return tasks + (tokens > 0 ? text(" of {} x {} outputs", tokens, columns) : "") +

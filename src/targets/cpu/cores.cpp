@@ -18,7 +18,7 @@ Cores::Cores(const std::vector<uint32_t>& wanted, bool places)
 os::CoreSet Cores::allowed() const {
     // The thread that opened the device may have been pinned, and the user may move the process. So
     // look again whenever the caller's cores change.
-    const os::CoreSet caller = os::recent_thread_affinity();
+    const os::CoreSet caller = os::thread_affinity();
     const std::scoped_lock lock(mutex_);
     if (caller != last_caller_) {
         process_ = os::process_affinity();
@@ -38,7 +38,7 @@ const Seating& Cores::for_workers(uint32_t workers) {
     // These outlive `main`.
     static const auto* const classes = new std::vector(os::core_classes());
     static const auto* const machine = new std::vector(os::physical_cores());
-    const os::CoreSet preferred = all & os::recent_thread_affinity();
+    const os::CoreSet preferred = all & os::thread_affinity();
     const os::CoreSet& cores = preferred.count() >= workers ? preferred : all;
     if (workers != seated_ || cores != seated_on_) {
         seating_ = seat_workers(cores, *classes, {machine->data(), places_ ? machine->size() : 0},
