@@ -2,7 +2,7 @@ if(HEXLOOM_DEVICE_FILES)
   include(npu/programs.cmake)
 endif()
 
-# bench/neon/count.py builds this for Arm. Here it is only for the linter.
+# bench/neon/table.py builds this for Arm. Here it is only for the linter.
 add_library(hexloom-matmuls OBJECT EXCLUDE_FROM_ALL neon/matmuls.cpp)
 target_link_libraries(hexloom-matmuls PRIVATE hexloom_ggml_headers)
 
@@ -12,6 +12,13 @@ endif()
 
 add_executable(hexloom-odd-shapes odd_shapes.cpp)
 target_link_libraries(hexloom-odd-shapes PRIVATE hexloom_ggml hexloom_ggml_headers)
+
+# bench/amx/table.py builds and runs this. Its addresses are fixed, so that they match its listing.
+if(avx512vnni IN_LIST HEXLOOM_ISAS)
+  add_executable(hexloom-amx-trace EXCLUDE_FROM_ALL amx/trace.cpp)
+  target_link_libraries(hexloom-amx-trace PRIVATE hexloom_engine)
+  target_link_options(hexloom-amx-trace PRIVATE -no-pie)
+endif()
 
 find_package(CLI11 REQUIRED)
 add_executable(hexloom-limits limits/main.cpp ${CMAKE_CURRENT_BINARY_DIR}/probes_of_set.cpp)

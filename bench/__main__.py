@@ -10,8 +10,9 @@ import sys
 from pathlib import Path
 
 from bench import chart, contenders, packets, parity, rounds, table
+from bench.amx import table as amx
 from bench.contenders import CONTROL, HEXLOOM, STOCK, UNFUSED, BenchError
-from bench.neon import count as neon
+from bench.neon import table as neon
 from bench.npu import command as npu
 from bench.random_model import SHAPES
 from bench.results import Results
@@ -47,9 +48,8 @@ def _parser() -> argparse.ArgumentParser:
     source("--model", nargs="+", type=_model, metavar="SHAPE:TYPE", help="such as llama-1b:Q6_K")
     source("--report", type=Path, metavar="JSON", help="time nothing; report saved results again")
     source("--packets", action="store_true", help="time nothing; count Hexagon packets for a tile")
-    source(
-        "--neon", action="store_true", help="time nothing; count Arm instructions, as stock's too"
-    )
+    source("--amx", action="store_true", help="time nothing; model a Xeon's cycles with AMX")
+    source("--neon", nargs="*", metavar="TYPE", help="time nothing; model Arm cycles, stock's too")
     source(
         "--parity",
         nargs="*",
@@ -138,8 +138,10 @@ def main() -> None:
         options.output.mkdir(parents=True, exist_ok=True)
         if options.packets:
             print(packets.markdown())
-        elif options.neon:
-            print(neon.markdown())
+        elif options.amx:
+            print(amx.markdown())
+        elif options.neon is not None:
+            print(neon.markdown(options.neon))
         elif options.npu is not None:
             npu.run(options.npu)
         elif options.parity is not None:

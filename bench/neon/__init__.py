@@ -1,1 +1,1 @@
-"""Counts of the NEON kernels under emulation."""
+"""Modelled cycles of the NEON kernels."""

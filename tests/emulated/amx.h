@@ -29,42 +29,54 @@ public:
     }
     static void store_config(void* to) { std::memcpy(to, &state().config, sizeof(Config)); }
 
-    template <int Tile> static void zero() {
-        require(rows(Tile) > 0);
-        std::memset(state().tiles[Tile], 0, sizeof state().tiles[Tile]);
+    static void zero(int tile) {
+        require(rows(tile) > 0);
+        std::memset(state().tiles[tile], 0, sizeof state().tiles[tile]);
     }
-    template <int Tile> static void load(const void* from, size_t stride) {
-        zero<Tile>();
-        for (size_t row = 0; row < rows(Tile); ++row) {
-            std::memcpy(state().tiles[Tile][row], static_cast<const uint8_t*>(from) + row * stride,
-                        row_bytes(Tile));
+    static void load(int tile, const void* from, size_t stride) {
+        zero(tile);
+        for (size_t row = 0; row < rows(tile); ++row) {
+            std::memcpy(state().tiles[tile][row], static_cast<const uint8_t*>(from) + row * stride,
+                        row_bytes(tile));
         }
     }
-    template <int Tile> static void store(void* to, size_t stride) {
-        require(rows(Tile) > 0);
-        for (size_t row = 0; row < rows(Tile); ++row) {
-            std::memcpy(static_cast<uint8_t*>(to) + row * stride, state().tiles[Tile][row],
-                        row_bytes(Tile));
+    static void store(int tile, void* to, size_t stride) {
+        require(rows(tile) > 0);
+        for (size_t row = 0; row < rows(tile); ++row) {
+            std::memcpy(static_cast<uint8_t*>(to) + row * stride, state().tiles[tile][row],
+                        row_bytes(tile));
         }
     }
 
-    template <int Sums, int Left, int Right, bool SignedRight> static void multiply() {
-        static_assert(Sums != Left && Sums != Right && Left != Right);
-        require(rows(Sums) > 0 && rows(Sums) == rows(Left) && row_bytes(Sums) == row_bytes(Right) &&
-                row_bytes(Left) == 4 * rows(Right));
+    static void multiply(int sums, int left, int right, bool signed_right) {
+        require(sums != left && sums != right && left != right);
+        require(rows(sums) > 0 && rows(sums) == rows(left) && row_bytes(sums) == row_bytes(right) &&
+                row_bytes(left) == 4 * rows(right));
         auto& tiles = state().tiles;
-        for (size_t row = 0, depth = row_bytes(Left); row < rows(Sums); ++row) {
-            for (size_t at = 0; at < row_bytes(Sums); at += 4) {
+        for (size_t row = 0, depth = row_bytes(left); row < rows(sums); ++row) {
+            for (size_t at = 0; at < row_bytes(sums); at += 4) {
                 uint32_t sum = 0;
-                std::memcpy(&sum, &tiles[Sums][row][at], 4);
+                std::memcpy(&sum, &tiles[sums][row][at], 4);
                 for (size_t k = 0; k < depth; ++k) {
-                    const uint8_t right = tiles[Right][k / 4][at + k % 4];
-                    sum += static_cast<int8_t>(tiles[Left][row][k]) *
-                           (SignedRight ? static_cast<int8_t>(right) : right);
+                    const uint8_t byte = tiles[right][k / 4][at + k % 4];
+                    sum += static_cast<int8_t>(tiles[left][row][k]) *
+                           (signed_right ? static_cast<int8_t>(byte) : byte);
                 }
-                std::memcpy(&tiles[Sums][row][at], &sum, 4);
+                std::memcpy(&tiles[sums][row][at], &sum, 4);
             }
         }
+    }
+
+    static size_t rows(int tile) { return state().config.rows[tile]; }
+
+    // The same as the kernels write them.
+    template <int Tile> static void zero() { zero(Tile); }
+    template <int Tile> static void load(const void* from, size_t stride) {
+        load(Tile, from, stride);
+    }
+    template <int Tile> static void store(void* to, size_t stride) { store(Tile, to, stride); }
+    template <int Sums, int Left, int Right, bool SignedRight> static void multiply() {
+        multiply(Sums, Left, Right, SignedRight);
     }
 
 private:
@@ -88,7 +100,6 @@ private:
             __builtin_trap();
         }
     }
-    static size_t rows(int tile) { return state().config.rows[tile]; }
     static size_t row_bytes(int tile) {
         require(state().config.row_bytes[tile] % 4 == 0);
         return state().config.row_bytes[tile];

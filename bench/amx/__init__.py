@@ -1,0 +1,1 @@
+"""A pipeline model of the AMX kernel."""
