@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-FOR_EVERY_SET = ("src/device/kernels/rows/rope.cpp", "src/device/kernels/matmul/amx/panel.cpp")
+FOR_EVERY_SET = ("src/device/kernels/rows/rope.cpp", "src/device/kernels/matmul/amx/strips.cpp")
 
 
 def main(source: Path, folder: Path) -> None:

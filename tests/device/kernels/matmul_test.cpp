@@ -266,10 +266,21 @@ TEST_P(MatMul, GivesTheVectorKernelsBitsOnAmx) {
             const int64_t columns = whole_blocks(type, 288);
             g.output(ggml_mul_mat(g, g.weight(type, {columns, 35}), g.input({columns, 37})));
         }
-        for (const ggml_type type : {q4, GGML_TYPE_Q6_K}) { // an expert's tokens lie apart
-            g.output(ggml_mul_mat_id(g, g.weight(type, {256, 32, 2}), g.input({256, 1, 50}),
-                                     g.indices({1, 50}, indices_below(2))));
+        for (const ggml_type type : {q4, GGML_TYPE_Q4_K}) {
+            // Part of a tile of tokens; two tokens for the vector units; two blocks of tokens.
+            for (const int64_t tokens : {13, 18, 131}) {
+                const int64_t columns = whole_blocks(type, 288);
+                g.output(
+                    ggml_mul_mat(g, g.weight(type, {columns, 32}), g.input({columns, tokens})));
+            }
+            // An expert's tokens lie apart. Some have too few for the unit, and some more than are
+            // gathered at once.
+            for (const int64_t tokens : {21, 150}) {
+                g.output(ggml_mul_mat_id(g, g.weight(type, {256, 32, 2}), g.input({256, 1, tokens}),
+                                         g.indices({1, tokens}, indices_below(2))));
+            }
         }
+        g.output(ggml_mul_mat(g, g.weight(q4, {256, 32}), g.input({256, 11}))); // too few
     };
     const Machine machine = check([](Builder& g) { g.output(ggml_neg(g, g.input({4}))); }).machine;
     if (!machine.amx) {
@@ -278,7 +289,7 @@ TEST_P(MatMul, GivesTheVectorKernelsBitsOnAmx) {
     const std::vector<Values> on_amx = run(build);
     const size_t suited = std::ranges::count_if(
         types, [](ggml_type type) { return ggml_is_quantized(type) && type != GGML_TYPE_NVFP4; });
-    EXPECT_EQ(count_kernel(backend().plan(), "matmul-amx"), suited + 2);
+    EXPECT_EQ(count_kernel(backend().plan(), "matmul-amx"), suited + 10);
     for (const Settings& off : {Settings{{"NHMX", "0"}}, {{"MM_SELECT", "1"}}}) {
         EXPECT_EQ(run(build, off), on_amx);
         EXPECT_EQ(count_kernel(backend(off).plan(), "matmul-amx"), 0U);

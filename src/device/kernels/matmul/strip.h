@@ -30,7 +30,6 @@ struct Strip {
     /// With up to `vector_tokens` tokens: this many whole, tiled strips, from this one on.
     uint32_t interleaved = 1;
     const CodebookEntry* codebook = nullptr;
-    bool on_amx = false;
 
     [[nodiscard]] uint32_t spans() const { return ceil_div(columns, span_columns); }
     [[nodiscard]] uint32_t columns_of(uint32_t span) const {
@@ -65,8 +64,10 @@ using StripProduct = void(const Call& call, const MatMulParams& params, const St
 StripProduct multiply_quantised;
 /// The same for the types that are `is_expanded`.
 StripProduct multiply_expanded;
+/// Whichever of those two takes the type.
+StripProduct multiply_blocks;
 
 /// Runs the tasks of a StripPlan.
-void run_strips(Call& call, StripProduct* product, bool on_amx = false);
+void run_strips(Call& call, StripProduct* product);
 
 } // namespace hexloom::HEXLOOM_ISA

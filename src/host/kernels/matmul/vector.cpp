@@ -33,7 +33,8 @@ public:
         case Product::Blocks: return !floats();
         case Product::Amx:
             return !floats() && plan_.format != ActivationFormat::HalfBlocks &&
-                   machine_.matmul >= Ceiling::Matrix && plan_.group_tokens >= amx_tokens;
+                   machine_.matmul >= Ceiling::Matrix &&
+                   (routed ? pairs : plan_.group_tokens) >= fewest_amx_tokens;
         case Product::Panels: return floats();
         default:
             return has_float_weights() && !machine_.keeps_to_one_kernel() &&
@@ -220,13 +221,17 @@ Result<Solved<StripPlan>> solve_strips(const Op& op, const MatMulOp& params,
     return solver.best();
 }
 
-/// A tile of quantised weights is 8 dot products, or half of that on AMX, and as much again to
-/// unpack. A tile of floats is 32 multiply-adds, which dot products must also load and convert.
+/// A tile of quantised weights is 8 dot products, and as much again to unpack. In those units,
+/// `scripts/bench --amx` gives 3 for a token on AMX, and 44 to unpack and to fill its pipeline. It
+/// takes 16 tokens at once, but leaves an expert that has few to the vector units.
+///
+/// A tile of floats is 32 multiply-adds, which dot products must also load and convert.
 /// Transposing it into a panel was measured to pay from ten tokens on.
 template <Product Way> void price_strips(const MatMulParams& params, Terms& terms) {
-    constexpr double of_token[] = {8, 4, 64, 32, 32};
-    constexpr double of_pass[] = {8, 8, 0, 9.5 * 32, 0};
+    constexpr double of_token[] = {8, 3, 64, 32, 32};
+    constexpr double of_pass[] = {8, 44, 0, 9.5 * 32, 0};
     constexpr auto way = static_cast<size_t>(Way);
+    const uint32_t together = Way == Product::Amx && params.experts == no_operand ? amx_tokens : 1;
     const double repeats = params.home == ActivationHome::Scratch ? terms.workers : 1;
     price_matmul(params, params,
                  {.prepared_rows = params.home == ActivationHome::Source
@@ -234,8 +239,9 @@ template <Product Way> void price_strips(const MatMulParams& params, Terms& term
                                        : repeats * params.activations.rows(),
                   .super_blocks = params.format == ActivationFormat::SuperBlocks,
                   .tile = Way == Product::Blocks && params.token_block > 1 ? "packed-tile" : "tile",
-                  .tile_packets = of_pass[way] + of_token[way],
-                  .token_packets = of_token[way]},
+                  .tile_packets = of_pass[way] + together * of_token[way],
+                  .token_packets = of_token[way],
+                  .tokens_together = together},
                  terms);
 }
 
@@ -245,8 +251,11 @@ void try_blocks(Trial& trial) {
     try_matmul(trial, Type::Q4_0, tile_rows, 4, 1e-4, Form::Routed);
 }
 
-/// The vector units take the token that is left over.
-void try_amx(Trial& trial) { try_quantised(trial, 2 * amx_tokens + 1, 1e-4); }
+/// Two whole tiles of tokens and an odd part of one; then experts, whose tokens are gathered.
+void try_amx(Trial& trial) {
+    try_quantised(trial, 2 * amx_tokens + 3, 1e-4);
+    try_matmul(trial, Type::Q4_K, tile_rows, 2 * fewest_amx_tokens, 1e-4, Form::Routed);
+}
 
 template <uint64_t Tokens> void try_floats(Trial& trial) {
     try_matmul(trial, Type::F16, 36, Tokens, 1e-4);

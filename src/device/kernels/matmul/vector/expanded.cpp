@@ -1,7 +1,6 @@
 // The matmul of the types of quant/expanded_formats.h. One token or many, each span is expanded
 // into a panel first, and types whose panels have the same shape share a micro-kernel.
 
-#include "device/kernels/matmul/amx/panel.h"
 #include "device/kernels/matmul/expand.h"
 #include "device/kernels/matmul/vector/spans.h"
 #include "device/kernels/quant/expanded_formats.h"
@@ -10,17 +9,13 @@ namespace hexloom::HEXLOOM_ISA {
 namespace {
 
 template <class Shape> void multiply_panel(const Strip& strip, uint32_t span, const Panel& panel) {
-    uint32_t done = 0;
-    if constexpr (has_amx_kernels) {
-        done = strip.on_amx ? multiply_on_amx<Shape>(strip, span, panel) : 0;
-    }
     const auto product = [&]<int Tokens>(Constant<Tokens>, const uint8_t* const* records,
                                          size_t vector, float* sums) HEXLOOM_LAMBDA {
         MicroKernel<Shape, panel_pass_vectors, Tokens, Packed<Shape>>(
             {&panel, records[0], Tokens * record_bytes}, vector, records, sums, strip.sums_stride)
             .add_span(1);
     };
-    over_panel(strip, span, product, done);
+    over_panel(strip, span, product);
 }
 
 /// The micro-kernel for a float scale on each 16 weights: it adds 32 columns to the totals.

@@ -1,4 +1,3 @@
-#include "device/kernels/matmul/amx/panel.h"
 #include "device/kernels/matmul/vector/gemv_cached.h"
 #include "device/kernels/matmul/vector/spans.h"
 
@@ -11,14 +10,6 @@ template <class Q> void gemm_span(const Strip& strip, uint32_t span, Tiles<Q> ti
     // The first products prefetch the next span, and the others the activations that follow theirs.
     const size_t span_bytes = size_t{blocks} * tile_bytes(Q::type);
     size_t fetched = 0;
-    uint32_t done = 0;
-    if constexpr (has_amx_kernels) {
-        if (strip.on_amx) {
-            prefetch(tiles.data, span_bytes, span_bytes);
-            fetched = span_bytes;
-            done = multiply_on_amx<Q>(strip, span, panel);
-        }
-    }
     constexpr int vectors = Arithmetic<Q>::pass_vectors;
     const auto product = [&]<int Tokens>(Constant<Tokens>, const uint8_t* const* records,
                                          size_t vector, float* sums) HEXLOOM_LAMBDA {
@@ -29,7 +20,7 @@ template <class Q> void gemm_span(const Strip& strip, uint32_t span, Tiles<Q> ti
         MicroKernel<Q, vectors, Tokens, Packed<Q>>(source, vector, records, sums, strip.sums_stride)
             .add_span(blocks);
     };
-    over_panel<vectors>(strip, span, product, done);
+    over_panel<vectors>(strip, span, product);
 }
 
 template <class Q>

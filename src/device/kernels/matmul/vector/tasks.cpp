@@ -1,7 +1,6 @@
 // Turns a matmul's tasks into strips, and their sums into results.
 
 #include "device/exec/kernel.h"
-#include "device/kernels/matmul/amx/panel.h"
 #include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/routing.h"
 #include "device/kernels/matmul/strip.h"
@@ -13,8 +12,7 @@ namespace {
 
 class MatMul final : RowSink {
 public:
-    MatMul(const Call& call, StripProduct* product, bool on_amx)
-        : call_(call), product_(product), on_amx_(on_amx) {
+    MatMul(const Call& call, StripProduct* product) : call_(call), product_(product) {
         if (params_.mixes) {
             slot_shape_[1] = ids_.shape(0);
             slot_shape_[2] = ids_.shape(1);
@@ -158,8 +156,7 @@ private:
                               .sums = sums + done,
                               .sums_stride = params_.task_columns,
                               .interleaved = interleaved,
-                              .codebook = call_.codebook(weight),
-                              .on_amx = on_amx_ && tokens_ >= amx_tokens};
+                              .codebook = call_.codebook(weight)};
             product_(call_, params_, strip);
         }
         for (size_t i = 0; Isa::qfloat && i < tokens_; ++i) {
@@ -211,7 +208,6 @@ private:
 
     const Call& call_;
     StripProduct* product_;
-    bool on_amx_;
     const MatMulParams& params_ = call_.params<MatMulParams>();
     Tensor ids_ = call_.tensor(params_.experts);
     /// Of the outputs, but for their width.
@@ -230,15 +226,15 @@ private:
     uint32_t matrix_[2] = {};
 };
 
+} // namespace
+
 void multiply_blocks(const Call& call, const MatMulParams& params, const Strip& strip) {
     (is_expanded(strip.type) ? multiply_expanded : multiply_quantised)(call, params, strip);
 }
 
-} // namespace
-
-void run_strips(Call& call, StripProduct* product, bool on_amx) {
+void run_strips(Call& call, StripProduct* product) {
     const ActivationHome home = call.params<MatMulParams>().home;
-    MatMul matmul(call, product, on_amx);
+    MatMul matmul(call, product);
     for (uint32_t task = 0; call.next(task);) {
         if (home == ActivationHome::Workspace && call.phase() == 0) {
             matmul.prepare(task);
@@ -252,12 +248,5 @@ void run_strips(Call& call, StripProduct* product, bool on_amx) {
 }
 
 template <> void kernel<MatmulKernel>(Call& call) { run_strips(call, multiply_blocks); }
-
-#ifdef HEXLOOM_AMX
-template <> void kernel<MatmulAmxKernel>(Call& call) {
-    const AmxShapes shapes(call.params<MatMulParams>().format);
-    run_strips(call, multiply_blocks, true);
-}
-#endif
 
 } // namespace hexloom::HEXLOOM_ISA
