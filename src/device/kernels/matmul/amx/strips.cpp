@@ -82,10 +82,8 @@ void multiply_digits(const Strip& strip, uint32_t span, Source source, const uin
     for (size_t v = 0; v < tile_vectors; ++v) {
         const auto rows = source.at(0, v);
         split_into_digits<Q>(rows, v, digits, [&](size_t turn) HEXLOOM_LAMBDA {
-            constexpr size_t lines = ceil_div(half / tile_vectors, cache_line);
-            const size_t first = turn * lines / A::sub_blocks;
-            prefetch(tiles, bytes_in_flight + (v * lines + first) * cache_line,
-                     ((turn + 1) * lines / A::sub_blocks - first) * cache_line);
+            constexpr size_t bytes = half / tile_vectors;
+            prefetch_share<bytes, A::sub_blocks>(tiles, bytes_in_flight + v * bytes, turn);
         });
         panel.d[0][v] = rows.d();
         if constexpr (Q::has_minimum) {
@@ -106,8 +104,10 @@ void multiply_span(const Strip& strip, uint32_t span, const uint8_t* tiles, Pane
         constexpr uint32_t blocks = span_columns / Q::block;
         TokenTiles tokens(strip, span);
         pack_panel(Tiles<Q>{tiles}, blocks, panel);
-        multiply_tokens<GroupShape<Q>>(strip, tokens, panel, GroupProducts{&panel}, {tiles},
-                                       blocks * Tiles<Q>::pitch);
+        constexpr size_t fetched = blocks * Packed<Q>::packing_bytes;
+        multiply_tokens<GroupShape<Q>>(strip, tokens, panel, GroupProducts{&panel},
+                                       {tiles, bytes_in_flight + fetched},
+                                       blocks * Tiles<Q>::pitch - fetched);
     }
 }
 
