@@ -12,7 +12,8 @@ set(isa_avx2 avx2 32 ${x86})
 set(isa_avxvnni avx2 32 ${x86} -mavxvnni -DHEXLOOM_VNNI)
 set(isa_avx512 avx512 64 ${x86_512})
 set(isa_avx512vnni avx512 64 ${x86_512} -mavx512vnni -DHEXLOOM_VNNI -DHEXLOOM_AMX)
-set(isa_dotprod neon 16 -march=armv8.2-a+dotprod)
+# Of the cores that take this set, only the A55 depends on the order of instructions.
+set(isa_dotprod neon 16 -march=armv8.2-a+dotprod -mtune=cortex-a55)
 set(isa_i8mm neon 16 -march=armv8.2-a+dotprod+i8mm -DHEXLOOM_I8MM)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -11,20 +11,22 @@ from dataclasses import dataclass
 
 from bench.amx.listing import Instruction, Port
 
-# From Intel's Optimization Reference Manual: its chapter on Golden Cove, and its table 20-2.
+# Table 20-2 of Intel's Optimization Reference Manual, as github.com/Shash0watt/amx-for-gem5 quotes
+# it beside timings of its own. Those also show that sums pass from product to product in 16 cycles.
+LOADS_A_CYCLE = 2  # of 64 bytes, so a tile of 16 rows takes 8 cycles. One store commits in a cycle
+TILE_LOAD_LATENCY = 45
+PRODUCT_CYCLES, PRODUCT_LATENCY = 16, 52
+# LLVM 19's model of the core.
 WIDTH = 6
 REORDER_BUFFER = 512
+LOAD_LATENCY, VECTOR_LOAD_LATENCY = 5, 8
+SCALAR_PORTS = 3  # those that 512-bit arithmetic leaves
+# Golden Cove's caches and queues, as they are commonly reported and set in simulators of it.
 L1_SETS, L1_WAYS, LINE = 64, 12, 64
 FILL_BUFFERS = 16
 L2_LATENCY = 16
 L2_BYTES_A_CYCLE = 48
-LOADS_A_CYCLE = 2  # of 64 bytes, so a tile of 16 rows takes 8 cycles. One store commits in a cycle
-TILE_LOAD_LATENCY = 45
-PRODUCT_CYCLES, PRODUCT_LATENCY = 16, 52
-# From LLVM's model of the core, and published measurements of its queues.
-LOAD_LATENCY, VECTOR_LOAD_LATENCY = 5, 8
 SCHEDULER, LOAD_SCHEDULER, STORE_BUFFER = 97, 70, 112
-SCALAR_PORTS = 3  # those that 512-bit arithmetic leaves
 # A Xeon on which Hexloom ran read 31 GB a second, and made 3,300 G multiply-adds at 1,024 a cycle.
 MEMORY_BYTES_A_CYCLE = 31 / (3300 / 1024)
 
@@ -173,7 +175,9 @@ class Core:
             return
         queues = [self.scheduler] * bool(instruction.operations)
         queues += [self.load_scheduler] * instruction.loads
-        done = known = max(self._allocate(*queues, *[self.store_buffer] * instruction.stores), known)
+        done = known = max(
+            self._allocate(*queues, *[self.store_buffer] * instruction.stores), known
+        )
         if instruction.loads:
             done = max(self._load(step.address, known), self.forwarded.get(step.address, 0))
             done += VECTOR_LOAD_LATENCY if instruction.name[0] == "v" else LOAD_LATENCY

@@ -46,7 +46,7 @@ class Traces:
         end = 0
         for start in np.flatnonzero(np.isin(snapshots[:, INSTRUCTION], self.products)):
             if start >= end:
-                end = start + np.argmax(stack[start:] > stack[start])
+                end = int(start + np.argmax(stack[start:] > stack[start]))
                 yield [self._executed(snapshot) for snapshot in snapshots[start:end].tolist()]
 
     def read(self, source: IO[bytes]) -> tuple[list[list[Executed]], range]:

@@ -6,7 +6,7 @@ import subprocess
 from bench.contenders import BenchError
 from bench.neon.stream import Stretch
 
-TARGET = ["-mattr=+v8.6a,+dotprod,+i8mm,+fullfp16,+sve2"]
+TARGET = ["-mattr=+v8.6a,+dotprod,+i8mm,+fullfp16,+sve2,+mops"]
 
 
 def assembly(stretch: Stretch) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 # Long enough that filling and draining a core's pipeline is a few percent of the stretch.
 STRETCH_INSTRUCTIONS = 2000
 # The rarest stretches, this share of the instructions, are taken to run at the others' mean rate.
-LEFT_OUT = 0.02
+LEFT_OUT = 0.005
 
 
 @dataclass(frozen=True, eq=False)

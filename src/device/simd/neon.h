@@ -33,7 +33,7 @@ template <int Largest> struct NeonDot : Portable::Dot<0> {
 
     /// No later load starts before this result is there. Clang otherwise begins all the vectors of
     /// a block at once, and spills them.
-    HEXLOOM_INLINE static void settle(I32& result) {
+    template <class Vector> HEXLOOM_INLINE static void settle(Vector& result) {
         __asm__ volatile("" : "+w"(result) : : "memory");
     }
 
@@ -45,8 +45,26 @@ template <int Largest> struct NeonDot : Portable::Dot<0> {
         a = low;
     }
 
+    /// The bits of 1.5 * 2^23. A sum below 2^22 that starts from them is a float as it stands, and
+    /// a subtraction converts it exactly. On Arm's large cores scvtf costs as much as two of those,
+    /// and has only half of the pipes.
+    static constexpr I32 bias = {0x4B400000, 0x4B400000, 0x4B400000, 0x4B400000};
+    /// One for each sum of four tokens and a tile's rows.
+    static constexpr struct Biases {
+        I32 all[32];
+    } biases = [] {
+        Biases filled{};
+        for (I32& one : filled.all) {
+            one = bias;
+        }
+        return filled;
+    }();
+    HEXLOOM_INLINE static Floats unbiased(I32 sum) {
+        return bits_as<Floats>(sum) - bits_as<Floats>(bias);
+    }
+
     /// Some tokens' activations for one sub-block, in registers. sdot can take a lane of one.
-    template <int Planes, int Tokens, bool Zipped> class SubBlock {
+    template <int Planes, int Tokens, bool Zipped, bool Biased> class SubBlock {
     public:
         /// With one token, the weights may be too large by `zero`.
         template <class Bytes> HEXLOOM_INLINE SubBlock(const Bytes& bytes, int zero) {
@@ -63,6 +81,8 @@ template <int Largest> struct NeonDot : Portable::Dot<0> {
                 start_ = vpaddq_s32(start_, start_);
                 start_ = vpaddq_s32(start_, start_);
             }
+            start_ += Biased ? bias : I32{};
+            __asm__("" : "+r"(biases_)); // so that the compiler does not know what they are
             // The first of a pair gets both tokens' first eight of each 16, the second the others.
             unrolled<in_pairs ? held / 2 * loads : 0>([&](int i) HEXLOOM_LAMBDA {
                 trade_halves(values_[i / loads * 2][i % loads],
@@ -90,7 +110,7 @@ template <int Largest> struct NeonDot : Portable::Dot<0> {
             unrolled<in_pairs && !Zipped ? Planes / 2 : 0>(
                 [&](size_t i) HEXLOOM_LAMBDA { zip(planes[2 * i], planes[2 * i + 1]); });
             unrolled<in_pairs ? held / 2 : 0>([&](int pair) HEXLOOM_LAMBDA {
-                int32x4_t squares[2] = {};
+                int32x4_t squares[2] = {start(), start()};
                 unrolled<Planes>([&](int i) HEXLOOM_LAMBDA {
                     squares[i % 2] =
                         vmmlaq_s32(squares[i % 2], values_[2 * pair + i / 2 % 2][i / 4], plane(i));
@@ -103,6 +123,9 @@ template <int Largest> struct NeonDot : Portable::Dot<0> {
         }
 
     private:
+        /// Cores with smmla have loads to spare, and copying a register would take a vector pipe.
+        [[nodiscard]] HEXLOOM_INLINE I32 start() const { return Biased ? *biases_++ : I32{}; }
+
 #ifdef HEXLOOM_I8MM
         static constexpr bool in_pairs = Zipped || Tokens % 2 == 0;
 #else
@@ -110,9 +133,11 @@ template <int Largest> struct NeonDot : Portable::Dot<0> {
 #endif
         static constexpr int held = in_pairs ? align_up(Tokens, 2) : Tokens;
         static constexpr int loads = Planes / 4;
+        static_assert(!Biased || Tokens <= 4, "there are no more biases");
 
         int8x16_t values_[held][loads];
         I32 start_{};
+        mutable const I32* biases_ = biases.all;
     };
 };
 

@@ -254,9 +254,14 @@ public:
     /// For blocks below 256.
     HEXLOOM_INLINE void add_blocks(uint32_t first, uint32_t end) const {
         if constexpr (A::whole_sub_blocks) {
+            constexpr int held = Tokens == 1 ? Vectors : 0; // one token's totals fit in registers
+            Totals totals;
+            unrolled<held>([&](int v) HEXLOOM_LAMBDA { totals[0][v] = load(place(0, v)); });
             for (uint32_t block = first; block < end; ++block) {
-                unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA { add_32(block, sub); });
+                unrolled<A::sub_blocks>([&](int sub)
+                                            HEXLOOM_LAMBDA { add_whole_32(block, sub, totals); });
             }
+            unrolled<held>([&](int v) HEXLOOM_LAMBDA { store(place(0, v), totals[0][v]); });
         } else if constexpr (!totals_fit) {
             for (uint32_t block = first; block < end; ++block) {
                 unrolled<A::sub_blocks>([&](int sub) HEXLOOM_LAMBDA {
@@ -347,8 +352,9 @@ private:
         const auto bytes = [&](int t) HEXLOOM_LAMBDA {
             return records_[t] + block * Q::block + sub * Q::sub_block;
         };
-        const typename Dot::template SubBlock<A::planes, Tokens, Source::packed && A::zips> values(
-            bytes, Source::packed ? 0 : A::centre);
+        const typename Dot::template SubBlock<A::planes, Tokens, Source::packed && A::zips,
+                                              !Q::super>
+            values(bytes, Source::packed ? 0 : A::centre);
         unrolled<A::planes>(
             [&](int step) HEXLOOM_LAMBDA { source_.reached(block, turn * A::planes + step); });
         unrolled<Vectors / 2>([&](int pair) HEXLOOM_LAMBDA {
@@ -410,10 +416,9 @@ private:
         return {record.scale[group], record.scaled_sum[group]};
     }
 
-    /// A total, after 32 more columns whose dot product is `whole`.
-    HEXLOOM_INLINE static F32 added(F32 total, I32 whole, Scales token, const auto& weights) {
+    /// A total, after 32 more columns whose dot product is `product`.
+    HEXLOOM_INLINE static F32 added(F32 total, F32 product, Scales token, const auto& weights) {
         const F32 sum = token.scaled_sum;
-        const F32 product = to_float(whole);
         const F32 centred =
             A::zero == 0 ? product * token.scale : fma(product, token.scale, sum * float{-A::zero});
         total = fma(centred, weights.d(), total);
@@ -433,23 +438,26 @@ private:
             const Scales scales = scales_of(t, block, sub);
             unrolled<Vectors>([&](int v) HEXLOOM_LAMBDA {
                 update(t, v, [&](F32 total) HEXLOOM_LAMBDA {
-                    return added(total, whole[t][v], scales, rows(block, v));
+                    return added(total, to_float(whole[t][v]), scales, rows(block, v));
                 });
             });
         });
     }
 
-    /// The same for totals in memory.
-    HEXLOOM_INLINE void add_32(size_t block, int sub) const {
+    /// The same by whole sub-blocks. Several tokens' totals are in memory, and only pass through.
+    HEXLOOM_INLINE void add_whole_32(size_t block, int sub, Totals& totals) const {
         Scales scales[Tokens];
         unrolled<Tokens>([&](int t) HEXLOOM_LAMBDA { scales[t] = scales_of(t, block, sub); });
         whole_sub_block(block, sub, sub, [&](int v, const auto& sums) HEXLOOM_LAMBDA {
-            F32 totals[Tokens][2];
             each<2>([&](int t, int i) HEXLOOM_LAMBDA {
-                totals[t][i] =
-                    added(load(place(t, v + i)), sums[t][i], scales[t], rows(block, v + i));
+                F32& total = totals[t][v + i];
+                total = added(Tokens == 1 ? total : load(place(t, v + i)),
+                              Dot::unbiased(sums[t][i]), scales[t], rows(block, v + i));
             });
-            each<2>([&](int t, int i) HEXLOOM_LAMBDA { store(place(t, v + i), totals[t][i]); });
+            each<2>([&](int t, int i) HEXLOOM_LAMBDA {
+                Tokens == 1 ? Dot::settle(totals[t][v + i].v)
+                            : store(place(t, v + i), totals[t][v + i]);
+            });
         });
     }
 

@@ -23,8 +23,12 @@ template <class Q, int Passes> struct Prefetching : Tiles<Q> {
         constexpr size_t planes = size_t{8} * Passes;
         const size_t turn = block * (Q::block / 32) + plane / planes;
         const size_t own = next + turn / 2 * step;
-        prefetch_share<turn_bytes, planes>(first, own + (own >= skip ? skip : 0) + turn % 2 * other,
-                                           plane % planes);
+        uintptr_t at =
+            reinterpret_cast<uintptr_t>(first) + own + (own >= skip ? skip : 0) + turn % 2 * other;
+#ifdef __aarch64__
+        __asm__("" : "+r"(at)); // or each line's address takes an addition of its own
+#endif
+        prefetch_share<turn_bytes, planes>(nullptr, at, plane % planes);
     }
 };
 
