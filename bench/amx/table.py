@@ -13,7 +13,7 @@ from bench.contenders import BenchError
 from bench.stock import BUILD
 
 TYPES = ("Q4_0", "Q8_0", "Q4_K", "Q6_K")
-TOKENS = (12, 16, 19, 32, 128)
+TOKENS = (16, 19, 32, 128)
 PROGRAM = BUILD / "hexloom-amx-trace"
 # As trace.cpp has them.
 SPANS_IN_STRIP = 2

@@ -14,8 +14,8 @@ inline constexpr uint32_t span_columns = 256;
 inline constexpr uint32_t quantised_panel_bytes = 104 * 128;
 /// A host's matrix unit takes tokens in groups of this many.
 inline constexpr uint32_t amx_tokens = 16;
-/// From this many on, `scripts/bench --amx` has it ahead by as much as that model has been wrong.
-inline constexpr uint32_t fewest_amx_tokens = 12;
+/// With fewer, its lead in `scripts/bench --amx` is within the error of that model.
+inline constexpr uint32_t fewest_amx_tokens = 14;
 /// The dot product kernel takes this many rows of float weights by this many columns at a time.
 inline constexpr uint32_t dot_rows = 4;
 inline constexpr uint32_t dot_columns = 1024;

@@ -268,19 +268,19 @@ TEST_P(MatMul, GivesTheVectorKernelsBitsOnAmx) {
         }
         for (const ggml_type type : {q4, GGML_TYPE_Q4_K}) {
             // Part of a tile of tokens; two tokens for the vector units; two blocks of tokens.
-            for (const int64_t tokens : {13, 18, 131}) {
+            for (const int64_t tokens : {15, 18, 131}) {
                 const int64_t columns = whole_blocks(type, 288);
                 g.output(
                     ggml_mul_mat(g, g.weight(type, {columns, 32}), g.input({columns, tokens})));
             }
             // An expert's tokens lie apart. Some have too few for the unit, and some more than are
             // gathered at once.
-            for (const int64_t tokens : {21, 150}) {
+            for (const int64_t tokens : {27, 150}) {
                 g.output(ggml_mul_mat_id(g, g.weight(type, {256, 32, 2}), g.input({256, 1, tokens}),
                                          g.indices({1, tokens}, indices_below(2))));
             }
         }
-        g.output(ggml_mul_mat(g, g.weight(q4, {256, 32}), g.input({256, 11}))); // too few
+        g.output(ggml_mul_mat(g, g.weight(q4, {256, 32}), g.input({256, 13}))); // too few
     };
     const Machine machine = check([](Builder& g) { g.output(ggml_neg(g, g.input({4}))); }).machine;
     if (!machine.amx) {
