@@ -2,7 +2,7 @@ if(HEXLOOM_DEVICE_FILES)
   include(npu/programs.cmake)
 endif()
 
-# bench/neon/count.py builds this for Arm. Here it is only for the linter.
+# bench/neon/table.py builds this for Arm. Here it is only for the linter.
 add_library(hexloom-matmuls OBJECT EXCLUDE_FROM_ALL neon/matmuls.cpp)
 target_link_libraries(hexloom-matmuls PRIVATE hexloom_ggml_headers)
 
@@ -20,6 +20,13 @@ target_include_directories(hexloom-many-cores SYSTEM PRIVATE ${HEXLOOM_GGML_LIBR
 target_link_libraries(hexloom-many-cores PRIVATE hexloom_core hexloom_ggml ${HEXLOOM_GGML_LIBRARY_DIR}/libllama.so)
 target_compile_definitions(hexloom-many-cores PRIVATE HEXLOOM_GGML_BACKEND_DIR="${HEXLOOM_GGML_BACKEND_DIR}")
 set_source_files_properties(many_cores/main.cpp many_cores/record.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+# bench/amx/table.py builds and runs this. Its addresses are fixed, so that they match its listing.
+if(avx512vnni IN_LIST HEXLOOM_ISAS)
+  add_executable(hexloom-amx-trace EXCLUDE_FROM_ALL amx/trace.cpp)
+  target_link_libraries(hexloom-amx-trace PRIVATE hexloom_engine)
+  target_link_options(hexloom-amx-trace PRIVATE -no-pie)
+endif()
 
 find_package(CLI11 REQUIRED)
 add_executable(hexloom-limits limits/main.cpp ${CMAKE_CURRENT_BINARY_DIR}/probes_of_set.cpp)

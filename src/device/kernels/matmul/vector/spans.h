@@ -25,8 +25,7 @@ HEXLOOM_INLINE void each_span(const Call& call, const MatMulParams& params, cons
 
 /// Calls product(records, first vector of rows, sums) for each register block of tokens and rows.
 template <int Vectors = panel_pass_vectors, class Product>
-HEXLOOM_INLINE void over_panel(const Strip& strip, uint32_t span, const Product& product,
-                               uint32_t first_token = 0) {
+HEXLOOM_INLINE void over_panel(const Strip& strip, uint32_t span, const Product& product) {
     const auto block = [&]<int Tokens>(Constant<Tokens> tokens, uint32_t first) HEXLOOM_LAMBDA {
         const uint8_t* records[Tokens];
         unrolled<Tokens>([&](uint32_t t)
@@ -37,9 +36,9 @@ HEXLOOM_INLINE void over_panel(const Strip& strip, uint32_t span, const Product&
         }
     };
     if constexpr (has_hexagon_loops) { // where few tokens have a kernel of their own
-        in_blocks<4, 1>(strip.tokens, block, first_token);
+        in_blocks<4, 1>(strip.tokens, block);
     } else {
-        in_blocks<4, 2, 1>(strip.tokens, block, first_token);
+        in_blocks<4, 2, 1>(strip.tokens, block);
     }
 }
 
