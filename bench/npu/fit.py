@@ -39,6 +39,7 @@ _PROMPT_ATTENTION = [
     *("F16 24 6 64 64 64", "Q8_0 12 3 64 256 128", "F16 6 3 128 768 96", "F16 6 3 128 768 768"),
     *("F16 12 3 64 640 640", "Q8_0 6 3 128 768 96", "F16 12 3 64 768 8"),
 ]
+_LONG_ATTENTION = ["F16 24 6 64 1536 384", "F16 6 3 128 2560 160"]
 _SHORT_ATTENTION = [
     *("F16 12 3 64 384 24", "F16 6 3 128 256 48", "F16 3 3 96 64 64", "F16 24 3 64 768 4"),
     *("Q8_0 12 3 64 256 16", "F16 6 3 128 32 32", "F16 6 6 64 160 160"),
@@ -96,6 +97,7 @@ SAMPLES = {
         *_ONE_TOKEN,
         *(f"matmul {kind} 1536 3072 1" for kind in _QUANTISED[:-1]),
         *(f"matmul {kind} 768 1536 5" for kind in _QUANTISED[:-1]),
+        *(f"matmul {kind} {shape}" for kind in TYPES[-3:] for shape in ("768 1536 1", "384 768 3")),
         *("matmul Q4_0 24576 256 1", "matmul Q4_0 768 768 24"),
         *("experts Q4_0 384 768 6 12 4", "experts Q4_0 768 256 12 24 6"),
     ],
@@ -104,6 +106,11 @@ SAMPLES = {
         *(f"matmul Q4_0 {shape}" for shape in ("6144 512 2", "384 6144 6", "192 256 4")),
         *(f"{name} Q4_0 1536 768 5" for name in ("normed", "gated", "residual")),
         *("matmul Q4_K 192 6144 6", "matmul Q4_0 12288 256 7", "matmul Q4_0 6144 3072 3"),
+    ],
+    "matmul-gemv-halves": [
+        *(f"matmul {kind} 1536 3072 {tokens}" for kind in TYPES[-3:-1] for tokens in (1, 5, 13)),
+        *(f"matmul F16 {shape}" for shape in ("6144 512 2", "384 6144 6", "192 256 4")),
+        *(f"{name} F16 1536 768 5" for name in ("normed", "gated", "residual")),
     ],
     "matmul": [
         *_ONE_TOKEN,
@@ -118,7 +125,7 @@ SAMPLES = {
     "decode-hmx": [f"attention {shape}" for shape in _TOKEN_ATTENTION],
     "prefill": [f"attention {shape}" for shape in _SHORT_ATTENTION],
     "prefill-hmx-panels": [f"attention {shape}" for shape in _SHORT_ATTENTION],
-    "prefill-hmx": [f"attention {shape}" for shape in _PROMPT_ATTENTION],
+    "prefill-hmx": [f"attention {shape}" for shape in (*_PROMPT_ATTENTION, *_LONG_ATTENTION)],
     "prefill-hmx-int8": [f"attention {shape}" for shape in _PROMPT_ATTENTION],
     "rows": [
         *(f"{name} F32 1536 1 96" for name in ("copy", "add", "silu", "norm", "softmax")),

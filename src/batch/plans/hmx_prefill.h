@@ -19,6 +19,9 @@
 // workspace then has this for each KV head of each sequence:
 //
 //   [keys: 2 * granules x key width][values: value width x 2 * granules][their largest halves]
+//
+// After those comes a word for each block of queries and block of keys, in which the first task to
+// read that part of the mask tells the tasks of the other KV heads what it holds.
 
 #include "batch/plans/attention.h"
 
@@ -27,6 +30,7 @@ namespace hexloom {
 /// Keys come in vectors of so many halves.
 inline constexpr uint32_t key_granule = 2 * matrix_side;
 inline constexpr uint32_t max_tiled_key_block = 512;
+inline constexpr uint32_t max_tiled_queries = 2 * max_query_block;
 
 /// Counts are of tiles.
 struct PrefillTiles {
@@ -36,6 +40,9 @@ struct PrefillTiles {
     uint32_t value_width = 0;
     uint32_t int8 = 0;            ///< then `rows` is even
     uint32_t packed_granules = 0; ///< from the first key on; whole blocks, or all keys
+    uint32_t mask_summaries = 0;  ///< words; none unless granules are packed
+    /// A task is so many of the vector kernel's. Each block that it fetches then serves more.
+    uint32_t joined_tasks = 1;
     Region tiles, floats, highest, kept, mask, keys, values, halves;
 
     /// Vectors from row to row of `floats`, which has the queries, and then the weighted sums.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The GEMV of a target with DMA: tiled weights against a token or a few, or their experts.
+// The GEMV of a target with DMA: tiled or float weights against a token or a few, or their experts.
 //
 // Weights arrive in chunks, through a ring at the top of each worker's scratch. Every GEMV has its
 // ring in the same place, so one's chunks can arrive while earlier commands still run.
@@ -10,11 +10,19 @@
 //
 //   [P signed bytes][a float scale for each 32][an int32 sum of each 32][an int16 sum of each 16]
 //
+// Float weights meet floats. Each 1,024 of those have a power of two near their mean magnitude:
+//
+//   [P floats][that power, for each 32]
+//
 // With two to eight tokens the matrix unit may multiply; kernels/matmul/hvx_gemv/diagonal.h says
 // how. The activations are then also left tiles, which lie in turn in the scratch of each worker.
 // A worker's region of tiles:
 //
 //   [its share of the left tiles][a chunk's quants, and then its sums][conversions][factors]
+//
+// For weights of 16 bits, half_products.h there says how, and the activations are right tiles:
+//
+//   [its share of those][constants][two to transpose into][a chunk's results][its weights]
 
 #include "batch/plans/hmx.h"
 #include "batch/plans/matmul.h"
@@ -49,8 +57,13 @@ inline constexpr uint32_t diagonal_left_bytes = span_columns / matrix_side * mat
 inline constexpr uint32_t diagonal_right_bytes = diagonal_left_bytes / 2;
 inline constexpr uint32_t diagonal_factor_bytes = 26 * 128;
 
+/// Each takes two columns of a tile.
+inline constexpr uint32_t most_half_tokens = matrix_side / 2;
+inline constexpr uint32_t most_half_strips = 8; ///< in a chunk
+
 struct GemvPlan : MatMulTasks {
-    uint32_t super_blocks = 0; ///< 256 activations share a scale
+    uint16_t floats = 0;       ///< the weights are, and so the activations
+    uint16_t super_blocks = 0; ///< 256 activations share a scale
     uint32_t padded_columns = 0;
     uint32_t chunk_columns = 0; ///< a chunk has whole strips, unless two would be too long
     uint32_t chunk_strips = 0;
@@ -71,14 +84,17 @@ struct GemvPlan : MatMulTasks {
     [[nodiscard]] uint32_t left_bytes() const {
         return left_spans * (has_wholes + has_halves) * diagonal_left_bytes;
     }
-    [[nodiscard]] uint32_t scales_at() const { return padded_columns; }
+    [[nodiscard]] uint32_t scales_at() const { return padded_columns * (floats != 0 ? 4 : 1); }
     [[nodiscard]] uint32_t sums_at() const { return padded_columns / 8 * 9; }
     [[nodiscard]] uint32_t half_sums_at() const { return padded_columns / 8 * 10; }
-    [[nodiscard]] uint32_t row_bytes() const { return padded_columns / 8 * 11; }
+    [[nodiscard]] uint32_t row_bytes() const {
+        return padded_columns / 8 * (floats != 0 ? 33 : 11);
+    }
 };
 
 struct MatmulGemvKernel : Row<MatMulOp, GemvPlan, Unit::Hvx> {};
 struct MatmulGemvHmxKernel : Row<MatMulOp, GemvPlan, Unit::HmxBytes> {};
+struct MatmulGemvHalvesKernel : Row<MatMulOp, GemvPlan, Unit::HmxHalves> {};
 
 /// The counters of a GEMV's command: tasks of the prologue that are claimed, and that are done,
 /// and whether one of them met an activation that is not finite.

@@ -24,7 +24,7 @@ namespace hexloom {
 using KernelTable = Table<
     RowsKernel, RowsShortKernel, RowsSingleKernel, RowsHeadsKernel,
     MatmulKernel, MatmulAmxKernel, MatmulFloatDotsKernel, MatmulFloatPanelsKernel,
-    MatmulFloatStripsKernel, MatmulGemvKernel, MatmulGemvHmxKernel,
+    MatmulFloatStripsKernel, MatmulGemvKernel, MatmulGemvHmxKernel, MatmulGemvHalvesKernel,
     MatmulHmxKernel, MatmulHmxExactKernel, MatmulHmxInt8Kernel, MatmulHmxInt16Kernel,
     MatmulHmxWideKernel, MatmulHmxF32Kernel,
     DecodeKernel, DecodeHmxKernel, PrefillKernel, PrefillHmxPanelsKernel, PrefillHmxKernel,

@@ -24,6 +24,15 @@ struct Unrounded {
 HEXLOOM_INLINE F32 rounded(Unrounded a) { return Isa::ieee(a.qfloats); }
 HEXLOOM_INLINE Unrounded unrounded(F32 a) { return {Q6_Vqf32_vadd_VsfVsf(raw(a), Q6_V_vzero())}; }
 HEXLOOM_INLINE Unrounded product(F32 a, F32 b) { return {Q6_Vqf32_vmpy_VsfVsf(raw(a), raw(b))}; }
+HEXLOOM_INLINE Unrounded unrounded_sum(F32 a, F32 b) {
+    return {Q6_Vqf32_vadd_VsfVsf(raw(a), raw(b))};
+}
+HEXLOOM_INLINE Unrounded unrounded_difference(F32 a, F32 b) {
+    return {Q6_Vqf32_vsub_VsfVsf(raw(a), raw(b))};
+}
+HEXLOOM_INLINE Unrounded operator-(Unrounded a, Unrounded b) {
+    return {Q6_Vqf32_vsub_Vqf32Vqf32(a.qfloats, b.qfloats)};
+}
 HEXLOOM_INLINE Unrounded operator-(Unrounded a) { return unrounded(-rounded(a)); }
 HEXLOOM_INLINE Unrounded operator+(Unrounded a, Unrounded b) {
     return {Q6_Vqf32_vadd_Vqf32Vqf32(a.qfloats, b.qfloats)};
@@ -70,6 +79,8 @@ using Unrounded = F32;
 HEXLOOM_INLINE F32 rounded(F32 a) { return a; }
 HEXLOOM_INLINE F32 unrounded(F32 a) { return a; }
 HEXLOOM_INLINE F32 product(F32 a, F32 b) { return a * b; }
+HEXLOOM_INLINE F32 unrounded_sum(F32 a, F32 b) { return a + b; }
+HEXLOOM_INLINE F32 unrounded_difference(F32 a, F32 b) { return a - b; }
 
 HEXLOOM_INLINE F32 finite_half(U32 pairs, bool odd) {
     const LaneU16 halves = __builtin_convertvector(odd ? pairs >> 16 : pairs, LaneU16);

@@ -200,8 +200,10 @@ HEXLOOM_INLINE U16 larger_halves(U16 a, U16 b) {
 
 /// 1 + f - 2^f, for f from 0 to 1, both with 15 bits after the point; within 1.5e-4. A number with
 /// the fraction f, less this, has the bits of the float that is 2 to its power.
-HEXLOOM_INLINE I16 exp2_correction(I16 f) {
-    return multiply_q15(f - multiply_q15(f, f), multiply_q15(f, I16{} + 2591) + 9962);
+/// Given f once more with fewer bits after the point, the result has as many as that.
+HEXLOOM_INLINE I16 exp2_correction(I16 f, I16 coarse) {
+    return multiply_q15(coarse - multiply_q15(coarse, f), multiply_q15(f, I16{} + 2591) + 9962);
 }
+HEXLOOM_INLINE I16 exp2_correction(I16 f) { return exp2_correction(f, f); }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -255,6 +255,38 @@ __attribute__((noinline)) void multiply_wide(Unit& unit, const TileProduct& prod
     }
 }
 
+/// Halves that take one step, by evenly spaced right runs, as attention's do. Counted, this loop
+/// has a third of the general one's packets.
+template <class Unit>
+__attribute__((noinline)) void multiply_shallow(Unit& unit, const TileProduct& product) {
+    const TileProduct own = product;
+    const auto room = [](const Tile* at) {
+        return ~static_cast<uint32_t>(reinterpret_cast<uintptr_t>(at)) % operand_boundary /
+               matrix_tile_bytes;
+    };
+    unit.convert_by(*own.conversions);
+    Tile* sum = own.sums;
+    for (size_t row = 0; row < own.rows; ++row) {
+        const Tile* left = own.left[row];
+        const Tile* right = own.right.first;
+        const uint32_t needed = room(left) >= own.depth - 1 ? own.depth - 1 : UINT32_MAX;
+        for (const Tile* end = sum + own.columns; sum != end;) {
+#pragma GCC unroll 1
+            for (; sum != end && room(right) >= needed; right += own.right.pitch) {
+                unit.clear();
+                unit.accumulate(left, right, own.depth);
+                unit.store(*sum++);
+            }
+            if (sum != end) {
+                unit.clear();
+                accumulate_run<false>(unit, left, right, own.depth);
+                unit.store(*sum++);
+                right += own.right.pitch;
+            }
+        }
+    }
+}
+
 template <bool Split, class Unit> void multiply_halves_on(Unit& unit, const TileProduct& product) {
     const size_t plane_tiles = product.plane_tiles();
     const uint32_t depth = product.depth;
@@ -295,6 +327,9 @@ template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
         multiply_wide(unit, product);
     } else if (product.format == TileFormat::SplitHalves) {
         multiply_halves_on<true>(unit, product);
+    } else if (product.format == TileFormat::Halves && product.depth <= deepest_step &&
+               product.right.list == nullptr) {
+        multiply_shallow(unit, product);
     } else {
         multiply_halves_on<false>(unit, product);
     }

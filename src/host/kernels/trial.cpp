@@ -107,6 +107,10 @@ Known Trial::input(Type type, const Shape& shape, const Formula& formula) {
         switch (type) {
         case Type::Q8_0: write_q8_0({&known.values[i], info(type).block}, to); break;
         case Type::F16: write_as(to, exact_half(known.values[i])); break;
+        case Type::BF16:
+            write_as(to, static_cast<uint16_t>(
+                             std::bit_cast<uint32_t>(static_cast<float>(known.values[i])) >> 16));
+            break;
         case Type::I32: write_as(to, static_cast<int32_t>(known.values[i])); break;
         default: write_as(to, static_cast<float>(known.values[i])); break;
         }

@@ -5,6 +5,9 @@
 
 #include "adapter/node.h"
 #include "batch/plans/hvx_gemv.h"
+#include "host/estimate/estimate.h"
+#include "host/machine/hexagon.h"
+#include "host/solve/solve.h"
 #include "support/harness.h"
 
 namespace hexloom::test::gemv_test {
@@ -200,16 +203,122 @@ TEST_P(Gemv, SharesAnExpertAmongTheTokensThatChoseIt) {
 }
 
 TEST_P(Gemv, TakesFloatWeightsAStripAtATime) {
-    for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32}) {
-        const Plan plan = check([&](Builder& g) {
-            for (const Dims& dims : {Dims{64, 1}, Dims{192, 43}, Dims{1088, 70}}) {
-                for (const int64_t tokens : {1, 2}) {
-                    g.output(ggml_mul_mat(g, g.weight(type, dims), g.input({dims[0], tokens})));
+    for (const char* kernel : {"matmul-float-strips", "matmul-gemv"}) {
+        for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32}) {
+            const Build build = [&](Builder& g) {
+                for (const Dims& dims : {Dims{64, 1}, Dims{192, 43}, Dims{1088, 70}}) {
+                    for (const int64_t tokens : {1, 2}) {
+                        g.output(ggml_mul_mat(g, g.weight(type, dims), g.input({dims[0], tokens})));
+                    }
                 }
+            };
+            const Plan plan = check(build, {{"KERNELS", kernel}});
+            if (plan.machine.hvx) {
+                EXPECT_EQ(count_kernel(plan, kernel), plan.ops.size()) << kernel;
             }
-        });
-        EXPECT_EQ(count_kernel(plan, "matmul-float-strips"),
-                  plan.machine.hvx ? plan.ops.size() : 0);
+        }
+    }
+}
+
+TEST_P(Gemv, TakesFloatExperts) {
+    const Build build = [](Builder& g) {
+        g.output(ggml_mul_mat_id(g, g.weight(GGML_TYPE_F16, {128, 70, 5}), g.input({128, 1, 2}),
+                                 g.indices({2, 2}, cycle({4, 0, 0, 2}))));
+    };
+    const Plan plan = check(build, {{"KERNELS", "matmul-gemv"}});
+    EXPECT_EQ(count_kernel(plan, "matmul-gemv"), plan.machine.dma ? 1U : 0U);
+}
+
+const Settings in_halves{{"KERNELS", "matmul-gemv-halves"}};
+
+/// Rows of two chunks with a last strip that is not whole, many strips in a chunk, and a pair.
+void half_weights(Builder& g) {
+    for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16}) {
+        g.output(ggml_mul_mat(g, g.weight(type, {1088, 70}), g.input({1088, 3})));
+        g.output(ggml_mul_mat(g, g.weight(type, {64, 320}), g.input({64, 16})));
+    }
+    ggml_tensor* x = g.input({128, 1});
+    ggml_tensor* gate = ggml_mul_mat(g, g.weight(GGML_TYPE_F16, {128, 32}), x);
+    g.output(ggml_swiglu_split(g, gate, ggml_mul_mat(g, g.weight(GGML_TYPE_F16, {128, 32}), x)));
+}
+
+TEST_P(Gemv, TakesWeightsOf16BitsToTheMatrixUnitWithAnyWorkers) {
+    const Plan plan = check(half_weights, in_halves);
+    EXPECT_EQ(count_kernel(plan, "matmul-gemv-halves"),
+              plan.machine.hmx_halves ? plan.ops.size() : 0);
+    Settings alone = in_halves;
+    alone.emplace("NHVX", "1");
+    EXPECT_TRUE(run(half_weights, in_halves) == run(half_weights, alone));
+}
+
+TEST_P(Gemv, KeepsTheRangeAndTheDigitsOfFloatsOnTheMatrixUnit) {
+    constexpr int64_t columns = 128;
+    // The second strip of F16 is too large for the unit. BF16's rows are far apart.
+    const auto size_of = [](ggml_type type, int64_t row) {
+        return type == GGML_TYPE_BF16 ? std::ldexp(1.0F, static_cast<int>(row % 5) * 20 - 40)
+               : row == 40            ? 0x1p15F
+                                      : 0x1p-5F;
+    };
+    const auto value_of = [](int64_t i) {
+        return (i < columns ? 1e-10F : 1e10F) *
+               (i % columns == 7 ? 1e4F : 1 + 0.001F * static_cast<float>(i));
+    };
+    for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16}) {
+        const Fill weights = [&](int64_t i, Random&) {
+            return i % 3 == 0 ? 0 : size_of(type, i / columns);
+        };
+        const Build build = [&](Builder& g) {
+            g.output(ggml_mul_mat(
+                g, g.weight(type, {columns, 64}, weights),
+                g.input({columns, 2}, [&](int64_t i, Random&) { return value_of(i); })));
+        };
+        const Values results = run(build, in_halves)[0];
+        for (int64_t at = 0; at < 2 * 64; ++at) {
+            double right = 0;
+            for (int64_t k = 0; k < columns; ++k) {
+                right += (at % 64 * columns + k) % 3 == 0
+                             ? 0
+                             : double{value_of(at / 64 * columns + k)} * size_of(type, at % 64);
+            }
+            // As a sum of so many floats.
+            ASSERT_NEAR(results[at], right, right * columns * 0x1p-23)
+                << ggml_type_name(type) << " " << at;
+        }
+    }
+}
+
+// The planner's figures, for whole layers' shapes. A change of kernel is where a step back could
+// be.
+TEST(GemvCosts, NoBatchTakesLongerThanALargerOne) {
+    for (const ggml_type type : {q4, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K,
+                                 GGML_TYPE_IQ3_S, GGML_TYPE_F16, GGML_TYPE_BF16}) {
+        for (const Costs& costs : cost_table::rows) {
+            const Machine machine = hexagon_machine(costs);
+            double before = 0;
+            for (uint64_t tokens = 1; tokens <= 32; ++tokens) {
+                Op op{MatMulOp{}};
+                auto& matmul = op.as<MatMulOp>();
+                View weight = contiguous_view(*ggml::type_of(type), {2560, 9728, 1, 1}, 0);
+                weight.tiled = info(weight.type).quantised();
+                static constexpr CodebookEntry codebook[1] = {};
+                weight.codebook = codebook;
+                const View values = contiguous_view(Type::F32, {2560, tokens, 1, 1}, 1);
+                matmul.activations = {.shape = {2560, static_cast<uint32_t>(tokens), 1, 1},
+                                      .source = {.tensor = op.add(values, Use::Read)}};
+                matmul.parts[0] = {
+                    .weight = op.add(weight, Use::Read),
+                    .output =
+                        op.add(contiguous_view(Type::F32, {9728, tokens, 1, 1}, 2), Use::Write)};
+                const Result<Solution> solution = solve(op, machine);
+                ASSERT_TRUE(solution);
+                const double seconds = estimate(op, *solution, machine, costs).seconds;
+                // Tasks are cut anew for each batch, which moves the time by a little.
+                EXPECT_GE(seconds, 0.99 * before)
+                    << ggml_type_name(type) << " on " << costs.name << ": " << tokens
+                    << " tokens on " << solution->kernel->name;
+                before = std::max(before, seconds);
+            }
+        }
     }
 }
 

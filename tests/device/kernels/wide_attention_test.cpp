@@ -88,6 +88,28 @@ TEST_P(WideAttention, IgnoresWhatMaskedCellsHold) {
     }
 }
 
+// Its columns alternate in the tiles if heads are a multiple of 64 wide. Rows of whole vectors are
+// unpacked that way, and others, or those with a huge scale, in their own order.
+TEST_P(WideAttention, ReadsAQ8_0CacheInEitherOrderOfColumns) {
+    for (const auto& [width, heads, size] :
+         {std::tuple{64, 2, 1.0F}, {64, 1, 1.0F}, {96, 4, 1.0F}, {64, 2, 4e4F}}) {
+        const Build build = [width = width, heads = heads, size = size](Builder& g) {
+            const auto cache = [&](float most) {
+                return ggml_permute(
+                    g, g.input({width, heads, 90}, uniform(-most, most), GGML_TYPE_Q8_0), 0, 2, 1,
+                    3);
+            };
+            ggml_tensor* keys = cache(1);
+            ggml_tensor* values = cache(size);
+            g.output(ggml_flash_attn_ext(g, g.input({width, 1, 3 * heads}), keys, values, nullptr,
+                                         0.25F, 0, 0));
+        };
+        const Plan plan = check(build, {{"KERNELS", "decode-hmx"}});
+        EXPECT_EQ(count_kernel(plan, "decode-hmx"),
+                  plan.machine.hmx_halves && plan.machine.hmx_store_factor ? 1U : 0U);
+    }
+}
+
 Backend checked(const Settings& settings = {}) {
     return Backend(targets().front(), preferring_hmx(settings));
 }
@@ -133,6 +155,33 @@ TEST(TiledAttention, RescalesBetweenBlocksAndSkipsDeadOnes) {
                   .value_width = 32,
                   .window = 400,
                   .key_fill = growing});
+}
+
+TEST(TiledAttention, StartsABlockAgainIfItHasFarHigherScores) {
+    // Only the last row of tiles sees the large keys.
+    const Fill late = [](int64_t i, Random& random) {
+        return random.real(-1, 1) * (i / 32 < 540 ? 0.25F : 4.0F);
+    };
+    expect_tiled({.tokens = 48,
+                  .past = 508,
+                  .keys = 576,
+                  .heads = 1,
+                  .key_width = 32,
+                  .value_width = 32,
+                  .key_fill = late});
+}
+
+TEST(TiledAttention, JoinsTasksOverALongCache) {
+    const Prompt prompt{
+        .tokens = 16, .past = 16, .keys = 32, .heads = 511, .key_width = 32, .value_width = 32};
+    expect_tiled(prompt);
+    const Backend backend = checked();
+    run(backend, prompt);
+    EXPECT_EQ(backend.plan().ops.back().solution.phases.back(), 32U);
+}
+
+TEST(TiledAttention, KeepsSmallValues) {
+    expect_tiled({.keys = 100, .value_fill = uniform(-1e-3F, 1e-3F)});
 }
 
 TEST(TiledAttention, PacksTheCacheOnceIfManyTasksReadIt) {

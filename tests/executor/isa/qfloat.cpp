@@ -198,6 +198,7 @@ template <class Unit> Forms forms_of() {
         {"V.qf32=vadd(V.qf32,V.sf)", Arithmetic<Unit, Add, false, true>{}},
         {"V.qf32=vadd(V.qf32,V.qf32)", Arithmetic<Unit, Add, false, false>{}},
         {"V.qf32=vsub(V.sf,V.sf)", Arithmetic<Unit, Subtract, true, true>{}},
+        {"V.qf32=vsub(V.qf32,V.qf32)", Arithmetic<Unit, Subtract, false, false>{}},
         {"V.qf32=vmpy(V.sf,V.sf)", Arithmetic<Unit, Multiply, true, true>{}},
         {"V.qf32=vmpy(V.qf32,V.qf32)", Arithmetic<Unit, Multiply, false, false>{}},
         {"W.qf32=vmpy(V.hf,V.hf)",

@@ -4,6 +4,7 @@
 
 #include "batch/plans/rows.h"
 #include "device/exec/kernel.h"
+#include "device/exec/target.h"
 #include "device/kernels/rows/program.h"
 #include "device/simd/shuffle.h"
 
@@ -12,6 +13,9 @@ namespace {
 
 /// Up to this many candidates, comparing all pairs beats four passes of counting.
 constexpr uint32_t few_candidates = 32 * lanes;
+
+/// A scalar load from the NPU's scratchpad stalls, so what a router needs is kept on the stack.
+constexpr uint32_t most_cached_words = has_dma ? 1024 : 1;
 
 struct Candidates {
     int32_t* keys;
@@ -72,7 +76,9 @@ void sort_by_byte(Candidates from, Candidates to, uint32_t count, uint32_t shift
 class Sorter final : public RowSink {
 public:
     explicit Sorter(const Call& call) : call_(call), params_(call.params<SortKernel>()) {
-        auto* words = call.scratch<uint32_t>(params_.candidates);
+        auto* words = has_dma && params_.candidates.bytes <= sizeof cached_candidates_
+                          ? cached_candidates_
+                          : call.scratch<uint32_t>(params_.candidates);
         const size_t length = params_.candidates.bytes / 16;
         best_ = {reinterpret_cast<int32_t*>(words), words + length};
         spare_ = {reinterpret_cast<int32_t*>(words + 2 * length), words + 3 * length};
@@ -144,6 +150,11 @@ private:
     void write_chosen(Position at, const float* values) const {
         const Tensor chosen = call_.tensor(params_.chosen);
         auto* out = reinterpret_cast<float*>(at.row_in(chosen));
+        alignas(vector_bytes) float cached_row[most_cached_words];
+        if (has_dma && at.count <= most_cached_words) {
+            copy_floats(values, cached_row, at.count);
+            values = cached_row;
+        }
         at.count = chosen.shape(0);
         for (uint32_t i = 0; i < at.count; ++i) {
             out[i] = values[best_.columns[i]];
@@ -154,6 +165,7 @@ private:
         }
     }
 
+    alignas(vector_bytes) uint32_t cached_candidates_[most_cached_words];
     const Call& call_;
     const SortKernel& params_;
     Candidates best_{};

@@ -7,14 +7,56 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-/// Transforms `Count` pairs of vectors, each by itself. A stage takes neighbours, and puts their
-/// sums before their differences; after the last one, all are back in their order.
-template <int Count> HEXLOOM_INLINE void within_pairs(FloatPair* pairs) {
-    unrolled<__builtin_ctz(2 * lanes)>([&](int) HEXLOOM_LAMBDA {
-        unrolled<Count>([&](int i) HEXLOOM_LAMBDA {
-            const auto [even, odd] = unzip<4>(bits(pairs[i].even), bits(pairs[i].odd));
-            pairs[i] = {from_bits(even) + from_bits(odd), from_bits(even) - from_bits(odd)};
-        });
+/// Puts the even elements of `Count` vectors before the odd ones.
+template <int Count> HEXLOOM_INLINE void deal(F32* x) {
+    VectorPair apart[Count / 2];
+    unrolled<Count / 2>(
+        [&](int i) HEXLOOM_LAMBDA { apart[i] = unzip<4>(bits(x[2 * i]), bits(x[2 * i + 1])); });
+    unrolled<Count / 2>([&](int i) HEXLOOM_LAMBDA {
+        x[i] = from_bits(apart[i].first);
+        x[Count / 2 + i] = from_bits(apart[i].second);
+    });
+}
+
+/// The first `Stages` stages, within each of `Groups` groups of two or four vectors. A deal moves
+/// the lowest bit of an element's place to the top, so after one for each bit all are back in their
+/// order. Four vectors take two stages at once, and the NPU converts nothing between those.
+template <int Groups, int Count, int Stages>
+HEXLOOM_INLINE void within_groups(F32 (*groups)[Count]) {
+    constexpr int deals = __builtin_ctz(Count * lanes);
+    constexpr int together = Count / 2;
+    unrolled_grid<ceil_div(deals, together), Groups>([&](int turn, int group) HEXLOOM_LAMBDA {
+        F32* x = groups[group];
+        const int first = turn * together;
+        const bool twice = together == 2 && first + 1 < deals;
+        deal<Count>(x);
+        if (twice) {
+            deal<Count>(x);
+        }
+        if constexpr (together == 2) {
+            if (twice && first + 1 < Stages) {
+                const auto sum = [&](int i)
+                                     HEXLOOM_LAMBDA { return unrounded_sum(x[i], x[i + 1]); };
+                const auto less = [&](int i) HEXLOOM_LAMBDA {
+                    return unrounded_difference(x[i], x[i + 1]);
+                };
+                const Unrounded y[4] = {sum(0), less(0), sum(2), less(2)};
+                unrolled<2>([&](int i) HEXLOOM_LAMBDA {
+                    x[i] = rounded(y[i] + y[i + 2]);
+                    x[i + 2] = rounded(y[i] - y[i + 2]);
+                });
+                return;
+            }
+        }
+        if (first < Stages) {
+            const int distance = twice ? 1 : together;
+            unrolled<together>([&](int pair) HEXLOOM_LAMBDA {
+                F32* low = x + (twice ? 2 * pair : pair);
+                const F32 sum = low[0] + low[distance];
+                low[distance] = low[0] - low[distance];
+                low[0] = sum;
+            });
+        }
     });
 }
 
@@ -39,25 +81,32 @@ void hadamard_step(const Step& step, uint32_t count, const float* in, float* out
     const auto run = static_cast<uint32_t>(step.a);
     U32 largest{}; // exponent and mantissa, moved up past the sign
     const F32 scale = step.b;
-    const auto some = [&]<int Count>(Constant<Count>, size_t first) HEXLOOM_LAMBDA {
-        FloatPair pairs[Count];
-        unrolled<Count>([&](size_t i) HEXLOOM_LAMBDA {
-            const float* from = in + (first + i) * 2 * lanes;
-            const auto scaled = [&](F32 x) HEXLOOM_LAMBDA {
-                largest = larger_as<U16>(largest, bits(x) + bits(x));
-                return x * scale;
-            };
-            pairs[i] = {scaled(load(from)), scaled(load(from + lanes))};
+    // `first` counts pairs of vectors.
+    const auto some = [&]<int Pairs, int Stages>(Constant<Pairs>, Constant<Stages>, size_t first)
+                          HEXLOOM_LAMBDA {
+                              constexpr int size = Pairs == 1 ? 2 : 4;
+                              F32 x[2 * Pairs / size][size];
+                              unrolled<2 * Pairs>([&](size_t i) HEXLOOM_LAMBDA {
+                                  const F32 value = load(in + (2 * first + i) * lanes);
+                                  largest = larger_as<U16>(largest, bits(value) + bits(value));
+                                  x[i / size][i % size] = value * scale;
+                              });
+                              within_groups<2 * Pairs / size, size, Stages>(x);
+                              unrolled<2 * Pairs>([&](size_t i) HEXLOOM_LAMBDA {
+                                  store(out + (2 * first + i) * lanes, x[i / size][i % size]);
+                              });
+                          };
+    constexpr int pair_stages = __builtin_ctz(2 * lanes);
+    const uint32_t pairs = count / (2 * lanes);
+    if (run > 2 * lanes) {
+        in_blocks<4, 2>(pairs, [&](auto many, size_t first) HEXLOOM_LAMBDA {
+            some(many, Constant<pair_stages + 1>{}, first);
         });
-        within_pairs<Count>(pairs);
-        unrolled<Count>([&](size_t i) HEXLOOM_LAMBDA {
-            float* to = out + (first + i) * 2 * lanes;
-            store(to, pairs[i].even);
-            store(to + lanes, pairs[i].odd);
-        });
-    };
-    in_blocks<4, 1>(count / (2 * lanes), some);
-    for (uint32_t distance = 2 * lanes; distance < run; distance *= 2) {
+    } else if constexpr (least_hadamard_run == 2 * lanes) {
+        in_blocks<4, 1>(pairs, [&](auto many, size_t first)
+                                   HEXLOOM_LAMBDA { some(many, Constant<pair_stages>{}, first); });
+    }
+    for (uint32_t distance = 4 * lanes; distance < run; distance *= 2) {
         for (uint32_t half = 0; half < count / 2; half += 2 * lanes) {
             float* low = out + half + (half & -distance);
             F32 x[4];

@@ -9,6 +9,8 @@ namespace {
 // With fewer, too many lanes of a panel stay empty, or too few tokens share the expanded cache.
 constexpr uint64_t least_prefill_tokens = 4;
 constexpr uint64_t least_prefill_queries = 12;
+/// Half as many still even out over eight workers.
+constexpr uint64_t least_tasks_to_join = 64;
 
 bool has_many_queries(const AttentionShape& in, const Machine& machine) {
     return in.query.shape[1] >= least_prefill_tokens &&
@@ -88,8 +90,9 @@ bool suits_tiles(const AttentionOp& params, const AttentionShape& in) {
             (in.mask->shape[2] == 1 && in.mask->shape[1] >= in.query.shape[1]));
 }
 
+/// It packs `packed_keys` of a block's `keys` at a time.
 PrefillTiles lay_out_tiles(const AttentionShape& in, bool int8, uint64_t queries, uint64_t keys,
-                           ScratchLayout& scratch) {
+                           uint64_t packed_keys, ScratchLayout& scratch) {
     queries = align_up(queries, left_rows(int8 ? TileFormat::Bytes : TileFormat::Halves));
     const auto tiles = [](uint64_t width) {
         return static_cast<uint32_t>(2 * ceil_div(width, key_granule));
@@ -100,7 +103,7 @@ PrefillTiles lay_out_tiles(const AttentionShape& in, bool int8, uint64_t queries
                       .value_width = tiles(in.value.shape[0]),
                       .int8 = int8 ? 1U : 0U};
     const auto cache_rows = [&](Type type, uint64_t width) {
-        return keys * align_up(row_bytes(type, width), region_alignment);
+        return packed_keys * align_up(row_bytes(type, width), region_alignment);
     };
     const uint64_t widest = std::max(in.key.shape[0], in.value.shape[0]);
     const uint64_t statistic = queries / 2 * region_alignment;
@@ -130,7 +133,12 @@ void pack_once(const AttentionShape& in, Solved<HmxPrefillPlan>& solution) {
     }
     tiles.packed_granules = static_cast<uint32_t>(std::min(
         ceil_div(in.key.shape[1], key_granule), most_bytes / block_bytes * tiles.block / 2));
-    solution.workspace_bytes = heads * tiles.packed_tiles() * matrix_tile_bytes;
+    solution.counters = 1;
+    solution.phases[0] /= tiles.joined_tasks;
+    tiles.mask_summaries = static_cast<uint32_t>(solution.phases[0] / in.key.shape[2] *
+                                                 ceil_div(in.key.shape[1], solution.task.keys));
+    solution.workspace_bytes =
+        heads * tiles.packed_tiles() * matrix_tile_bytes + tiles.mask_summaries * sizeof(uint32_t);
     solution.phases.insert(solution.phases.begin(), heads * tiles.packed_granules);
 }
 
@@ -154,19 +162,41 @@ Result<Solved<HmxPrefillPlan>> solve_tiles(const Op& op, const AttentionOp& para
     const Solved<PrefillPlan> panels = in_panels(in, tightest, panels_on_hmx ? matrix_keys : 0);
     const uint64_t queries = std::min<uint64_t>(
         panels.plan.query_block, align_up(in.query.shape[1] * in.group, query_granule));
-    for (uint64_t most = max_tiled_key_block; most >= key_granule; most /= 2) {
+    const bool shares =
+        !Int8 && machine.hmx_store_factor; // else the mask decides how a key is packed
+    const auto fitting = [&](uint32_t joined,
+                             uint64_t most) -> std::optional<Solved<HmxPrefillPlan>> {
+        const uint64_t keys = std::min(most, align_up(in.key.shape[1], key_granule));
         ScratchLayout own;
-        const PrefillTiles tiles = lay_out_tiles(
-            in, Int8, queries, std::min(most, align_up(in.key.shape[1], key_granule)), own);
-        if (own.fits(tightest)) {
-            Solved<HmxPrefillPlan> solution{panels, {panels.plan, tiles}};
-            solution.scratch.take("tiled kernel",
-                                  own.bytes() - std::min(own.bytes(), solution.scratch.bytes()));
-            solution.task.keys = tiles.block * matrix_side;
-            if (!Int8 && machine.hmx_store_factor) { // else the mask decides how a key is packed
-                pack_once(in, solution);
-            }
-            return solution;
+        Solved<HmxPrefillPlan> solution{
+            panels,
+            {panels.plan, lay_out_tiles(in, Int8, joined * queries, keys,
+                                        joined > 1 ? key_granule : keys, own)}};
+        solution.plan.tiled.joined_tasks = joined;
+        solution.scratch.take("tiled kernel",
+                              own.bytes() - std::min(own.bytes(), solution.scratch.bytes()));
+        solution.task.keys = static_cast<uint32_t>(keys);
+        if (shares) {
+            pack_once(in, solution);
+        }
+        const bool all_shared =
+            solution.plan.tiled.packed_granules * key_granule >= in.key.shape[1];
+        return own.fits(tightest) && (joined == 1 || all_shared) ? std::optional(solution)
+                                                                 : std::nullopt;
+    };
+    // Over a long cache DMA is the limit, unless each block that is fetched serves two tasks.
+    const uint64_t blocks = ceil_div(in.query.shape[1] * in.group, panels.plan.query_block);
+    const bool joins = shares && blocks % 2 == 0 && in.key.shape[1] >= 2 * in.query.shape[1] &&
+                       panels.phases[0] >= least_tasks_to_join;
+    for (uint64_t most = max_tiled_key_block; joins && most > max_tiled_key_block / 2;
+         most -= key_granule) {
+        if (auto solution = fitting(2, most)) {
+            return std::move(*solution);
+        }
+    }
+    for (uint64_t most = max_tiled_key_block; most >= key_granule; most /= 2) {
+        if (auto solution = fitting(1, most)) {
+            return std::move(*solution);
         }
     }
     return declined();
@@ -180,8 +210,15 @@ template <bool OnHmx> void price_panels(const PrefillParams& params, Terms& term
 }
 
 void price_tiles(const HmxPrefillParams& params, Terms& terms) {
-    price_attention(params, params.query_block, {100}, {.packets = 30, .half_products = 2}, terms,
+    price_attention(params, params.query_block * params.tiled.joined_tasks, {100},
+                    {.packets = 30, .half_products = 2}, terms,
                     real(params.tiled.packed_granules) * key_granule);
+    // The first block of a task is multiplied twice.
+    const AttentionShape in(terms.op, params);
+    const double first = real(in.query.rows()) * terms.work.task.keys / vector_floats *
+                         (in.key.shape[1] > terms.work.task.keys ? 1 : terms.visible_share);
+    terms.add("first", "score", first, {1});
+    terms.add("first", "product", first * real(in.key.shape[0]) / tile_elements, {1});
 }
 
 void try_prefill(Trial& trial) {

@@ -30,16 +30,23 @@ double experts_in_use(const MatMulShape& in) {
     return experts * (1 - std::pow(left_out, real(ids.rows())));
 }
 
+/// Who multiplies.
+enum class Multiplier : uint8_t { Vectors, Diagonal, Halves };
+
 class GemvSolver : MatMulShape {
 public:
-    GemvSolver(const MatMulShape& shape, const Machine& machine, bool on_hmx)
-        : MatMulShape(shape), machine_(machine), on_hmx_(on_hmx) {}
+    GemvSolver(const MatMulShape& shape, const Machine& machine, Multiplier product)
+        : MatMulShape(shape), machine_(machine), product_(product) {}
 
     [[nodiscard]] bool accepts() const {
-        const auto tiled = [&](const View& view) {
-            return view.tiled && has_gemv(view.type) &&
-                   view.stride[1] == row_bytes(view.type, columns_) && view.shape[3] == 1 &&
-                   (routed || view.shape[2] == 1);
+        const auto suits = [&](const View& view) {
+            const uint64_t row = row_bytes(view.type, columns_);
+            const bool streams =
+                floats_ ? is_float(view.type) && row % region_alignment == 0 &&
+                              (product_ != Multiplier::Halves || view.type != Type::F32)
+                        : view.tiled && has_gemv(view.type) && view.stride[1] == row &&
+                              !params.float_activations;
+            return streams && view.shape[3] == 1 && (routed || view.shape[2] == 1);
         };
         const auto& inputs = params.activations.shape;
         const bool few = routed
@@ -47,17 +54,20 @@ public:
                                    std::max(slots_, tokens_) <= UINT8_MAX && inputs[3] == 1 &&
                                    inputs[2] == tokens_ && (inputs[1] == 1 || inputs[1] == slots_)
                              : tokens_ <= most_gemv_tokens;
-        const bool suits_hmx = machine_.matmul >= Ceiling::Matrix && !params.exact_sums &&
-                               !routed && tokens_ >= 2 && tokens_ <= most_diagonal_tokens &&
-                               spans_ <= most_diagonal_spans;
-        return (!on_hmx_ || suits_hmx) && !machine_.batch_invariant && !params.float_activations &&
-               few && !(params.mixes && params.paired) && every_weight(tiled);
+        const bool suits_hmx =
+            machine_.matmul >= Ceiling::Matrix && !routed && spans_ <= most_diagonal_spans &&
+            (product_ == Multiplier::Halves ? floats_ && tokens_ <= most_half_tokens
+                                            : !floats_ && !params.exact_sums && tokens_ >= 2 &&
+                                                  tokens_ <= most_diagonal_tokens);
+        return (!on_hmx_ || suits_hmx) && !machine_.batch_invariant && few &&
+               !(params.mixes && params.paired) && every_weight(suits);
     }
 
     [[nodiscard]] Result<Solved<GemvPlan>> solve() const {
         const Machine tightest = with_most_workers(machine_);
-        if (on_hmx_) {
-            return lay_out(tightest, span_columns, 2) ? best_tasks(span_columns) : declined();
+        if (floats_ || on_hmx_) {
+            const uint64_t columns = floats_ ? gemv_quantiser_columns : span_columns;
+            return lay_out(tightest, columns, least_strips_) ? best_tasks(columns) : declined();
         }
         // Two chunks of two strips must fit the ring of the smallest share that a worker can have.
         const uint64_t two_strips = 2 * strip_bytes(span_columns);
@@ -73,7 +83,8 @@ public:
 private:
     [[nodiscard]] Result<Solved<GemvPlan>> best_tasks(uint64_t chunk_columns) const {
         // With more tokens, a task's sums must leave room for the chunks.
-        for (uint64_t most = most_task_strips / (on_hmx_ ? 2 : 1); most >= 2; most /= 2) {
+        for (uint64_t most = most_task_strips / (on_hmx_ ? 2 : 1); most >= least_strips_;
+             most /= 2) {
             if (auto solution = lay_out(machine_, chunk_columns, task_strips(most))) {
                 return solution;
             }
@@ -110,7 +121,7 @@ private:
         for (const MatMulPart& part : parts) {
             const Type type = weight_of(part).type;
             bytes = std::max(bytes, ceil_div(columns, info(type).block) *
-                                        align_up(tile_bytes(type), region_alignment));
+                                        align_up(tile_bytes(type), floats_ ? 1 : region_alignment));
         }
         return bytes;
     }
@@ -127,8 +138,8 @@ private:
             return ceil_div(tasks(strips), machine_.workers) *
                    (strips * (columns_ / 32) + task_overhead_tiles * (on_hmx_ ? tokens_ : 1));
         };
-        uint64_t best = 2;
-        for (uint64_t strips = 4; strips <= most; strips += 2) {
+        uint64_t best = least_strips_;
+        for (uint64_t strips = 2 * best; strips <= most; strips += least_strips_) {
             best = tiles(strips) < tiles(best) ? strips : best;
         }
         return best;
@@ -166,6 +177,20 @@ private:
         solution.shares_scratch = true;
     }
 
+    void take_half_tiles(const Machine& machine, Solved<GemvPlan>& solution) const {
+        GemvPlan& plan = solution.plan;
+        plan.has_wholes = 1;
+        plan.chunk_strips = std::min(plan.chunk_strips, most_half_strips);
+        plan.left_spans =
+            static_cast<uint32_t>(align_up(ceil_div(spans_, machine.workers / machine.cores),
+                                           gemv_quantiser_columns / span_columns));
+        const uint64_t depth = std::min<uint64_t>(plan.chunk_columns, columns_) / matrix_side;
+        plan.tiles =
+            solution.scratch.take_tiles(plan.left_bytes() / matrix_tile_bytes + constant_tiles + 2 +
+                                        plan.chunk_strips * (2 + depth));
+        solution.shares_scratch = true;
+    }
+
     [[nodiscard]] Result<Solved<GemvPlan>> lay_out(const Machine& machine, uint64_t chunk_columns,
                                                    uint64_t strips) const {
         Solved<GemvPlan> solution;
@@ -173,12 +198,16 @@ private:
         ScratchLayout& scratch = solution.scratch;
         const uint64_t ring = ring_bytes(machine);
         const uint64_t strip = strip_bytes(std::min(chunk_columns, columns_));
-        const uint64_t chunk = std::min(chunk_bytes(), ring / 3);
-        const uint64_t chunk_strips = std::clamp<uint64_t>(chunk / strip / 2 * 2, 2, strips);
+        // Where the ring is small, issue slots are the limit, and fewer chunks save more than a
+        // third in flight would. A strip of floats is so long that the nearest number is taken.
+        const uint64_t chunk = std::min(chunk_bytes() + (floats_ ? strip / 2 : 0), ring * 3 / 8);
+        const uint64_t chunk_strips =
+            std::clamp(chunk / strip / least_strips_ * least_strips_, least_strips_, strips);
         plan.padded_columns = static_cast<uint32_t>(align_up(columns_, gemv_quantiser_columns));
         plan.chunk_columns = static_cast<uint32_t>(chunk_columns);
         plan.chunk_strips = static_cast<uint32_t>(chunk_strips);
 
+        plan.floats = floats_ ? 1 : 0;
         plan.super_blocks = info(weight.type).block == span_columns ? 1 : 0;
         plan.token_block = static_cast<uint32_t>(
             routed ? std::min<uint64_t>(tokens_, most_shared_choices) : tokens_);
@@ -188,23 +217,26 @@ private:
         cached.dma = false;
         plan.pieces =
             plan_program(op, cached, 2 * gemv_quantiser_columns, params.activations, scratch);
+        const uint64_t sum_rows = passes_ * (params.mixes ? tokens_ : plan.token_block);
         plan.sums =
-            scratch.take("sums", (1 + passes_ * (params.mixes ? tokens_ : plan.token_block)) *
-                                     plan.task_columns * 4);
+            scratch.take("sums", (strips + align_up(sum_rows * strips, 2)) * region_alignment);
         // For a codebook, or for a last span that is not whole.
-        const bool pads = on_hmx_ && columns_ % span_columns != 0;
+        const bool pads = product_ == Multiplier::Diagonal && columns_ % span_columns != 0;
         plan.panel = scratch.take("panel", pads        ? strip_bytes(span_columns)
                                            : expands() ? codebook_bytes(Type::IQ1_S)
                                                        : 0);
-        if (on_hmx_) {
+        if (product_ == Multiplier::Diagonal) {
             take_tiles(machine, strips, solution);
+        } else if (product_ == Multiplier::Halves) {
+            take_half_tiles(machine, solution);
         }
         const uint64_t chunk_room =
             plan.chunk_strips * strip_bytes(std::min<uint64_t>(plan.chunk_columns, columns_));
         plan.spare =
             scratch.take("spare chunk", on_hmx_ ? strip_bytes(plan.stolen_columns()) : chunk_room);
         plan.queue_bytes = static_cast<uint32_t>(std::min(ring, chunk_room + lead_bytes()));
-        if (scratch.bytes() + ring > machine.worker_scratch() || chunk_room > ring) {
+        if (scratch.bytes() + ring > machine.worker_scratch() ||
+            chunk_room > ring / (floats_ ? 2 : 1)) {
             return declined();
         }
         scratch.take("unused", machine.worker_scratch() - ring - scratch.bytes());
@@ -225,7 +257,10 @@ private:
     }
 
     const Machine& machine_;
-    bool on_hmx_;
+    Multiplier product_;
+    bool on_hmx_ = product_ != Multiplier::Vectors;
+    bool floats_ = !info(weight.type).quantised();
+    uint64_t least_strips_ = floats_ ? 1 : 2; ///< the micro-kernels of small blocks take pairs
     const Costs& costs_ = *machine_.costs;
     uint64_t columns_ = weight.shape[0];
     uint64_t spans_ = ceil_div(columns_, span_columns);
@@ -234,9 +269,9 @@ private:
     uint64_t passes_ = params.mixes ? slots_ : params.paired ? 2 : 1;
 };
 
-template <bool OnHmx>
+template <Multiplier Way>
 Result<Solved<GemvPlan>> solve_gemv(const Op& op, const MatMulOp& params, const Machine& machine) {
-    const GemvSolver solver({op, params}, machine, OnHmx);
+    const GemvSolver solver({op, params}, machine, Way);
     return solver.accepts() ? solver.solve() : declined();
 }
 
@@ -244,12 +279,14 @@ void price_gemv(const Params<MatMulOp, GemvPlan>& params, Terms& terms) {
     const bool on_hmx = params.tiles.bytes > 0;
     const MatMulShape in(terms.op, params);
     const View& weight = in.weight;
+    const bool floats = params.floats != 0;
+    const double of_token = floats ? 70 : 20;
     price_matmul(params, params,
                  {.prepared_rows = real(params.activations.rows()),
                   .super_blocks = params.super_blocks != 0,
-                  .tile_packets = 20,
-                  .token_packets = on_hmx ? 1.0 : 20.0,
-                  .tokens_together = on_hmx ? diagonal_tokens_together : 1,
+                  .tile_packets = on_hmx && floats ? 40 : of_token,
+                  .token_packets = on_hmx ? 1 : of_token,
+                  .tokens_together = on_hmx && !floats ? diagonal_tokens_together : 1,
                   .groups = in.routed ? experts_in_use(in) : 0},
                  terms);
     terms.most_in_hand =
@@ -264,6 +301,12 @@ void try_gemv(Trial& trial) {
     try_matmul(trial, Type::Q4_0, 512, 1, 1e-4); // a task for each of eight workers
     try_quantised(trial, 2, 1e-4);
     try_matmul(trial, Type::Q4_0, 64, 3, 1e-4, Form::Routed);
+    try_matmul(trial, Type::F16, 36, 2, 1e-4);
+}
+
+void try_gemv_halves(Trial& trial) {
+    try_matmul(trial, Type::F16, 36, 3, 1e-4);
+    try_matmul(trial, Type::BF16, tile_rows, most_half_tokens, 1e-4);
 }
 
 void try_gemv_hmx(Trial& trial) {
@@ -274,14 +317,19 @@ void try_gemv_hmx(Trial& trial) {
 } // namespace
 
 template <> Definition<MatmulGemvKernel> define() {
-    return {"matmul-gemv", "Tiled weights by a few tokens, with DMA queued across ops.",
-            solve_gemv<false>, price_gemv, try_gemv};
+    return {"matmul-gemv", "Tiled or float weights by a few tokens, with DMA queued across ops.",
+            solve_gemv<Multiplier::Vectors>, price_gemv, try_gemv};
 }
 
 template <> Definition<MatmulGemvHmxKernel> define() {
     return {"matmul-gemv-hmx",
-            "The same for two to eight tokens, with the sums of blocks from HMX.", solve_gemv<true>,
-            price_gemv, try_gemv_hmx};
+            "The same for two to eight tokens, with the sums of blocks from HMX.",
+            solve_gemv<Multiplier::Diagonal>, price_gemv, try_gemv_hmx};
+}
+
+template <> Definition<MatmulGemvHalvesKernel> define() {
+    return {"matmul-gemv-halves", "The same for F16 or BF16 weights and up to 16 tokens, on HMX.",
+            solve_gemv<Multiplier::Halves>, price_gemv, try_gemv_halves};
 }
 
 } // namespace hexloom

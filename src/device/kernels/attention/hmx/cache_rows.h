@@ -26,8 +26,10 @@ struct CacheRows {
 
     /// The tile of rows 32k onwards and columns 32c onwards goes to to[k * key_pitch + c *
     /// column_pitch]. Returns what the tiles must be multiplied by, which is 1 unless a quantised
-    /// number may be too large for a half.
-    [[nodiscard]] float to_tiles(Tile* to, size_t key_pitch, size_t column_pitch) const;
+    /// number may be too large for a half. With `alternate`, of each 64 columns the even ones are
+    /// the first tile and the odd ones the second, which for Q8_0 is less work.
+    [[nodiscard]] float to_tiles(Tile* to, size_t key_pitch, size_t column_pitch,
+                                 bool alternate) const;
 };
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -26,11 +26,16 @@ namespace {
 constexpr int sum_bits = 14;
 /// So a result is the largest half, at which the unit saturates, only if an operand is not finite.
 constexpr uint32_t saturated_half = 0x7BFF;
-constexpr float saturated = 65504;
 
-/// 2^x for x up to 0, within 2e-4, which a half cannot tell.
-HEXLOOM_INLINE F32 rough_exp2(F32 x, F32 factor) {
-    return abs(minus_exp2_of_fixed(max(257.0F, fma(x, factor, exp2_fixed_zero))));
+/// 2^((x - top) * factor) for x up to `top`, within 2e-4, which a half cannot tell.
+HEXLOOM_INLINE F32 rough_exp2(F32 x, F32 top, F32 factor) {
+    const U32 fixed = larger_as<I32>(bits(257.0F), bits(fma(x - top, factor, exp2_fixed_zero)));
+    return abs(minus_exp2_of_fixed(from_bits(fixed)));
+}
+
+/// See CacheRows::to_tiles.
+bool has_alternate_columns(const Tensor& cache) {
+    return cache.type() == Type::Q8_0 && cache.shape(0) % (2 * matrix_side) == 0;
 }
 
 /// What the mask leaves of a block.
@@ -142,6 +147,7 @@ private:
         for (uint32_t head = 0, kv_head = 0, within = 0; head < heads_; ++head) {
             rows[head] = query.row(token_, first_head_ + head, sequence_);
             kv_head_of[head] = kv_head;
+            means_at_[head] = kv_head * value_vectors() * vectors_per_tile + head % 16;
             if (++within == group) {
                 within = 0;
                 ++kv_head;
@@ -165,6 +171,16 @@ private:
         for (size_t pair = 0; pair < width / 2; ++pair) {
             halves[pair] =
                 scaled_halves({columns[2 * pair], columns[2 * pair + 1]}, {scale.down, scale.down});
+        }
+        if (has_alternate_columns(key)) {
+            const U32* from = halves;
+            halves += width / 2;
+            for (size_t i = 0; i < width / 4; ++i) {
+                const VectorPair apart = swap_runs<2>(from[2 * i], from[2 * i + 1]);
+                U32* even = halves + i + i / vectors_per_tile * vectors_per_tile;
+                even[0] = apart.first;
+                even[vectors_per_tile] = apart.second;
+            }
         }
         U32* to = vectors_of(tiles_ + HmxDecodePlan::queries_at);
         for (uint32_t kv_head = 0; kv_head < kv_heads_; ++kv_head) {
@@ -191,7 +207,8 @@ private:
         const uint32_t column_tiles = rows.columns / matrix_side;
         const uint32_t row_tiles = align_up(column_tiles, 2);
         Tile* packed = tiles_ + plan_.packed_at;
-        const float factor = rows.to_tiles(packed, values ? 1 : row_tiles, values ? key_tiles : 1);
+        const float factor = rows.to_tiles(packed, values ? 1 : row_tiles, values ? key_tiles : 1,
+                                           has_alternate_columns(cache));
         if (!has_queries_) {
             pack_queries();
         }
@@ -228,13 +245,21 @@ private:
         const U32* __restrict low = high + padded / 2;
         F32* __restrict scores = call.scratch<F32>(params.scores);
         F32 top = masked_score;
-        F32 largest = 0.0F;
-        for (size_t pair = 0; pair < padded / 2; ++pair) {
-            const FloatPair two = sum_of_halves(high[pair], low[pair]);
-            scores[2 * pair] = two.even;
-            scores[2 * pair + 1] = two.odd;
-            top = max(max(two.even, two.odd), top);
-            largest = larger_magnitude(larger_magnitude(largest, two.even), two.odd);
+        U32 largest{};
+        constexpr int some = 8;
+#pragma GCC unroll 1
+        for (size_t pair = 0; pair < padded / 2; pair += some / 2) {
+            FloatPair twos[some / 2];
+            unrolled<some / 2>([&](size_t i) HEXLOOM_LAMBDA {
+                twos[i] = sum_of_halves(high[pair + i], low[pair + i]);
+                see_halves(largest, high[pair + i]);
+            });
+            const auto higher = [&](size_t i) HEXLOOM_LAMBDA {
+                scores[2 * (pair + i)] = twos[i].even;
+                scores[2 * (pair + i) + 1] = twos[i].odd;
+                return max(twos[i].even, twos[i].odd);
+            };
+            top = max(max(max(higher(0), higher(1)), max(higher(2), higher(3))), top);
         }
         // Usually the scores only need a positive factor, which can wait for the exponential.
         F32 factor = key_factor != 1 ? score_factor_ * key_factor : score_factor_;
@@ -242,22 +267,29 @@ private:
             top = apply_bias(scores, keys, halves, factor);
             factor = 1.0F;
         }
-        F32 sums[2] = {0.0F, 0.0F};
-        for (size_t at = 0; at < padded; at += 2) {
-            unrolled<2>([&](size_t i) HEXLOOM_LAMBDA {
-                const F32 weight = rough_exp2(scores[at + i] - top, factor);
-                scores[at + i] = weight;
-                sums[i] = sums[i] + weight;
+        F32 sum = 0.0F;
+#ifdef __HVX__
+#pragma clang loop pipeline(disable) // its stages would move qfloats between registers
+#endif
+#pragma GCC unroll 1
+        for (size_t at = 0; at < padded; at += some) {
+            F32 weights[some];
+            store_group<some>(scores + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
+                return weights[i] = rough_exp2(scores[at + i], top, factor);
             });
+            const auto two = [&](size_t i) HEXLOOM_LAMBDA {
+                return unrounded_sum(weights[i], weights[i + 1]);
+            };
+            sum = rounded((two(0) + two(2)) + (two(4) + two(6)) + sum);
         }
-        const F32 sum = sums[0] + sums[1];
         const F32 scale = F32(1 << (sum_bits - 1)) / sum;
         for (uint32_t tile = 0; tile < padded / matrix_side; ++tile) {
             transpose_weights(scores + size_t{tile} * matrix_side, scale,
                               tiles_[plan_.weights_at + tile]);
         }
         block_top_ = top * factor;
-        block_total_ = select((bits(largest) >= bits(saturated)) | is_nonfinite(score_factor_),
+        block_total_ = select((words_of(bits_as<U16>(largest) >= uint16_t{saturated_half}) != 0) |
+                                  is_nonfinite(score_factor_),
                               not_a_number, sum);
     }
 
@@ -320,25 +352,33 @@ private:
         const Lanes gain(added * (2 * value_factor)); // the weights had a sum of one half
         const size_t count = value_vectors();
         F32* __restrict sums = partial_->sums();
-        const Tile* means = tiles_ + plan_.sums_at;
+        const U32* __restrict means = vectors_of(tiles_ + plan_.sums_at);
         I32 largest{};
-        for (uint32_t head = 0, within = 0; head < heads_; ++head, sums += count) {
-            const U32* __restrict from = vectors_of(means) + head % 16;
-            const F32 gained = gain.at[head];
-            const F32 stays = keep.at[head];
-            in_blocks<4, 2, 1>(count, [&]<int N>(Constant<N>, size_t first) HEXLOOM_LAMBDA {
-                store_group<N>(sums + first, 1, [&](size_t i) HEXLOOM_LAMBDA {
-                    const U32 mean = from[(first + i) * vectors_per_tile] >> head / 16 * 16;
-                    largest = lane_larger(largest, bits_as<I32>(mean & 0x7FFFU));
-                    const Unrounded term = finite_half(mean, false) * unrounded(gained);
-                    return rounded(Adds ? term + product(sums[first + i], stays) : term);
-                });
+        // Their halves are all the low ones of their words, or all the high ones.
+        in_blocks<4, 1>(heads_, [&]<int N>(Constant<N>, size_t first) HEXLOOM_LAMBDA {
+            const uint32_t shift = first / 16 * 16;
+            const U32* from[N];
+            F32 gained[N];
+            F32 stays[N];
+            unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+                from[i] = means + means_at_[first + i];
+                gained[i] = gain.at[first + i];
+                stays[i] = keep.at[first + i];
             });
-            if (++within == group) {
-                within = 0;
-                means += count;
+            F32* to = sums + first * count;
+#ifdef __HVX__
+#pragma clang loop pipeline(disable) // its stages would move qfloats between registers
+#endif
+#pragma GCC unroll 1
+            for (size_t v = 0; v < count; ++v, ++to) {
+                store_group<N>(to, count, [&](size_t i) HEXLOOM_LAMBDA {
+                    const U32 mean = from[i][v * vectors_per_tile] >> shift;
+                    largest = lane_larger(largest, bits_as<I32>(mean & 0x7FFFU));
+                    const Unrounded term = product(rounded(finite_half(mean, false)), gained[i]);
+                    return rounded(Adds ? term + product(to[i * count], stays[i]) : term);
+                });
             }
-        }
+        });
         started_ = true;
         if (any_lane(words_of(largest) >= saturated_half)) {
             mark_nonfinite_heads();
@@ -349,9 +389,9 @@ private:
     __attribute__((noinline)) void mark_nonfinite_heads() const {
         Lanes totals(partial_->total);
         for (uint32_t head = 0; head < heads_; ++head) {
-            const Tile* means = tiles_ + plan_.sums_at + head / group * value_vectors();
+            const U32* means = vectors_of(tiles_ + plan_.sums_at) + means_at_[head];
             for (size_t i = 0; i < value_vectors(); ++i) {
-                const U32 mean = vectors_of(means + i)[head % 16] >> head / 16 * 16;
+                const U32 mean = means[i * vectors_per_tile] >> head / 16 * 16;
                 if (any_lane((mean & 0x7FFFU) >= saturated_half)) {
                     totals.at[head] = not_a_number;
                 }
@@ -395,6 +435,12 @@ private:
                 }
                 store(to + at * lanes, keep_nonfinite(inverse.at[head], sum * inverse.at[head]));
             }
+            for (size_t at = 0; has_alternate_columns(value) && at < vectors;
+                 at += 2, to += 2 * lanes) {
+                const VectorPair both = zip<4>(bits(load(to)), bits(load(to + lanes)));
+                store(to, from_bits(both.first));
+                store(to + lanes, from_bits(both.second));
+            }
         }
     }
 
@@ -412,6 +458,7 @@ private:
     bool has_queries_ = false;
     F32 score_factor_; ///< from the unit's results to scores
     F32 slopes_;
+    uint32_t means_at_[lanes]; ///< each head's first vector, among the results
 
     // The task and the block at hand.
     Partial* partial_ = nullptr;

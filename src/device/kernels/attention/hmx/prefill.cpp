@@ -1,26 +1,30 @@
 // Prefill attention in the matrix unit's tiles; batch/plans/hmx_prefill.h has the layout. A vector
 // of scores is two queries by 32 keys, and the softmax runs on it in 16 bits.
 //
-// Scores are multiplied twice. The first time finds each query's highest, as a whole number. The
-// second takes that off in the accumulator, so a score is rounded only as its distance from the
-// top, finely where its weight is large. Weighted sums take the two passes that keep 22 bits.
+// Each query has a highest score so far, as a whole number, which the unit takes off in its
+// accumulator. So a score is rounded only as its distance from the top, finely where its weight is
+// large. A task's first block is multiplied once more to find that number. Later blocks keep it,
+// unless a score turns out to be over `headroom` above; then its 32 queries start the block again.
+// Weighted sums take the two passes that keep 22 bits.
 //
 // A task is given up if its mask has values other than 0 and minus infinity, a query's highest
 // score is beyond `score_limit` or it sees no key, or a value that it loads may not be a finite
 // half.
 
 #include "device/kernels/attention/hmx/prefill_task.h"
+#include "device/simd/npu_extras.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
 /// Up to here, a half is within a half of the score that it was rounded from.
 constexpr int16_t score_limit = 1024;
-/// A score that equals the highest gets a weight of 2 to this power, and none gets three times
-/// that.
-constexpr int top_weight_exponent = counts_on_store_factor ? 13 : 8;
+/// A score that equals the highest gets a weight of 2 to this power.
+constexpr int top_weight_exponent = counts_on_store_factor ? 11 : 8;
+/// 3.5 times 1,024, as a half. Early units have no room for it, and so renew the highest each time.
+constexpr int16_t headroom = half_power(11) + 0x300;
 // A block's weighted sum must be a finite half. Either values are below `value_limit` and the unit
-// shifts the sum, or they are brought below 2^small_value_exponent.
+// shifts the sum by up to this, or they are brought below 2^small_value_exponent.
 constexpr int value_sum_shift = counts_on_store_factor ? 14 : 0;
 constexpr int small_value_exponent = -3;
 static_assert(max_tiled_key_block <= 512);
@@ -36,8 +40,8 @@ HEXLOOM_INLINE U32 weights_of(U32 distances) {
     constexpr uint16_t raise = counts_on_store_factor ? 0 : 10 << 10;
     const U16 bounded = lane_smaller(bits_as<U16>(distances), U16{} + uint16_t{minus_top - raise});
     const I16 fixed = integers_of_halves(bounded + raise) + top;
-    const auto fraction = bits_as<I16>(bits_as<U16>(fixed) << 5 & 0x7FFF);
-    return words_of(fixed - multiply_q15(exp2_correction(fraction), I16{} + 1024));
+    const I16 fraction = fixed & 0x3FF;
+    return words_of(fixed - exp2_correction(fraction << 5, fraction));
 }
 
 class HalfTask : TiledTask {
@@ -48,11 +52,8 @@ public:
     /// False, with nothing written, if the task must go to the other kernel.
     bool run() {
         // Each time, since the other kernel may have used the same bytes.
-        constants_.write(value_sum_shift, TileFormat::ExactHalves, call.worker().has_store_factor);
-        if constexpr (counts_on_store_factor) {
-            constants_.conversions[1].set(half_power(0));
-            constants_.conversions[2].set(half_power(10));
-        }
+        convert_by(OfScores, 0);
+        convert_by(OfDistances, counts_on_store_factor ? 10 : 0);
         for (uint32_t pair = 0; pair < pairs(); ++pair) {
             highest_[pair] = I16{} - score_limit;
         }
@@ -75,63 +76,97 @@ public:
     }
 
 private:
-    void multiply_scores(uint32_t depth, const Conversion& conversion) const {
-        const size_t run = plan_.key_width + 1;
-        call.multiply_tiles({.format = TileFormat::Halves,
-                             .left = {query_run(0), run},
-                             .right = {tiles_ + plan_.keys_at(), run},
-                             .sums = tiles_ + plan_.scores_at(),
-                             .rows = rows_,
-                             .columns = columns_,
-                             .depth = depth,
-                             .conversions = &conversion});
+    enum Use : uint8_t { OfScores, OfDistances, OfSums };
+    /// What the sums so far are multiplied by.
+    enum class Kept : uint8_t { Nothing, All, Share };
+
+    /// A unit that has no factor wants zero in its place.
+    void convert_by(Use use, int exponent) const {
+        auto* words = reinterpret_cast<U32*>(conversions_ + use);
+        words[0] = U32{} + (call.worker().has_store_factor ? half_power(exponent) : 0U);
+        words[1] = U32{};
     }
 
-    /// Calls use(i, where, scores) for the two vectors that each of `Pairs` pairs of queries has in
-    /// each live granule. A masked score is minus infinity, whose bits are above any number's.
-    template <int Pairs, class Use>
-    HEXLOOM_INLINE void each_score(uint32_t first_pair, const Use& use) const {
-        U32* at = vectors_of(tiles_ + plan_.scores_at() +
-                             size_t{first_pair / vectors_per_tile} * columns_) +
-                  first_pair % vectors_per_tile;
-        const U32* masks[2 * Pairs];
-        unrolled<2 * Pairs>([&](int i)
-                                HEXLOOM_LAMBDA { masks[i] = mask_rows_[2 * first_pair + i]; });
-        const uint32_t masked = masked_;
-        const uint32_t end = first_granule_ + columns_ / 2;
-#pragma GCC unroll 1
-        for (uint32_t granule = first_granule_; granule < end; ++granule) {
-            VectorPair scores[Pairs];
-            unrolled<Pairs>([&](int i)
-                                HEXLOOM_LAMBDA { scores[i] = {at[i], at[vectors_per_tile + i]}; });
-            if ((masked >> granule & 1) != 0) {
-                unrolled<Pairs>([&](int i) HEXLOOM_LAMBDA {
-                    const VectorPair both =
-                        interleave_halves(masks[2 * i][granule], masks[2 * i + 1][granule]);
-                    scores[i] = {larger_as<U16>(scores[i].first, both.first),
-                                 larger_as<U16>(scores[i].second, both.second)};
-                });
+    void shift_sums_by(int shift) {
+        if (shift == sum_shift_) {
+            return;
+        }
+        sum_shift_ = shift;
+        convert_by(OfSums, -shift);
+        // A tile's diagonal is halves 0 and 3 of its first vector, and four further on in each
+        // next.
+        const U16 undone = U16{} + static_cast<uint16_t>(half_power(shift) | 0x8000U);
+        const I16 places = lane_numbers<I16>();
+        const U16 first = ((places == 0) | (places == 3)) != 0 ? undone : U16{};
+        unrolled<vectors_per_tile>([&](uint32_t i) HEXLOOM_LAMBDA {
+            vectors_of(&constants_in(tiles_).undo)[i] =
+                bytes_from(words_of(first), words_of(first), -8 * i % vector_bytes);
+        });
+    }
+
+    [[nodiscard]] U32* scores_of(size_t row) const {
+        return vectors_of(tiles_ + plan_.scores_at() + row * columns_);
+    }
+
+    /// For some rows of tiles. A masked score becomes minus infinity.
+    void multiply_scores(Span rows, Use use) const {
+        const size_t run = plan_.key_width + 1;
+        call.multiply_tiles({.format = TileFormat::Halves,
+                             .left = {query_run(rows.first), run},
+                             .right = {tiles_ + plan_.keys_at(), run},
+                             .sums = reinterpret_cast<Tile*>(scores_of(rows.first)),
+                             .rows = rows.count,
+                             .columns = columns_,
+                             .depth = plan_.key_width + (use == OfDistances ? 1 : 0),
+                             .conversions = conversions_ + use});
+        for (uint32_t column = 0; masked_ != 0 && column < columns_; column += 2) {
+            if (const uint32_t granule = first_granule_ + column / 2;
+                (masked_ >> granule & 1) != 0) {
+                apply_mask(rows, column, granule);
             }
-            unrolled<Pairs>([&](int i) HEXLOOM_LAMBDA {
-                use(i, at[i], scores[i].first);
-                use(i, at[vectors_per_tile + i], scores[i].second);
+        }
+    }
+
+    /// The bits of minus infinity are above any number's.
+    __attribute__((noinline)) void apply_mask(Span rows, size_t column, size_t granule) const {
+        constexpr int some = 8;
+        const U32* const* masks = mask_rows_ + size_t{rows.first} * matrix_side;
+#pragma GCC unroll 1
+        for (size_t pair = 0; pair < rows.count * vectors_per_tile; pair += some) {
+            U32* at = scores_of(rows.first + pair / vectors_per_tile) + column * vectors_per_tile +
+                      pair % vectors_per_tile;
+            VectorPair scores[some];
+            unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
+                const VectorPair both = interleave_halves(masks[2 * (pair + i)][granule],
+                                                          masks[2 * (pair + i) + 1][granule]);
+                scores[i] = {larger_as<U16>(at[i], both.first),
+                             larger_as<U16>(nth(at, vectors_per_tile + i), both.second)};
             });
-            at += size_t{2} * vectors_per_tile;
+            unrolled<some>([&](size_t i) HEXLOOM_LAMBDA {
+                at[i] = scores[i].first;
+                nth(at, vectors_per_tile + i) = scores[i].second;
+            });
         }
     }
 
     /// Updates each query's highest score, and notes by how much the sums so far must shrink.
-    [[nodiscard]] bool find_highest() const {
+    [[nodiscard]] __attribute__((noinline)) bool find_highest(Span rows) const {
         constexpr int some = 8;
         constexpr uint16_t limit = half_power(10);
         static_assert(score_limit == 1 << 10);
+        multiply_scores(rows, OfScores);
         U32 beyond{};
-        for (uint32_t pair = 0; pair < pairs(); pair += some) {
+        for (uint32_t pair = rows.first * vectors_per_tile;
+             pair < (rows.first + rows.count) * vectors_per_tile; pair += some) {
             U16 tops[some];
             unrolled<some>([&](int i) HEXLOOM_LAMBDA { tops[i] = U16{} + (limit | 0x8000); });
-            each_score<some>(pair, [&](int i, U32&, U32 scores) HEXLOOM_LAMBDA {
-                tops[i] = larger_halves(tops[i], bits_as<U16>(scores));
-            });
+            const U32* at = scores_of(pair / vectors_per_tile) + pair % vectors_per_tile;
+#pragma GCC unroll 1
+            for (uint32_t left = columns_; left > 0; --left, at += vectors_per_tile) {
+                unrolled<some>([&](int i) HEXLOOM_LAMBDA {
+                    tops[i] = larger_halves(tops[i], bits_as<U16>(at[i]));
+                });
+            }
             I16 before[some];
             I16 after[some];
             unrolled<some>([&](int i) HEXLOOM_LAMBDA {
@@ -155,38 +190,70 @@ private:
         return largest_halfword(beyond) == 0;
     }
 
-    /// With `Scaled`, the weighted sums but for the total are multiplied by `value_factor_`.
-    template <bool First, bool Scaled> __attribute__((noinline)) void add_sums() const {
-        constexpr int some = 4;
+    /// Turns a row's distances into weights. False if one is beyond the headroom.
+    [[nodiscard]] __attribute__((noinline)) bool weigh(uint32_t row) const {
+        constexpr int some = 8;
+        U32* at = scores_of(row);
+        I16 highest{};
+        U32 next[some];
+        unrolled<some>([&](size_t i) HEXLOOM_LAMBDA { next[i] = at[i]; });
+        // The last turn loads from the tile after the row, and drops that.
+#pragma GCC unroll 1
+        for (uint32_t left = columns_ * vectors_per_tile / some; left > 0; --left, at += some) {
+            store_group<some>(at, 1, [&](size_t i) HEXLOOM_LAMBDA {
+                const U32 distances = next[i];
+                next[i] = at[some + i];
+                highest = lane_larger(highest, bits_as<I16>(distances));
+                return weights_of(distances);
+            });
+        }
+        return !counts_on_store_factor || !any_lane(bits_as<I32>(highest > headroom));
+    }
+
+    /// Of a row of tiles. All sums are multiplied by the half `unit`. With `Scaled`, all but the
+    /// total weight are multiplied by `value_factor_` too.
+    template <Kept How, bool Scaled>
+    __attribute__((noinline)) void add_sums(size_t row, uint16_t unit) const {
+        constexpr int some = How == Kept::Share ? 4 : 8;
         const size_t columns = plan_.value_width + 1;
         const size_t pitch = plan_.pitch();
-        const size_t plane = rows_ * columns * vectors_per_tile;
-        for (uint32_t pair = 0; pair < pairs(); pair += some) {
-            const U32* from =
-                vectors_of(tiles_ + plan_.results_at() + pair / vectors_per_tile * columns) +
-                pair % vectors_per_tile;
-            F32* to = floats_ + 2 * size_t{pair} * pitch;
+        const U32 units = words_of(U16{} + unit);
+        for (size_t pair = 0; pair < vectors_per_tile; pair += some) {
+            const U32* from = vectors_of(tiles_ + plan_.results_at() + row * columns) + pair;
+            F32* to = floats_ + (row * matrix_side + 2 * pair) * pitch;
             VectorPair kept[some];
-            unrolled<First ? 0 : some>(
-                [&](size_t i) HEXLOOM_LAMBDA { kept[i] = swap_runs<2>(U32{}, kept_[pair + i]); });
+            unrolled<How == Kept::Share ? some : 0>([&](size_t i) HEXLOOM_LAMBDA {
+                kept[i] = swap_runs<2>(U32{}, kept_[row * vectors_per_tile + pair + i]);
+            });
+#ifdef __HVX__
+#pragma clang loop pipeline(disable) // its stages would move qfloats between registers
+#endif
 #pragma GCC unroll 1
             for (size_t v = 0; v < columns; ++v, ++to, from += vectors_per_tile) {
+                const U32* second = from + rows_ * columns * vectors_per_tile;
                 const F32 factor = Scaled && v + 1 < columns ? value_factor_ : 1.0F;
-                store_group<2 * some>(to, pitch, [&](size_t row) HEXLOOM_LAMBDA {
-                    const bool odd = row % 2 != 0;
-                    const size_t i = row / 2;
-                    Unrounded sum = finite_half(from[i], odd) + finite_half(from[plane + i], odd);
+                store_group<2 * some>(to, pitch, [&](size_t query) HEXLOOM_LAMBDA {
+                    const bool odd = query % 2 != 0;
+                    const size_t i = query / 2;
+                    Unrounded sum =
+                        half_product(from[i], units, odd) + half_product(second[i], units, odd);
                     if constexpr (Scaled) {
                         sum = product(rounded(sum), factor);
                     }
-                    if constexpr (!First) {
-                        sum = sum + product(to[row * pitch],
+                    if constexpr (How == Kept::All) {
+                        sum = sum + to[query * pitch];
+                    } else if constexpr (How == Kept::Share) {
+                        sum = sum + product(to[query * pitch],
                                             from_bits(odd ? kept[i].second : kept[i].first));
                     }
                     return rounded(sum);
                 });
             }
         }
+    }
+
+    template <Kept How> void add_sums(size_t row, uint16_t unit) const {
+        value_factor_ != 1 ? add_sums<How, true>(row, unit) : add_sums<How, false>(row, unit);
     }
 
     /// Returns what their sums must be multiplied by, to have the unit of the total weight.
@@ -201,17 +268,28 @@ private:
         if constexpr (!counts_on_store_factor) {
             value_factor_ *= make_values_small();
         }
-        multiply_scores(plan_.key_width, constants_.conversions[counts_on_store_factor ? 1 : 0]);
-        if (!find_highest()) {
+        const bool renews = !has_sums_ || !counts_on_store_factor;
+        if (renews && !find_highest({0, rows_})) {
             return false;
         }
-        multiply_scores(plan_.key_width + 1,
-                        constants_.conversions[counts_on_store_factor ? 2 : 0]);
-        for (uint32_t pair = 0; pair < pairs(); pair += 4) {
-            each_score<4>(pair,
-                          [](int, U32& to, U32 scores) HEXLOOM_LAMBDA { to = weights_of(scores); });
+        multiply_scores({0, rows_}, OfDistances);
+        uint32_t renewed = renews ? UINT32_MAX : 0; // a bit for each row
+        for (uint32_t row = 0; row < rows_; ++row) {
+            if (!weigh(row)) {
+                if (renews || !find_highest({row, 1})) {
+                    return false;
+                }
+                multiply_scores({row, 1}, OfDistances);
+                static_cast<void>(weigh(row));
+                renewed |= 1U << row;
+            }
         }
-        await_values();
+        // Small values need less of a shift, and their sums then stay normal halves.
+        const int spared = counts_on_store_factor
+                               ? (value_limit >> 10) - 1 - larger<int>(largest_value_ >> 10, 14)
+                               : 0;
+        shift_sums_by(value_sum_shift - spared);
+        cache_.await_values();
         call.multiply_tiles({.format = TileFormat::ExactHalves,
                              .left = {tiles_ + plan_.scores_at(), columns_},
                              .right = {tiles_ + plan_.values_at(), columns_},
@@ -219,66 +297,39 @@ private:
                              .rows = rows_,
                              .columns = plan_.value_width + 1,
                              .depth = columns_,
-                             .conversions = constants_.conversions,
-                             .undo = &constants_.undo});
-        if (value_factor_ != 1) {
-            has_sums_ ? add_sums<false, true>() : add_sums<true, true>();
-        } else {
-            has_sums_ ? add_sums<false, false>() : add_sums<true, false>();
+                             .conversions = conversions_ + OfSums,
+                             .undo = &constants_in(tiles_).undo});
+        const uint16_t unit = half_power(-spared);
+        for (uint32_t row = 0; row < rows_; ++row) {
+            if (!has_sums_) {
+                add_sums<Kept::Nothing>(row, unit);
+            } else if ((renewed >> row & 1) != 0) {
+                add_sums<Kept::Share>(row, unit);
+            } else {
+                add_sums<Kept::All>(row, unit);
+            }
         }
         return true;
     }
 
-    TileConstants& constants_ = constants_in(tiles_);
+    Conversion* conversions_ = constants_in(tiles_).conversions;
+    int sum_shift_ = -1;                              ///< for which the constants are
     I16* highest_ = call.scratch<I16>(plan_.highest); ///< for each pair of queries, in all lanes
     U32* kept_ = call.scratch<U32>(plan_.kept);
 };
 
-/// Packs one granule of the cache for all tasks of its KV head, of which `task` is one.
-class PackingTask : TiledTask {
-public:
-    PackingTask(const Attention& attention, uint32_t task) : TiledTask(attention, task, 1, 0) {}
-
-    void run(uint32_t granule) {
-        columns_ = 2;
-        const Packed to = packed_from(granule);
-        *to.largest = pack<false>(block_of(granule, key_granule, key.shape(1)));
-        const auto send = [&](uint32_t first_tile, size_t pitch, const Piece& place) {
-            const Piece own{reinterpret_cast<uint8_t*>(tiles_ + first_tile), place.rows,
-                            place.row_bytes, pitch * sizeof(Tile)};
-            return call.start_copy(own, const_cast<uint8_t*>(place.data), place.stride);
-        };
-        static_cast<void>(send(plan_.keys_at(), plan_.key_width + 1, to.keys));
-        call.finish_copy(send(plan_.values_at(), columns_, to.values));
-        // So that their readers may bypass the cache.
-        call.platform().sync_cache(to.keys.data, to.keys.rows * to.keys.stride);
-        for (uint32_t row = 0; row < to.values.rows; ++row) {
-            call.platform().sync_cache(to.values.row(row), to.values.row_bytes);
-        }
-    }
-};
-
-void pack_cache(Call& call, const HmxPrefillParams& params) {
-    const Attention attention(call);
-    const uint32_t tasks_of_head =
-        ceil_div(attention.query.shape(1) * attention.group, params.query_block);
-    for (uint32_t task = 0; call.next(task);) {
-        const uint32_t granule = take_index(task, params.tiled.packed_granules);
-        PackingTask(attention, task * tasks_of_head).run(granule);
-    }
-}
-
 } // namespace
 
 template <> void kernel<PrefillHmxKernel>(Call& call) {
-    if (const auto& params = call.params<HmxPrefillParams>();
-        params.tiled.packed_granules > 0 && call.phase() == 0) {
-        pack_cache(call, params);
+    const PrefillTiles& plan = call.params<HmxPrefillParams>().tiled;
+    if (plan.packed_granules > 0 && call.phase() == 0) {
+        share_cache(call);
         return;
     }
-    run_prefill(call, [](const Attention& attention, uint32_t task) {
+    const auto in_tiles = [](const Attention& attention, uint32_t task) {
         return HalfTask(attention, task).run();
-    });
+    };
+    run_prefill(call, in_tiles, plan.joined_tasks);
 }
 
 } // namespace hexloom::HEXLOOM_ISA

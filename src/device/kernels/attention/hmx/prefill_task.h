@@ -1,10 +1,10 @@
 #pragma once
 
 // What the two kernels share that keep prefill attention in the matrix unit's tiles: queries come
-// in and results go out through rows of floats, and blocks of the cache are packed as halves.
+// in and results go out through rows of floats, and the mask says which keys a task needs.
 
 #include "batch/plans/hmx_prefill.h"
-#include "device/kernels/attention/hmx/cache_rows.h"
+#include "device/kernels/attention/hmx/cache_tiles.h"
 #include "device/kernels/attention/prefill.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -15,7 +15,6 @@ inline constexpr uint16_t value_limit = half_power(6);
 inline constexpr int value_shrink = 10;
 /// Queries must be below this, since one that is too large for a half comes out above it.
 inline constexpr uint16_t query_limit = half_power(15);
-inline constexpr uint16_t infinite_half = 0x7C00;
 
 // What a block of the mask has. The first two are shifted up by the number of their granule.
 inline constexpr uint32_t any_live = 1;
@@ -27,7 +26,8 @@ protected:
     /// Its rows of tiles come in multiples of `together`. The column of values that gives the total
     /// weight holds 2^ones_exponent.
     TiledTask(const Attention& attention, uint32_t task, uint32_t together, int ones_exponent)
-        : PrefillQueries(attention, task),
+        : PrefillQueries(attention, task,
+                         attention.call.params<HmxPrefillParams>().tiled.joined_tasks),
           rows_(align_up(ceil_div(query_count, matrix_side), together)),
           one_(half_power(ones_exponent)) {}
 
@@ -92,9 +92,11 @@ protected:
     /// Packs the live part of each block, and calls attend(). False if the task must be given up,
     /// by this or by `attend`.
     template <bool ClearsDead, class Attend> bool each_block(const Attend& attend) {
+        uint32_t* summaries = own_summaries();
         for (uint32_t first_key = 0; first_key < key.shape(1); first_key += block_keys()) {
             const uint32_t keys = smaller(block_keys(), key.shape(1) - first_key);
-            const uint32_t found = read_mask(first_key, keys);
+            const uint32_t found =
+                summarise_mask(first_key, keys, summaries != nullptr ? summaries++ : nullptr);
             const uint32_t live = found % any_masked;
             if (found >= any_other) {
                 return false;
@@ -108,82 +110,16 @@ protected:
             columns_ = 2 * (end - first_granule_);
             const uint32_t skipped = first_granule_ * key_granule;
             const Span wanted{first_key + skipped, smaller(keys, end * key_granule) - skipped};
-            const bool is_packed = !ClearsDead && first_key < plan_.packed_granules * key_granule;
-            const bool done = complete_block(is_packed ? fetch_packed(wanted.first / key_granule)
-                                                       : pack<ClearsDead>(wanted)) &&
+            const bool done = complete_block(ClearsDead ? pack_without_dead(wanted)
+                                                        : cache_.load(wanted, columns_)) &&
                               attend();
-            await_values();
+            cache_.await_values();
             if (!done) {
                 return false;
             }
             has_sums_ = true;
         }
         return true;
-    }
-
-    /// The values of a block may still be on their way while its scores are worked out.
-    void await_values() const {
-        if (has_fetched_) {
-            call.finish_copy(ticket_);
-        }
-    }
-
-    /// The bits of halves. One is infinite if a number may not be a finite half.
-    struct Largest {
-        uint16_t key;
-        uint16_t value;
-    };
-
-    /// Fills `columns_` tiles of keys and of values from the cache.
-    template <bool ClearsDead> __attribute__((noinline)) Largest pack(Span keys) const {
-        const Arriving key_rows = request(key, plan_.keys, keys);
-        const Arriving value_rows = request(value, plan_.values, keys);
-        return {pack_keys(receive<ClearsDead>(key_rows)),
-                pack_values(receive<ClearsDead>(value_rows))};
-    }
-
-    /// Where the workspace has a granule of the task's KV head.
-    struct Packed {
-        Piece keys;
-        Piece values;
-        Largest* largest;
-    };
-
-    [[nodiscard]] Packed packed_from(uint32_t granule) const {
-        const size_t all = size_t{2} * plan_.packed_granules;
-        auto* keys = reinterpret_cast<Tile*>(call.workspace()) +
-                     size_t{sequence * key.shape(2) + kv_head} * plan_.packed_tiles();
-        Tile* values = keys + all * plan_.key_width;
-        const auto piece = [](const Tile* first, uint32_t rows, uint32_t tiles, size_t pitch) {
-            return Piece{reinterpret_cast<const uint8_t*>(first), rows, tiles * matrix_tile_bytes,
-                         pitch * matrix_tile_bytes, true};
-        };
-        return {piece(keys + size_t{2} * granule * plan_.key_width, columns_, plan_.key_width,
-                      plan_.key_width),
-                piece(values + size_t{2} * granule, plan_.value_width, columns_, all),
-                reinterpret_cast<Largest*>(values + all * plan_.value_width) + granule};
-    }
-
-    /// A key that no query sees may hold anything, and must not coarsen the scales of the others.
-    void clear_dead(const CacheRows& rows) const {
-        const size_t pitch = block_keys() * 2 / vector_bytes;
-        for (uint32_t top = 0; mask && top < rows.piece.rows; top += key_granule) {
-            const uint32_t granule = first_granule_ + top / key_granule;
-            if ((masked_ >> granule & 1) == 0) {
-                continue;
-            }
-            U32 always = ~U32{};
-            for (size_t token = 0; token < tokens_; ++token) {
-                always &= mask_[token * pitch + granule];
-            }
-            alignas(vector_bytes) uint16_t dead[key_granule];
-            write_as(dead, always);
-            for (uint32_t i = 0; i < smaller(key_granule, rows.piece.rows - top); ++i) {
-                if (dead[i] != 0) {
-                    rows.clear(top + i);
-                }
-            }
-        }
     }
 
     /// Multiplies the block's packed values, but for their ones.
@@ -228,7 +164,8 @@ protected:
     Tile* tiles_ = first_tile_from(call.scratch<uint8_t>(plan_.tiles));
     F32* floats_ = call.scratch<F32>(plan_.floats);
     U32* mask_ = call.scratch<U32>(plan_.mask); ///< [token][granule]
-    const U32* mask_rows_[max_query_block];
+    const U32* mask_rows_[max_tiled_queries];
+    CacheTiles cache_{*this, kv_head, sequence};
     uint32_t rows_; ///< of tiles
     uint16_t one_;
     uint32_t first_token_ = token_of(0);
@@ -243,22 +180,24 @@ protected:
     uint32_t largest_value_ = 0; ///< as packed: the bits of a half
 
 private:
-    Largest fetch_packed(uint32_t granule) {
-        const Packed from = packed_from(granule);
-        const CopyTicket keys = call.start_copy(from.keys, tiles_ + plan_.keys_at(),
-                                                (plan_.key_width + 1) * sizeof(Tile));
-        ticket_ = call.start_copy(from.values, tiles_ + plan_.values_at(), from.values.row_bytes);
-        has_fetched_ = true;
-        Largest largest{};
-        for (const Largest* each = from.largest; each < from.largest + columns_ / 2; ++each) {
-            largest = {larger(largest.key, each->key), larger(largest.value, each->value)};
+    /// A key that no query sees may hold anything, and must not coarsen the scales of the others.
+    [[nodiscard]] CacheTiles::Largest pack_without_dead(Span keys) const {
+        const size_t pitch = block_keys() * 2 / vector_bytes;
+        alignas(vector_bytes) uint16_t dead[max_tiled_key_block];
+        for (uint32_t top = 0; top < keys.count; top += key_granule) {
+            const uint32_t granule = first_granule_ + top / key_granule;
+            const bool masks = mask && (masked_ >> granule & 1) != 0;
+            U32 always = masks ? ~U32{} : U32{};
+            for (size_t token = 0; masks && token < tokens_; ++token) {
+                always &= mask_[token * pitch + granule];
+            }
+            write_as(dead + top, always);
         }
-        call.finish_copy(keys);
-        return largest;
+        return cache_.pack(keys, columns_, mask && masked_ != 0 ? dead : nullptr);
     }
 
     /// Adds the tiles of constants, and brings large values down. False if a number is not finite.
-    bool complete_block(Largest largest) {
+    bool complete_block(CacheTiles::Largest largest) {
         // Those of a block of the same size are still there.
         const uint32_t runs = columns_ == completed_columns_ ? 0 : columns_;
         completed_columns_ = plan_.int8 != 0 ? 0 : columns_;
@@ -275,12 +214,36 @@ private:
         largest_value_ = largest.value;
         value_factor_ = 1;
         if (largest_value_ >= value_limit && largest_value_ < infinite_half) {
-            await_values();
+            cache_.await_values();
             scale_values(1.0F / (1 << value_shrink));
             value_factor_ = 1 << value_shrink;
             largest_value_ -= value_shrink << 10;
         }
         return larger(largest.key, largest.value) < infinite_half;
+    }
+
+    /// A word for each block of keys, or null.
+    [[nodiscard]] uint32_t* own_summaries() const {
+        if (plan_.mask_summaries == 0) {
+            return nullptr;
+        }
+        const uint32_t most = plan.query_block * plan_.joined_tasks;
+        const uint32_t row = sequence * ceil_div(query.shape(1) * group, most) + first_query / most;
+        return cache_.mask_summaries() + size_t{row} * ceil_div(key.shape(1), block_keys());
+    }
+
+    /// As `read_mask`. A block that is all dead, or has no masked key, needs no loading once any
+    /// task has found it so.
+    [[nodiscard]] HEXLOOM_INLINE uint32_t summarise_mask(uint32_t first_key, uint32_t keys,
+                                                         uint32_t* summary) const {
+        uint32_t found = summary != nullptr ? __atomic_load_n(summary, __ATOMIC_RELAXED) : 0;
+        if (found == 0) {
+            found = read_mask(first_key, keys);
+            if (summary != nullptr && (found % any_masked == 0 || found < any_masked)) {
+                __atomic_store_n(summary, found, __ATOMIC_RELAXED);
+            }
+        }
+        return found;
     }
 
     /// Loads the mask of some keys, and rules out those past the end. Returns `any_` bits.
@@ -317,82 +280,7 @@ private:
         return lane_bits(found);
     }
 
-    struct Arriving {
-        CacheRows rows;
-        CopyTicket ticket;
-    };
-
-    [[nodiscard]] Arriving request(const Tensor& cache, Region region, Span keys) const {
-        const Piece piece = rows_of(cache, keys, kv_head, sequence);
-        auto* to = call.scratch<uint8_t>(region);
-        const size_t pitch = streamed_pitch(piece.row_bytes);
-        return {{cache.type(), {to, keys.count, 0, pitch}, cache.shape(0)},
-                call.start_copy(piece, to, pitch)};
-    }
-
-    /// Gives rows of halves, or none if a quantised number may be too large for a half.
-    template <bool ClearsDead> [[nodiscard]] Piece receive(const Arriving& arriving) const {
-        call.finish_copy(arriving.ticket);
-        const CacheRows& stored = arriving.rows;
-        if constexpr (ClearsDead) {
-            clear_dead(stored);
-        }
-        if (stored.type == Type::F16) {
-            return stored.piece;
-        }
-        const size_t pitch = streamed_pitch(stored.columns * 2);
-        stored.pad();
-        const bool in_range =
-            stored.to_halves(call.scratch<U32>(plan_.halves), pitch / vector_bytes);
-        return {call.scratch<uint8_t>(plan_.halves), in_range ? stored.piece.rows : 0, 0, pitch};
-    }
-
-    [[nodiscard]] HEXLOOM_INLINE uint16_t pack_keys(const Piece keys) const {
-        if (keys.rows == 0) {
-            return infinite_half;
-        }
-        U32 largest{};
-        Tile* run = tiles_ + plan_.keys_at();
-        for (uint32_t top = 0; top < columns_ * matrix_side; top += matrix_side, ++run) {
-            for (uint32_t v = 0; v < plan_.key_width / 2; ++v, run += 2) {
-                const U32 wanted = first_halves(key.shape(0) - v * 2 * lanes);
-                transpose_halves(
-                    [&](uint32_t row)
-                        HEXLOOM_LAMBDA { return keys.row<U32>(top + row)[v] & wanted; },
-                    run, largest);
-            }
-        }
-        return largest_halfword(largest);
-    }
-
-    [[nodiscard]] HEXLOOM_INLINE uint16_t pack_values(const Piece values) const {
-        if (values.rows == 0) {
-            return infinite_half;
-        }
-        const size_t run = size_t{columns_} * vectors_per_tile;
-        U32* to = vectors_of(tiles_ + plan_.values_at());
-        U32 largest{};
-        for (uint32_t v = 0; v < plan_.value_width / 2; ++v, to += 2 * run) {
-            const U32 wanted = first_halves(value.shape(0) - v * 2 * lanes);
-            for (uint32_t pair = 0; pair < run; pair += 4) {
-                VectorPair some[4];
-                unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
-                    const uint32_t row = 2 * (pair + i);
-                    some[i] = interleave_halves(values.row<U32>(row)[v] & wanted,
-                                                values.row<U32>(row + 1)[v] & wanted);
-                });
-                unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
-                    see_halves(largest, to[pair + i] = some[i].first);
-                    see_halves(largest, to[run + pair + i] = some[i].second);
-                });
-            }
-        }
-        return largest_halfword(largest);
-    }
-
     uint32_t completed_columns_ = 0;
-    CopyTicket ticket_ = 0; ///< of the last values that were fetched
-    bool has_fetched_ = false;
 };
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -397,12 +397,14 @@ void run_in_panels(const Attention& attention, uint32_t task) {
 
 } // namespace
 
-void run_prefill(Call& call, bool (*in_tiles)(const Attention&, uint32_t)) {
+void run_prefill(Call& call, bool (*in_tiles)(const Attention&, uint32_t), uint32_t joined) {
     const SubnormalsAsZero flushed;
     const Attention attention(call);
     for (uint32_t task = 0; call.next(task);) {
         if (in_tiles == nullptr || !in_tiles(attention, task)) {
-            run_in_panels(attention, task);
+            for (uint32_t i = 0; i < joined; ++i) {
+                run_in_panels(attention, task * joined + i);
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 // qfloats, and the lanes of all its rows are added up together. Counted, that is two fifths of the
 // packets of the dot products in floats.cpp, and keeps up with DMA.
 
+#include "device/kernels/matmul/hvx_gemv/gemv.h"
 #include "device/kernels/matmul/strip.h"
 #include "device/simd/npu_extras.h"
 
@@ -99,9 +100,6 @@ __attribute__((noinline)) void add_dots(const Piece& piece, const float* x, floa
 void multiply_float_strip(const Call& call, const MatMulParams& params, const Strip& strip) {
     const uint32_t bytes = row_bytes(strip.type, strip.columns);
     const bool wide = strip.type == Type::F32;
-    const auto add = wide                      ? add_dots<Type::F32>
-                     : strip.type == Type::F16 ? add_dots<Type::F16>
-                                               : add_dots<Type::BF16>;
     const auto piece_at = [&](uint32_t i) HEXLOOM_LAMBDA {
         const uint32_t left = i * float_strip_row_bytes;
         return Piece{strip.weights + left, strip.rows, smaller(float_strip_row_bytes, bytes - left),
@@ -110,14 +108,22 @@ void multiply_float_strip(const Call& call, const MatMulParams& params, const St
     const auto use = [&](size_t i, const Piece& piece) HEXLOOM_LAMBDA {
         const size_t column = i * float_strip_row_bytes / (wide ? 4 : 2);
         for (uint32_t token = 0; token < strip.tokens; ++token) {
-            add(piece, reinterpret_cast<const float*>(strip.record(token, 0)) + column,
-                strip.sums + token * strip.sums_stride);
+            add_float_dots(strip.type, piece,
+                           reinterpret_cast<const float*>(strip.record(token, 0)) + column,
+                           strip.sums + token * strip.sums_stride);
         }
     };
     stream(call, params.stream, ceil_div(bytes, float_strip_row_bytes), piece_at, use);
 }
 
 } // namespace
+
+void add_float_dots(Type type, const Piece& rows, const float* values, float* sums) {
+    const auto add = type == Type::F32   ? add_dots<Type::F32>
+                     : type == Type::F16 ? add_dots<Type::F16>
+                                         : add_dots<Type::BF16>;
+    add(rows, values, sums);
+}
 
 template <> void kernel<MatmulFloatStripsKernel>(Call& call) {
     run_strips(call, multiply_float_strip);

@@ -9,6 +9,7 @@
 #include "device/exec/kernel.h"
 #include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/hvx_gemv/diagonal.h"
+#include "device/kernels/matmul/hvx_gemv/half_products.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 #include "device/kernels/matmul/rough_swiglu.h"
 #include "device/simd/nonfinite.h"
@@ -18,8 +19,9 @@ namespace {
 
 class Gemv final : RowSink {
 public:
-    /// With a `diagonal`, the matrix unit multiplies.
-    Gemv(const Call& call, Diagonal* diagonal) : call_(call), diagonal_(diagonal) {}
+    /// With a `diagonal` or `halves`, the matrix unit multiplies.
+    Gemv(const Call& call, Diagonal* diagonal, HalfProducts* halves)
+        : call_(call), diagonal_(diagonal), halves_(halves) {}
 
     /// Multiplies all of this command's chunks that a queue brings. Gives the number of tasks.
     uint32_t drain(WeightQueue& queue) {
@@ -36,6 +38,8 @@ public:
             }
             if (diagonal_ != nullptr) {
                 diagonal_->unpack(chunk, queue.tiles_of(chunk), codebook_of(chunk));
+            } else if (params_.floats != 0) {
+                multiply_floats(chunk, queue.tiles_of(chunk));
             } else {
                 multiply(chunk, queue.tiles_of(chunk));
             }
@@ -85,13 +89,16 @@ private:
 
     void put(uint32_t row, const Position& at, const float* values) override {
         uint8_t* to = activations_ + size_t{row} * params_.row_bytes();
-        quantise_for_gemv(params_, values, at.column, at.count, to);
+        (params_.floats != 0 ? copy_for_gemv : quantise_for_gemv)(params_, values, at.column,
+                                                                  at.count, to);
         if (has_nonfinite(reinterpret_cast<const float*>(to + params_.scales_at()) + at.column / 32,
                           at.count / 32)) {
             __atomic_store_n(call_.counter(AnyNonfinite), 1, __ATOMIC_RELAXED);
         }
         if (diagonal_ != nullptr) {
             diagonal_->place(row, at.column, at.count, to);
+        } else if (halves_ != nullptr) {
+            halves_->place(row, at.column, at.count, to);
         }
     }
 
@@ -117,7 +124,7 @@ private:
                                           : tokens_of(chunk) * (params_.paired ? 2 : 1);
         auto* vectors = reinterpret_cast<U32*>(sums_);
 #pragma GCC unroll 1
-        for (size_t i = 0; i < rows * width_ / lanes; i += 2) { // a task has pairs of strips
+        for (size_t i = 0; i < rows * width_ / lanes; i += 2) { // there is room for an odd one
             __asm__("");                                        // or it becomes a call of memset
             vectors[i] = vectors[i + 1] = U32{};
         }
@@ -143,6 +150,29 @@ private:
                            reinterpret_cast<const int16_t*>(of_blocks + params_.half_sums_at()),
                            sums_of(chunk, chunk.pass, i) + size_t{chunk.first_strip} * tile_rows,
                            codebook_of(chunk), call_.scratch<uint8_t>(params_.panel)});
+        }
+    }
+
+    __attribute__((noinline)) void multiply_floats(const Chunk& chunk,
+                                                   const uint8_t* weights) const {
+        if (halves_ != nullptr) {
+            halves_->multiply(chunk, weights);
+        }
+        const uint32_t bytes = chunk.blocks * info(chunk.type).bytes;
+        for (uint32_t strip = 0; strip < chunk.strips; ++strip) {
+            const size_t left = size_t{chunk.first_strip + strip} * tile_rows;
+            if (halves_ != nullptr &&
+                halves_->add(chunk, strip, sums_of(chunk, chunk.pass, 0) + left)) {
+                continue;
+            }
+            const Piece rows{weights + size_t{strip} * tile_rows * bytes, chunk.rows, bytes, bytes};
+            for (uint32_t i = 0; i < tokens_of(chunk); ++i) {
+                const uint8_t* row =
+                    activations_ + size_t{input_of(chunk, i)} * params_.row_bytes();
+                add_float_dots(chunk.type, rows,
+                               reinterpret_cast<const float*>(row) + chunk.first_column,
+                               sums_of(chunk, chunk.pass, i) + left);
+            }
         }
     }
 
@@ -192,6 +222,7 @@ private:
 
     const Call& call_;
     Diagonal* diagonal_;
+    HalfProducts* halves_;
     const MatmulGemvKernel& params_ = call_.params<MatmulGemvKernel>();
     Tensor ids_ = call_.tensor(params_.experts);
     uint8_t* activations_ = call_.workspace();
@@ -204,8 +235,8 @@ private:
     GemvMicroKernel* micro_kernel_ = nullptr;
 };
 
-void run_gemv(Call& call, Diagonal* diagonal) {
-    Gemv gemv(call, diagonal);
+void run_gemv(Call& call, Diagonal* diagonal, HalfProducts* halves) {
+    Gemv gemv(call, diagonal, halves);
     call.add_claimed(gemv.drain(call.weight_queue()));
     // Tasks are left only if a worker is absent, or a whole queue behind.
     WeightQueue stolen(call.run(), call.worker(), &call);
@@ -214,11 +245,16 @@ void run_gemv(Call& call, Diagonal* diagonal) {
 
 } // namespace
 
-template <> void kernel<MatmulGemvKernel>(Call& call) { run_gemv(call, nullptr); }
+template <> void kernel<MatmulGemvKernel>(Call& call) { run_gemv(call, nullptr, nullptr); }
 
 template <> void kernel<MatmulGemvHmxKernel>(Call& call) {
     Diagonal diagonal(call);
-    run_gemv(call, &diagonal);
+    run_gemv(call, &diagonal, nullptr);
+}
+
+template <> void kernel<MatmulGemvHalvesKernel>(Call& call) {
+    HalfProducts halves(call);
+    run_gemv(call, nullptr, &halves);
 }
 
 } // namespace hexloom::HEXLOOM_ISA

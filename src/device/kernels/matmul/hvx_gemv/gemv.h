@@ -12,6 +12,13 @@ namespace hexloom::HEXLOOM_ISA {
 void quantise_for_gemv(const GemvPlan& plan, const float* values, uint32_t column, uint32_t count,
                        uint8_t* row);
 
+/// The same for float weights.
+void copy_for_gemv(const GemvPlan& plan, const float* values, uint32_t column, uint32_t count,
+                   uint8_t* row);
+
+/// Adds to `sums` the products of up to 32 rows of float weights, which lie in the scratchpad.
+void add_float_dots(Type type, const Piece& rows, const float* values, float* sums);
+
 /// Some strips in the scratchpad, against the same columns of one row of activations.
 struct GemvOperands {
     const uint8_t* tiles; ///< each on a whole vector, strip after strip

@@ -23,6 +23,20 @@ HEXLOOM_INLINE uint32_t four_values(const int8_t* values, int plane) {
     return static_cast<uint32_t>(eight >> plane % 2 * 32);
 }
 
+/// `to_float` for a number below 2^24. Before v73 that is done in software, and half of the work
+/// is a rounding that such a number does not need.
+HEXLOOM_INLINE F32 small_to_float(I32 a) {
+#if defined(__HVX__) && __HVX_ARCH__ < 73
+    const HVX_Vector magnitude = Q6_Vw_vabs_Vw(raw(a));
+    const auto zeros = bits_as<I32>(Q6_Vuw_vcl0_Vuw(magnitude));
+    const auto digits = bits_as<I32>(Q6_Vw_vasl_VwVw(magnitude, raw(zeros - 8)));
+    const I32 word = add_shifted(digits, 157 - zeros, -23) | (a & INT32_MIN);
+    return from_bits(words_of(a == 0 ? a : word));
+#else
+    return to_float(a);
+#endif
+}
+
 /// The dot product of one sub-block's quants with their activations.
 template <class Q>
 HEXLOOM_INLINE I32 sub_block_dots(const GemvTile<Q>& tile, int sub, const int8_t* block_values) {
@@ -79,10 +93,11 @@ HEXLOOM_INLINE void two_strips(const GemvOperands& in, const uint8_t* first, con
             const int sub = i / 2;
             const GemvTile<Q> tile{{first, second}, i % 2};
             const I32 dots = sub_block_dots(tile, sub, values) - Q::zero * sums[sub];
-            Unrounded term = rounds_d ? product(to_float(dots) * scales[sub], rounded(Q::d(tile)))
-                                      : product(to_float(dots), scales[sub]) * Q::d(tile);
+            Unrounded term = rounds_d
+                                 ? product(small_to_float(dots) * scales[sub], rounded(Q::d(tile)))
+                                 : product(small_to_float(dots), scales[sub]) * Q::d(tile);
             if constexpr (Q::has_minimum) {
-                term = term + product(to_float(I32{} + sums[sub]), scales[sub]) * Q::m(tile);
+                term = term + product(small_to_float(I32{} + sums[sub]), scales[sub]) * Q::m(tile);
             }
             totals[i % 2] = totals[i % 2] + term;
         });
@@ -101,7 +116,7 @@ template <class Q>
 HEXLOOM_INLINE void one_strip(const GemvOperands& in, const uint8_t* tiles, float* results) {
     constexpr int subs = Q::block / Q::sub_block;
     F32 total = read_aligned<Floats>(results);
-#ifdef __HVX__
+#if __HVX_ARCH__ >= 79
 #pragma clang loop pipeline(disable) // its stages would move qfloats between registers
 #endif
 #pragma GCC unroll 1

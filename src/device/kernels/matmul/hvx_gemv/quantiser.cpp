@@ -2,6 +2,7 @@
 // into one, and a single vector division gives all their factors.
 
 #include "device/kernels/matmul/hvx_gemv/gemv.h"
+#include "device/kernels/products/hmx/pack.h"
 #include "device/simd/nonfinite.h"
 #include "device/simd/npu_extras.h"
 
@@ -88,6 +89,28 @@ void quantise_for_gemv(const GemvPlan& plan, const float* values, uint32_t colum
     for (uint32_t done = 0; done < count; done += gemv_quantiser_columns) {
         const uint32_t blocks = smaller(gemv_quantiser_columns, count - done) / 32;
         quantise_group(plan, values + done, blocks, row, column + done);
+    }
+}
+
+void copy_for_gemv(const GemvPlan& plan, const float* values, uint32_t column, uint32_t count,
+                   uint8_t* row) {
+    F32* to = reinterpret_cast<F32*>(row) + column / lanes;
+    for (uint32_t done = 0; done < count; done += gemv_quantiser_columns) {
+        F32 mean = 0.0F;
+        F32 largest = 0.0F;
+        in_blocks<4, 1>(smaller(gemv_quantiser_columns, count - done) / lanes,
+                        [&]<int N>(Constant<N>, size_t first) HEXLOOM_LAMBDA {
+                            store_group<N>(
+                                to + done / lanes + first, 1, [&](size_t i) HEXLOOM_LAMBDA {
+                                    const F32 some = load(values + done + (first + i) * lanes);
+                                    largest = larger_magnitude(largest, some);
+                                    mean = fma(abs(some), 1.0F / gemv_quantiser_columns, mean);
+                                    return some;
+                                });
+                        });
+        const F32 power = keep_nonfinite(largest, PowerScale<0>(abs(lane_sum(mean))).up);
+        write_aligned(row + plan.scales_at() + (column + done) / 8,
+                      across_words(bits(power), larger_as<I32>));
     }
 }
 

@@ -8,7 +8,8 @@ namespace {
 
 bool is_gemv(const Call& call) {
     const KernelCode code = call.command().code;
-    return code == code_of<MatmulGemvKernel> || code == code_of<MatmulGemvHmxKernel>;
+    return code == code_of<MatmulGemvKernel> || code == code_of<MatmulGemvHmxKernel> ||
+           code == code_of<MatmulGemvHalvesKernel>;
 }
 
 /// A routed GEMV's list of experts, or null.
@@ -28,20 +29,84 @@ uint32_t take_quotient(uint32_t& number, uint32_t divisor) {
 
 } // namespace
 
+/// Works out the size of the next chunk, once for all the tries to place it.
+HEXLOOM_INLINE void WeightQueue::measure() {
+    const uint32_t rows = rows_ - next_.first_strip * tile_rows;
+    const uint32_t strips =
+        weights_ == nullptr ? 0 : larger(smaller(chunk_strips_, rows / tile_rows), 1U);
+    const uint32_t blocks = smaller(chunk_columns_, columns_ - next_.first_column) >> block_shift_;
+    next_.strips = static_cast<uint8_t>(strips);
+    next_.rows = static_cast<uint8_t>(smaller(rows, tile_rows));
+    next_.blocks = static_cast<uint16_t>(blocks);
+    next_.bytes = larger(strips * blocks * pitch_, region_alignment);
+}
+
+/// The free bytes run from the head, perhaps round the end, to the oldest chunk.
+HEXLOOM_INLINE bool WeightQueue::find_room() {
+    if (empty()) {
+        next_.at = 0;
+        return true;
+    }
+    const uint32_t tail = chunks_[popped_ % capacity].at;
+    const uint32_t at = next_.at = head_ > tail && head_ + next_.bytes > region_.bytes ? 0 : head_;
+    return (at > tail || at + next_.bytes <= tail) && pushed_ - popped_ < capacity;
+}
+
+/// Starts the copy of the next chunk.
+HEXLOOM_INLINE void WeightQueue::push() {
+    const uint32_t strips = next_.strips;
+    const uint32_t blocks = next_.blocks;
+    const uint32_t block_bytes = tile_bytes_ / tile_rows;
+    const size_t before = size_t{next_.first_column >> block_shift_} * block_bytes;
+    uint8_t* to = ring_ + next_.at;
+    next_.copied = strips > 0;
+    if (strips > 0) {
+        const uint8_t* from = weights_ + size_t{next_.first_strip} * tile_rows * row_stride_;
+        if (is_float(next_.type)) {
+            const Piece rows{from + before, strips * next_.rows, blocks * block_bytes, row_stride_,
+                             is_clean_};
+            next_.ticket = run_.platform->start_copy(worker_, rows, to, rows.row_bytes);
+        } else if (next_.rows < tile_rows) {
+            retile(next_.type, {from + before, next_.rows, blocks * block_bytes, row_stride_}, to);
+            next_.copied = false;
+        } else {
+            // Whole strips follow one another in memory, and are one copy.
+            const uint32_t together = chunk_columns_ >= columns_ ? strips : 1;
+            Piece tiles{from + before * tile_rows, together * blocks, tile_bytes_, tile_bytes_,
+                        true};
+            uint32_t strip = 0;
+            do {
+                next_.ticket = run_.platform->start_copy(worker_, tiles, to, pitch_);
+                tiles.data += tile_rows * row_stride_;
+                to += size_t{blocks} * pitch_;
+                strip += together;
+            } while (strip < strips);
+        }
+    }
+    chunks_[pushed_++ % capacity] = next_;
+    head_ = next_.at + next_.bytes;
+    queued_bytes_ += next_.bytes;
+}
+
 void WeightQueue::fill(uint32_t current) {
     while (in_task_ || claim_task(current)) {
-        if ((passed_ > current && queued_bytes_ >= params_->queue_bytes) || !push()) {
+        if ((passed_ > current && queued_bytes_ >= params_->queue_bytes) || !find_room()) {
             return;
         }
+        push();
         advance();
     }
 }
 
-/// Which experts a later command takes is known only if the current one takes the same.
+/// Which experts a later command takes is known only if the current one takes the same. And
+/// an earlier op may write float weights.
 bool WeightQueue::may_enter(const Call& call, uint32_t current) const {
     const TensorDesc* experts = experts_of(call);
-    return experts == nullptr || command_ == current ||
-           (command_ == current + 1 && experts == experts_of(Call(run_, worker_, current)));
+    const bool are_final = call.reads_clean() || call.params<MatmulGemvKernel>().floats == 0;
+    return command_ == current ||
+           (are_final &&
+            (experts == nullptr ||
+             (command_ == current + 1 && experts == experts_of(Call(run_, worker_, current)))));
 }
 
 bool WeightQueue::claim_task(uint32_t current) {
@@ -79,6 +144,7 @@ void WeightQueue::start_task(const Call& call, uint32_t task) {
     const bool small = thief_ != nullptr && params_->tiles.bytes > 0;
     chunk_strips_ = small ? 1 : params_->chunk_strips;
     chunk_columns_ = small ? params_->stolen_columns() : params_->chunk_columns;
+    is_clean_ = call.reads_clean();
     next_ = {.command = command_, .starts_task = true};
     passes_ = params_->paired ? 2 : 1;
     if (const Tensor ids = call.tensor(params_->experts)) {
@@ -119,57 +185,11 @@ bool WeightQueue::start_pass(const Call& call) {
     columns_ = weight.shape(0);
     next_.type = weight.type();
     next_.first_strip = 0;
+    block_shift_ = __builtin_ctz(info(next_.type).block);
+    tile_bytes_ = tile_bytes(next_.type);
+    pitch_ = is_float(next_.type) ? tile_bytes_ : streamed_pitch(tile_bytes_);
+    measure();
     return !ids || next_.choice_count > 0;
-}
-
-/// Places the next chunk in the ring and starts its copy. False if there is no room.
-bool WeightQueue::push() {
-    const Type type = next_.type;
-    const int block_shift = __builtin_ctz(info(type).block);
-    const uint32_t rows = rows_ - next_.first_strip * tile_rows;
-    const uint32_t strips =
-        weights_ == nullptr ? 0 : larger(smaller(chunk_strips_, rows / tile_rows), 1U);
-    const uint32_t blocks = smaller(chunk_columns_, columns_ - next_.first_column) >> block_shift;
-    const uint32_t tile = tile_bytes(type);
-    const uint32_t pitch = streamed_pitch(tile);
-    const uint32_t bytes = larger(strips * blocks * pitch, region_alignment);
-
-    // The free bytes run from the head, perhaps round the end, to the oldest chunk.
-    uint32_t at = 0;
-    if (!empty()) {
-        const uint32_t tail = chunks_[popped_ % capacity].at;
-        at = head_ > tail && head_ + bytes > region_.bytes ? 0 : head_;
-        if ((at <= tail && at + bytes > tail) || pushed_ - popped_ == capacity) {
-            return false;
-        }
-    }
-    if (strips > 0) {
-        const uint8_t* from = weights_ + size_t{next_.first_strip} * tile_rows * row_stride_;
-        const size_t before = next_.first_column >> block_shift;
-        if (rows < tile_rows) {
-            retile(type,
-                   {from + before * info(type).bytes, rows, blocks * info(type).bytes, row_stride_},
-                   ring_ + at);
-        } else {
-            // Whole strips follow one another in memory, and are one copy.
-            const uint32_t together = chunk_columns_ >= columns_ ? strips : 1;
-            for (uint32_t strip = 0; strip < strips; strip += together) {
-                const Piece tiles{from + size_t{strip} * tile_rows * row_stride_ + before * tile,
-                                  together * blocks, tile, tile, true};
-                next_.ticket = run_.platform->start_copy(
-                    worker_, tiles, ring_ + at + size_t{strip} * blocks * pitch, pitch);
-            }
-        }
-    }
-    next_.strips = static_cast<uint8_t>(strips);
-    next_.blocks = static_cast<uint16_t>(blocks);
-    next_.at = at;
-    next_.bytes = bytes;
-    next_.copied = strips > 0 && rows >= tile_rows;
-    chunks_[pushed_++ % capacity] = next_;
-    head_ = at + bytes;
-    queued_bytes_ += bytes;
-    return true;
 }
 
 /// Moves on from the chunk just pushed: through columns, then strips, then passes.
@@ -177,11 +197,13 @@ void WeightQueue::advance() {
     next_.starts_task = false;
     next_.first_column += chunk_columns_;
     if (next_.first_column < columns_ && weights_ != nullptr) {
+        measure();
         return;
     }
     next_.first_column = 0;
     next_.first_strip += next_.strips;
     if (next_.first_strip * tile_rows < rows_ && weights_ != nullptr) {
+        measure();
         return;
     }
     while (--passes_ > 0) {

@@ -1,8 +1,9 @@
 #pragma once
 
 // Keeps one worker's DMA queue full of the weights that it will multiply. Tiles do not change while
-// a batch runs, so the queue runs ahead across tasks, commands and barriers: it claims the worker's
-// own tasks of a later GEMV, and copies their weights into the ring, while earlier ops finish.
+// a batch runs, nor as a rule do float weights, so the queue runs ahead across tasks, commands and
+// barriers: it claims the worker's own tasks of a later GEMV, and copies their weights into the
+// ring, while earlier ops finish.
 
 #include "batch/plans/hvx_gemv.h"
 #include "device/kernels/matmul/hvx_gemv/choices.h"
@@ -29,6 +30,7 @@ struct alignas(8) Chunk {
     uint8_t pass;         ///< 1 for the second of a pair
     uint8_t first_strip;  ///< in the task
     uint8_t strips;       ///< 0 where there is no expert
+    uint8_t rows;         ///< of each strip; only one that is alone has fewer than 32
     Type type;
     bool starts_task;
     bool ends_task;
@@ -53,7 +55,6 @@ public:
     /// Starts copies until the ring is full. The worker is in command `current`. Another op's own
     /// copies would wait behind them, so ahead of one it stops at the plan's `queue_bytes`.
     void fill(uint32_t current);
-    /// The same, from an op that has asked for all that it needs.
 
     /// Whether the oldest chunk is one of this command's.
     [[nodiscard]] bool holds(uint32_t command) const {
@@ -78,7 +79,9 @@ private:
     [[nodiscard]] bool may_enter(const Call& call, uint32_t current) const;
     void start_task(const Call& call, uint32_t task);
     bool start_pass(const Call& call);
-    bool push();
+    void measure();
+    [[nodiscard]] bool find_room();
+    void push();
     void advance();
 
     Run& run_;
@@ -105,6 +108,10 @@ private:
     uint32_t chunk_columns_ = 0;
     const uint8_t* weights_ = nullptr; ///< the pass's first strip; null if its slot is skipped
     size_t row_stride_ = 0;
+    bool is_clean_ = false;
+    uint32_t block_shift_ = 0;
+    uint32_t tile_bytes_ = 0; ///< of a strip's block, or of its column of floats
+    uint32_t pitch_ = 0;      ///< of those in the ring
     uint32_t rows_ = 0;
     uint32_t columns_ = 0;
 

@@ -222,7 +222,10 @@ private:
     Routing routing_{prepared_ + (ids_ ? params_.routing_at : 0), weight_shape_[2]};
 
     // The tokens at hand.
-    uint32_t* output_rows_ = call_.scratch<uint32_t>(params_.tokens);
+    uint32_t cached_lists_[has_dma ? 64 : 1]; ///< a scalar load from the scratchpad stalls
+    uint32_t* output_rows_ = params_.tokens.bytes <= sizeof cached_lists_
+                                 ? cached_lists_
+                                 : call_.scratch<uint32_t>(params_.tokens);
     uint32_t* token_offsets_ = output_rows_ + params_.token_block;
     uint32_t group_ = UINT32_MAX;
     uint32_t first_ = 0;
