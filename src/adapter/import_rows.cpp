@@ -13,74 +13,17 @@ void one_step(Node& node, Step step) {
     node.become_rows(node.source(0), node.result()).program.steps.push(step);
 }
 
-template <StepOp Kind> void unary(Node& node) {
-    one_step(node, {.op = Kind, .a = node.param<float>(0), .b = node.param<float>(1)});
+/// Its numbers are the parameters from `First` on. In a UNARY node, the first names the function.
+template <StepOp Kind, int First = 0> void unary(Node& node) {
+    const auto number = [&](int i) { return node.param<float>(First + i); };
+    one_step(node, {.op = Kind, .a = number(0), .b = number(1), .c = number(2), .d = number(3)});
 }
 
 template <StepOp Kind> void binary(Node& node) {
     one_step(node, {.op = Kind, .operand = node.read(1)});
 }
 
-using NamedStep = std::pair<std::string_view, StepOp>;
-
-std::optional<StepOp> step_for(const Node& node, std::span<const NamedStep> table) {
-    const auto found = std::ranges::find(table, ggml_op_desc(&node.tensor), &NamedStep::first);
-    return found == table.end() ? std::nullopt : std::optional(found->second);
-}
-
-Result<> named_unary(Node& node) {
-    using enum StepOp;
-    constexpr NamedStep table[] = {{"ABS", Abs},
-                                   {"SGN", Sgn},
-                                   {"NEG", Neg},
-                                   {"STEP", StepOp::Step},
-                                   {"TANH", Tanh},
-                                   {"RELU", Relu},
-                                   {"SIGMOID", Sigmoid},
-                                   {"GELU", Gelu},
-                                   {"GELU_QUICK", GeluQuick},
-                                   {"GELU_ERF", GeluErf},
-                                   {"SILU", Silu},
-                                   {"EXP", Exp},
-                                   {"SOFTPLUS", Softplus},
-                                   {"FLOOR", Floor},
-                                   {"CEIL", Ceil},
-                                   {"ROUND", Round},
-                                   {"TRUNC", Trunc},
-                                   {"EXPM1", Expm1},
-                                   {"ELU", Elu},
-                                   {"HARDSIGMOID", HardSigmoid},
-                                   {"HARDSWISH", HardSwish},
-                                   {"XIELU", Xielu}};
-    const std::optional<StepOp> op = step_for(node, table);
-    if (!op) {
-        return Error{"Hexloom has no kernel for this op"};
-    }
-    if (*op != Xielu &&
-        std::any_of(node.tensor.op_params + 1, node.tensor.op_params + 5, std::identity{})) {
-        return Error{"it has a source or a parameter that Hexloom does not know"};
-    }
-    one_step(node, {.op = *op,
-                    .a = node.param<float>(1),
-                    .b = node.param<float>(2),
-                    .c = node.param<float>(3),
-                    .d = node.param<float>(4)});
-    return Done{};
-}
-
-Result<> gated(Node& node) {
-    using enum StepOp;
-    constexpr NamedStep table[] = {{"REGLU", Relu},
-                                   {"GEGLU", Gelu},
-                                   {"SWIGLU", Swiglu},
-                                   {"GEGLU_ERF", GeluErf},
-                                   {"GEGLU_QUICK", GeluQuick},
-                                   {"SWIGLU_OAI", SwigluOai},
-                                   {"SWIGLU_CLAMP", SwigluClamp}};
-    const std::optional<StepOp> op = step_for(node, table);
-    if (!op) {
-        return Error{"Hexloom has no kernel for this op"};
-    }
+template <StepOp Kind> void gated(Node& node) {
     View gate = node.source(0);
     View up = node.has(1) ? node.source(1) : gate;
     if (!node.has(1)) { // both are halves of one row
@@ -88,14 +31,13 @@ Result<> gated(Node& node) {
         (node.param(1) != 0 ? gate : up).offset += gate.shape[0] * gate.stride[0];
     }
     auto& steps = node.become_rows(gate, node.result()).program.steps;
-    if (!is_binary(*op)) {
-        steps.push({.op = *op});
+    if (!is_binary(Kind)) {
+        steps.push({.op = Kind});
     }
-    steps.push({.op = is_binary(*op) ? *op : Mul,
+    steps.push({.op = is_binary(Kind) ? Kind : StepOp::Mul,
                 .operand = node.read(up),
                 .a = node.param<float>(2),
                 .b = node.param<float>(3)});
-    return Done{};
 }
 
 void softmax(Node& node) {
@@ -250,8 +192,35 @@ constexpr Importer importers[] = {
     {"SCALE", 1, 2, unary<StepOp::Scale>},
     {"CLAMP", 1, 2, unary<StepOp::Clamp>},
     {"LEAKY_RELU", 1, 1, unary<StepOp::LeakyRelu>},
-    {"UNARY", 1, 5, named_unary},
-    {"GLU", 2, 4, gated},
+    {"ABS", 1, 1, unary<StepOp::Abs, 1>},
+    {"SGN", 1, 1, unary<StepOp::Sgn, 1>},
+    {"NEG", 1, 1, unary<StepOp::Neg, 1>},
+    {"STEP", 1, 1, unary<StepOp::Step, 1>},
+    {"TANH", 1, 1, unary<StepOp::Tanh, 1>},
+    {"RELU", 1, 1, unary<StepOp::Relu, 1>},
+    {"SIGMOID", 1, 1, unary<StepOp::Sigmoid, 1>},
+    {"GELU", 1, 1, unary<StepOp::Gelu, 1>},
+    {"GELU_QUICK", 1, 1, unary<StepOp::GeluQuick, 1>},
+    {"GELU_ERF", 1, 1, unary<StepOp::GeluErf, 1>},
+    {"SILU", 1, 1, unary<StepOp::Silu, 1>},
+    {"EXP", 1, 1, unary<StepOp::Exp, 1>},
+    {"SOFTPLUS", 1, 1, unary<StepOp::Softplus, 1>},
+    {"FLOOR", 1, 1, unary<StepOp::Floor, 1>},
+    {"CEIL", 1, 1, unary<StepOp::Ceil, 1>},
+    {"ROUND", 1, 1, unary<StepOp::Round, 1>},
+    {"TRUNC", 1, 1, unary<StepOp::Trunc, 1>},
+    {"EXPM1", 1, 1, unary<StepOp::Expm1, 1>},
+    {"ELU", 1, 1, unary<StepOp::Elu, 1>},
+    {"HARDSIGMOID", 1, 1, unary<StepOp::HardSigmoid, 1>},
+    {"HARDSWISH", 1, 1, unary<StepOp::HardSwish, 1>},
+    {"XIELU", 1, 5, unary<StepOp::Xielu, 1>},
+    {"REGLU", 2, 4, gated<StepOp::Relu>},
+    {"GEGLU", 2, 4, gated<StepOp::Gelu>},
+    {"SWIGLU", 2, 4, gated<StepOp::Swiglu>},
+    {"GEGLU_ERF", 2, 4, gated<StepOp::GeluErf>},
+    {"GEGLU_QUICK", 2, 4, gated<StepOp::GeluQuick>},
+    {"SWIGLU_OAI", 2, 4, gated<StepOp::SwigluOai>},
+    {"SWIGLU_CLAMP", 2, 4, gated<StepOp::SwigluClamp>},
     {"NORM", 1, 1, unary<StepOp::Norm>},
     {"RMS_NORM", 1, 1, unary<StepOp::RmsNorm>},
     {"L2_NORM", 1, 1, unary<StepOp::L2Norm>},

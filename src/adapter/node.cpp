@@ -27,7 +27,7 @@ const Importer* importer_of(std::string_view op) {
 
 Result<> import_checked(Node& node) {
     const ggml_tensor& tensor = node.tensor;
-    const Importer* importer = importer_of(op_of(tensor));
+    const Importer* importer = importer_of(ggml_op_desc(&tensor));
     if (importer == nullptr) {
         return Error{"Hexloom has no kernel for this op"};
     }

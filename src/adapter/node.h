@@ -91,7 +91,7 @@ private:
 };
 
 struct Importer {
-    std::string_view op; ///< as op_of gives it
+    std::string_view op; ///< as ggml_op_desc gives it
     /// The sources and parameter words that the importer understands. Later versions of ggml give
     /// meaning to more, and a node that uses any of those is refused.
     int sources;

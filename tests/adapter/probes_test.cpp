@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "adapter/meanings.h"
 #include "adapter/node.h"
@@ -19,6 +20,16 @@ protected:
             }
         }
         return std::nullopt;
+    }
+
+    /// The unary functions are one op, and so are the gated ones.
+    static std::string_view op_behind(std::string_view name) {
+        for (int function = 0; function < GGML_UNARY_OP_COUNT; ++function) {
+            if (name == ggml_unary_op_name(static_cast<ggml_unary_op>(function))) {
+                return "UNARY";
+            }
+        }
+        return name.find("GLU") != std::string_view::npos ? "GLU" : name;
     }
 
     static const Probe& probe_of(std::string_view op) {
@@ -53,16 +64,16 @@ TEST_F(Probes, EveryImporterHasOneAndAnOpsAreNeighbours) {
             runs.push_back(probe.op);
         }
     }
-    size_t importers = 0;
+    std::set<std::string_view> imported;
     for (const auto family :
          {ggml::row_importers(), ggml::product_importers(), ggml::move_importers(),
           ggml::layer_importers(), ggml::image_importers()}) {
         for (const ggml::Importer& importer : family) {
-            EXPECT_EQ(std::ranges::count(runs, importer.op), 1) << importer.op;
-            ++importers;
+            EXPECT_EQ(std::ranges::count(runs, op_behind(importer.op)), 1) << importer.op;
+            imported.insert(op_behind(importer.op));
         }
     }
-    EXPECT_EQ(runs.size(), importers);
+    EXPECT_EQ(runs.size(), imported.size());
 }
 
 TEST_F(Probes, EachRunsAndAgreesInEveryModeAndType) {
