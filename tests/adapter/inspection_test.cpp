@@ -62,7 +62,9 @@ TEST_P(Inspection, ATraceKeepsNamesAsTextAndStopsWhenItIsFull) {
     std::string written;
     std::getline(std::ifstream(path), written, '\0');
     std::filesystem::remove(path);
-    EXPECT_NE(written.find(R"("result":"\"\\?é??")"), std::string::npos);
+    EXPECT_NE(written.find(R"("result":"\"\\\né)"
+                           "\xEF\xBF\xBD\""),
+              std::string::npos);
     EXPECT_NE(written.find(R"("ts":0.000,"dur":2.005)"), std::string::npos);
     EXPECT_TRUE(written.ends_with("}}\n]\n"));
     EXPECT_LT(written.size(), 2600U);

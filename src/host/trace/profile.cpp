@@ -45,8 +45,8 @@ std::string describe(const Plan& plan, const PlannedOp& planned) {
         planned.solution.scratch.bytes());
 }
 
-/// For each op, such as " pmu [1,2,3,4,5,6,7,8]", or nothing.
-std::vector<std::string> describe_counts(const Plan& plan, const PlanTimes& times) {
+/// For each op that has any.
+std::vector<std::optional<HardwareCounts>> counts_of(const Plan& plan, const PlanTimes& times) {
     std::vector<std::optional<HardwareCounts>> sums(plan.ops.size());
     for (size_t batch = 0; batch < times.size(); ++batch) {
         const std::vector<HardwareCounts>& counts = times[batch].details.counts;
@@ -57,12 +57,7 @@ std::vector<std::string> describe_counts(const Plan& plan, const PlanTimes& time
             }
         }
     }
-    std::vector<std::string> lists(sums.size());
-    for (size_t op = 0; op < sums.size(); ++op) {
-        const auto number = [](uint64_t count) { return std::to_string(count); };
-        lists[op] = sums[op] ? " pmu [" + joined(sums[op]->of, ",", number) + "]" : "";
-    }
-    return lists;
+    return sums;
 }
 
 } // namespace
@@ -104,7 +99,8 @@ void log_profile(const std::string& device, const Plan& plan, const PlanTimes& t
         start = std::min(start, slice.start);
         end = std::max(end, slice.end);
     }
-    const std::vector<std::string> counts = describe_counts(plan, times);
+    const std::vector<std::optional<HardwareCounts>> counts = counts_of(plan, times);
+    const auto number = [](uint64_t count) { return std::to_string(count); };
     // The format is that of ggml's in-tree Hexagon backend. A "cycle" here is a nanosecond.
     for (size_t i = 0; i < spans.size(); ++i) {
         const auto [start, end] = spans[i];
@@ -112,7 +108,7 @@ void log_profile(const std::string& device, const Plan& plan, const PlanTimes& t
         const std::string line =
             text("ggml-hex: {} profile-op {}|usec {} cycles {} start {} mhz 1000.0{}", device,
                  describe(plan, plan.ops[i]), elapsed / 1000, elapsed, start % (uint64_t{1} << 32),
-                 counts[i]);
+                 counts[i] ? " pmu [" + joined(counts[i]->of, ",", number) + "]" : "");
         log_sink.load()(LogLevel::Info, line.c_str());
     }
 }

@@ -3,41 +3,17 @@
 #include <algorithm>
 #include <atomic>
 
+#include <nlohmann/json.hpp>
+
 #include "diagnostics/log.h"
 #include "host/trace/describe.h"
 
 namespace hexloom {
 namespace {
 
-/// Bytes of the well-formed UTF-8 sequence beyond ASCII that starts the text, or 0.
-size_t sequence_bytes(std::string_view rest) {
-    const auto byte = [&](size_t i) { return i < rest.size() ? static_cast<uint8_t>(rest[i]) : 0; };
-    const int first = byte(0);
-    const size_t bytes = first < 0xC2 || first > 0xF4 ? 0 : 2 + (first >= 0xE0) + (first >= 0xF0);
-    int least = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
-    int most = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
-    for (size_t i = 1; i < bytes; ++i, least = 0x80, most = 0xBF) {
-        if (byte(i) < least || byte(i) > most) {
-            return 0;
-        }
-    }
-    return bytes;
-}
-
 /// As a JSON string. ggml cuts names at a fixed length, even inside a character.
-std::string json_string(std::string_view name) {
-    std::string json = "\"";
-    while (!name.empty()) {
-        const size_t bytes = sequence_bytes(name);
-        if (bytes == 0 && (name[0] < ' ' || name[0] > '~')) {
-            json += '?';
-        } else {
-            json += name[0] == '"' || name[0] == '\\' ? "\\" : "";
-            json += name.substr(0, std::max<size_t>(bytes, 1));
-        }
-        name.remove_prefix(std::max<size_t>(bytes, 1));
-    }
-    return json + '"';
+std::string json_string(const std::string& name) {
+    return nlohmann::json(name).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 std::string microseconds(uint64_t nanoseconds) {
