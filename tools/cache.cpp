@@ -14,16 +14,16 @@ namespace {
 constexpr const char* state_names[] = {"current",    "changed",  "missing",
                                        "unfinished", "unusable", "no access"};
 
-void list_cache(const CacheContents& contents, const WeightCacheOptions& options) {
+void list_cache(const CacheContents& contents, const Options& options) {
     const std::vector<CachedModel>& models = contents.models();
     for (auto model = models.rbegin(); model != models.rend(); ++model) {
         std::cout << text("{:>10}  {:<10}  {}\n", size_in_words(model->bytes),
                           state_names[static_cast<size_t>(model->state)],
                           printable(model->path.empty() ? model->family : model->path));
     }
-    std::cout << text("{} holds {}, and its limit is {}.\n", options.folder,
+    std::cout << text("{} holds {}, and its limit is {}.\n", options.weight_cache,
                       size_in_words(contents.bytes()),
-                      size_in_words(contents.limit(options.max_bytes)));
+                      size_in_words(contents.limit(options.weight_cache_bytes)));
 }
 
 } // namespace
@@ -38,7 +38,7 @@ ExitCode cache(const std::string& folder_name, bool clear) {
         return matters ? static_cast<const char*>(std::getenv(name)) : nullptr;
     };
     const Options options = HEXLOOM_TRY(read_options(environment));
-    const std::string& path = options.weight_cache.folder;
+    const std::string& path = options.weight_cache;
     if (path.empty()) {
         return error("there is no weight cache: set HEXLOOM_WEIGHT_CACHE, or give --folder");
     }
@@ -53,7 +53,7 @@ ExitCode cache(const std::string& folder_name, bool clear) {
     }
     CacheContents contents(folder, path);
     if (!clear) {
-        list_cache(contents, options.weight_cache);
+        list_cache(contents, options);
         return 0;
     }
     const uint64_t before = contents.bytes();

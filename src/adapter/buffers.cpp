@@ -166,8 +166,8 @@ BufferType::BufferType(SharedDevice& of, ggml_backend_dev_t device_handle, bool 
     handle.iface.get_name = [](ggml_backend_buffer_type_t self) { return type(self).name.c_str(); };
     handle.iface.alloc_buffer = allocate;
     handle.iface.get_max_size = max_size;
-    if (!host && of.device->target == "cpu" && !of.options.weight_cache.folder.empty()) {
-        weight_cache.emplace(of.options.weight_cache);
+    if (!host && of.device->target == "cpu" && !of.options.weight_cache.empty()) {
+        weight_cache.emplace(of.options);
     }
     handle.iface.get_alignment = [](ggml_backend_buffer_type_t self) -> size_t {
         return type(self).weight_cache ? os::page_bytes() : region_alignment;

@@ -113,11 +113,12 @@ Result<Status> compute_on_cpu(Backend& backend, ggml_cgraph node) {
         }
         buffer.keep_plain(offset, ggml_nbytes(operand));
     }
-    std::optional<RunningGraphs::Scope> running;
-    if (!device.queue) {
-        running.emplace(device.running, buffers, lock);
-    }
-    if (ggml_backend_graph_compute(backend.cpu.get(), &node) != GGML_STATUS_SUCCESS) {
+    const auto compute = [&] { return ggml_backend_graph_compute(backend.cpu.get(), &node); };
+    const auto compute_unlocked = [&] {
+        const auto running = device.running.enter(buffers, lock);
+        return compute();
+    };
+    if ((device.queue ? compute() : compute_unlocked()) != GGML_STATUS_SUCCESS) {
         return error("{}: it failed on ggml's CPU backend", ggml_op_desc(&tensor));
     }
     return Status::Ok;

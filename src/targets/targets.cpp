@@ -24,7 +24,7 @@ Result<std::unique_ptr<Device>> open_target(const std::string& target, const Opt
         return HostDevice::open([options] { return open_checked(options); });
     }
     if (target == "emulator") {
-        return open_emulator(options, core, session);
+        return open_emulator(options);
     }
     return open_hexagon(options, core, session);
 }

@@ -113,14 +113,14 @@ public:
         options_.workers = options_.devices.size() == 1 ? 2 : 1;
         options_.scratch_bytes = 1 << 17;
         if (setting.cache != Setting::Cache::None) {
-            options_.weight_cache.folder = model.folder.path / "cache";
+            options_.weight_cache = model.folder.path / "cache";
         }
     }
 
     void prepare() {
         written_.assign(model_.bytes.begin(), model_.bytes.begin() + std::ssize(read_));
         if (setting_.cache == Setting::Cache::Cold) {
-            std::filesystem::remove_all(options_.weight_cache.folder);
+            std::filesystem::remove_all(options_.weight_cache);
         }
     }
 

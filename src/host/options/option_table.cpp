@@ -65,7 +65,7 @@ bool parse_vendor_folder(const std::string& value, Options& options) {
 }
 
 bool parse_cache_folder(const std::string& value, Options& options) {
-    return read_path(value, cache_folder("hexloom-weights"), options.weight_cache.folder);
+    return read_path(value, cache_folder("hexloom-weights"), options.weight_cache);
 }
 
 bool parse_profile_folder(const std::string& value, Options& options) {
@@ -77,18 +77,6 @@ bool parse_profile_folder(const std::string& value, Options& options) {
 bool parse_preference(const std::string& value, Options& options) {
     options.prefers_battery = lower_case(value) == "battery";
     return options.prefers_battery || lower_case(value) == "speed";
-}
-
-bool parse_cache_size(const std::string& value, Options& options) {
-    const std::optional<uint64_t> bytes = values::size(value);
-    options.weight_cache.max_bytes = bytes.value_or(0);
-    return bytes.has_value();
-}
-
-bool parse_cache_sharing(const std::string& value, Options& options) {
-    const std::optional<uint64_t> level = values::level(value);
-    options.weight_cache.is_shared = level.value_or(0) != 0;
-    return level.has_value();
 }
 
 /// Any 32 bits, or a word for no (0) or yes (1).
@@ -104,22 +92,19 @@ bool parse_size(const std::string& value, Options& options) {
     return bytes && (*bytes == 0 || (*bytes >= Least && *bytes <= Most));
 }
 
-bool is_one_of(const std::string& word, std::initializer_list<std::string_view> words) {
-    return std::ranges::count(words, word) > 0;
-}
-
 bool parse_targets(const std::string& value, Options& options) {
     options.targets =
         lower_case(value) == "auto" ? std::vector<std::string>{} : items(lower_case(value));
     return std::ranges::all_of(options.targets, [&](const std::string& target) {
-        return is_one_of(target, {"cpu", "checked", "hexagon", "emulator"}) &&
+        return values::is_one_of(target, {"cpu", "checked", "hexagon", "emulator"}) &&
                std::ranges::count(options.targets, target) == 1;
     });
 }
 
 bool parse_isa(const std::string& value, Options& options) {
     options.isa = lower_case(value);
-    return is_one_of(options.isa, {"avx2", "avxvnni", "avx512", "avx512vnni", "dotprod", "i8mm"});
+    return values::is_one_of(options.isa,
+                             {"avx2", "avxvnni", "avx512", "avx512vnni", "dotprod", "i8mm"});
 }
 
 bool parse_cores(const std::string& value, Options& options) {
@@ -285,8 +270,9 @@ constexpr OptionRow rows[] = {
     {"HOSTBUF", yes_or_no, parse_switch<&Options::host_buffers>},
     {"RT_REPACK", yes_or_no, parse_switch<&Options::tile_at_first_use>},
     {"WEIGHT_CACHE", paths, parse_cache_folder},
-    {"WEIGHT_CACHE_SIZE", "0, or a size such as 20G", parse_cache_size},
-    {"WEIGHT_CACHE_SHARED", yes_or_no, parse_cache_sharing},
+    {"WEIGHT_CACHE_SIZE", "0, or a size such as 20G",
+     parse_size<&Options::weight_cache_bytes, 0, UINT64_MAX>},
+    {"WEIGHT_CACHE_SHARED", yes_or_no, parse_switch<&Options::shares_weight_cache>},
     {"HOST_EXPERTS", yes_or_no, parse_switch<&Options::host_experts>},
     {"MM_SELECT", ceilings, parse_ceiling<&Options::matmul, Ceiling::Integers>},
     {"FA_SELECT", ceilings, parse_ceiling<&Options::attention, Ceiling::SomeIntegers>},

@@ -13,12 +13,6 @@ namespace hexloom {
 
 enum class AllReduceMode : uint8_t { Copies, Plain, Fused };
 
-struct WeightCacheOptions {
-    std::string folder;     ///< empty for none
-    uint64_t max_bytes = 0; ///< 0: half of the room that the disk has for it
-    bool is_shared = false; ///< with other users
-};
-
 /// Finds the models that the host program has loaded.
 using ModelNames = std::vector<std::string>();
 
@@ -42,7 +36,9 @@ struct Options {
     uint64_t address_window = 0; ///< 0: ask the device
     bool host_buffers = true;
     bool tile_at_first_use = true;
-    WeightCacheOptions weight_cache;
+    std::string weight_cache;         ///< a folder; empty for none
+    uint64_t weight_cache_bytes = 0;  ///< 0: half of the room that the disk has for it
+    bool shares_weight_cache = false; ///< with other users
     bool host_experts = false; ///< host devices take only the experts that stay in host memory
     std::optional<bool> matrix_unit; ///< unset: the device's own choice
     Ceiling matmul = Ceiling::Matrix;

@@ -26,6 +26,10 @@ std::string lower_case(std::string value) {
     return value;
 }
 
+bool is_one_of(const std::string& word, std::initializer_list<std::string_view> words) {
+    return std::ranges::count(words, word) > 0;
+}
+
 std::vector<std::string> items(const std::string& list) {
     std::vector<std::string> result;
     for (size_t start = 0; start <= list.size();) {
@@ -76,15 +80,11 @@ std::optional<double> real(const std::string& value) {
 
 std::optional<uint64_t> level(const std::string& value, uint64_t yes) {
     const std::string word = lower_case(value);
-    for (const char* known : {"yes", "y", "on", "true", "enable", "enabled"}) {
-        if (word == known) {
-            return yes;
-        }
+    if (is_one_of(word, {"yes", "y", "on", "true", "enable", "enabled"})) {
+        return yes;
     }
-    for (const char* known : {"no", "n", "off", "false", "disable", "disabled", "none"}) {
-        if (word == known) {
-            return 0;
-        }
+    if (is_one_of(word, {"no", "n", "off", "false", "disable", "disabled", "none"})) {
+        return 0;
     }
     const std::optional<uint64_t> parsed = number(value);
     return parsed && *parsed <= INT32_MAX ? parsed : std::nullopt;

@@ -12,6 +12,7 @@ namespace hexloom::values {
 
 std::string trimmed(std::string_view value);
 std::string lower_case(std::string value);
+bool is_one_of(const std::string& word, std::initializer_list<std::string_view> words);
 
 /// The trimmed parts between commas.
 std::vector<std::string> items(const std::string& list);

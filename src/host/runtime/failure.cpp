@@ -43,6 +43,11 @@ bool Failure::any() {
     return !succeeded(kept_);
 }
 
+Result<Status> Failure::kept() {
+    const std::scoped_lock lock(mutex_);
+    return kept_;
+}
+
 Result<Status> Failure::take() {
     const std::scoped_lock lock(mutex_);
     return std::exchange(kept_, Status::Ok);

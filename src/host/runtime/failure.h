@@ -33,6 +33,7 @@ public:
     /// never throws.
     bool record(const Result<Status>& status);
     [[nodiscard]] bool any();
+    [[nodiscard]] Result<Status> kept();
     Result<Status> take();
 
 private:

@@ -6,20 +6,6 @@
 
 namespace hexloom {
 
-RunningGraphs::Scope::Scope(RunningGraphs& graphs, std::span<Buffer* const> buffers,
-                            std::unique_lock<std::mutex>& lock)
-    : graphs_(graphs),
-      entry_(graphs.entries_.insert(graphs.entries_.end(), {buffers, std::this_thread::get_id()})),
-      lock_(lock) {
-    lock_.unlock();
-}
-
-RunningGraphs::Scope::~Scope() {
-    lock_.lock();
-    graphs_.entries_.erase(entry_);
-    graphs_.ended_.notify_all();
-}
-
 bool RunningGraphs::use(const Buffer* buffer) const {
     return std::ranges::any_of(entries_, [&](const Entry& entry) {
         return std::ranges::count(entry.buffers, buffer) > 0;

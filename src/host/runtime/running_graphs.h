@@ -8,32 +8,24 @@
 #include <mutex>
 #include <thread>
 
+#include "base/scope_exit.h"
 #include "host/runtime/buffer.h"
 
 namespace hexloom {
 
 /// All members need the device's lock.
 class RunningGraphs {
-    struct Entry {
-        std::span<Buffer* const> buffers;
-        std::thread::id thread;
-    };
-
 public:
-    /// Lists a graph and releases the lock, for as long as it lives.
-    class Scope {
-    public:
-        Scope(RunningGraphs& graphs, std::span<Buffer* const> buffers,
-              std::unique_lock<std::mutex>& lock);
-        Scope(const Scope&) = delete;
-        Scope& operator=(const Scope&) = delete;
-        ~Scope();
-
-    private:
-        RunningGraphs& graphs_;
-        std::list<Entry>::iterator entry_;
-        std::unique_lock<std::mutex>& lock_;
-    };
+    /// Lists a graph and releases the lock, for as long as the result lives.
+    [[nodiscard]] auto enter(std::span<Buffer* const> buffers, std::unique_lock<std::mutex>& lock) {
+        const auto entry = entries_.insert(entries_.end(), {buffers, std::this_thread::get_id()});
+        lock.unlock();
+        return ScopeExit([this, entry, &lock] {
+            lock.lock();
+            entries_.erase(entry);
+            ended_.notify_all();
+        });
+    }
 
     [[nodiscard]] bool use(const Buffer* buffer) const;
     /// Waits until no graph uses the buffer. A thread that is itself within a graph, in its abort
@@ -43,6 +35,11 @@ public:
     void forget_other_threads();
 
 private:
+    struct Entry {
+        std::span<Buffer* const> buffers;
+        std::thread::id thread;
+    };
+
     std::list<Entry> entries_;
     std::condition_variable ended_;
 };

@@ -61,7 +61,7 @@ Result<bool> try_kernel(const Kernel& kernel, Device& device, Buffer& buffer,
 
 } // namespace
 
-void load_trial(const Trial& trial, Buffer& buffer) {
+Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer& buffer) {
     buffer.fill(0, trial.bytes.size(), 0); // and so forgets the tiles
     std::memcpy(buffer.memory().data(), trial.bytes.data(), trial.bytes.size());
     for (const Op& op : trial.graph.ops) {
@@ -71,10 +71,6 @@ void load_trial(const Trial& trial, Buffer& buffer) {
             }
         }
     }
-}
-
-Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer& buffer) {
-    load_trial(trial, buffer);
     const std::unique_ptr<Memory> arena = HEXLOOM_TRY(device.allocate(plan.arena_bytes + 1));
     const BoundPlan bound{.plan = plan, .buffers = {&buffer}};
     const Status status =

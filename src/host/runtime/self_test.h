@@ -12,10 +12,7 @@ namespace hexloom {
 
 class Buffer;
 
-/// Writes a trial's values to a buffer.
-void load_trial(const Trial& trial, Buffer& buffer);
-
-/// Does that, runs its plan, and compares the results.
+/// Writes a trial's values to a buffer, runs its plan, and compares the results.
 Result<> run_trial(const Trial& trial, const Plan& plan, Device& device, Buffer& buffer);
 
 struct SelfTest {

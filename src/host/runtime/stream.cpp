@@ -140,7 +140,7 @@ std::optional<Result<Status>> Stream::run(Hash key, const ImportGraph& import) {
     std::vector<Submission> batches = submissions_of(
         bound, arena.get(), {.abort = abort_, .alternates_with_cpu = alternates_with_cpu_},
         timed ? &times : nullptr);
-    const RunningGraphs::Scope running(shared_.running, bound.buffers, lock);
+    const auto running = shared_.running.enter(bound.buffers, lock);
     const auto lap = counts_.running.lap();
     std::optional<Result<Status>> status;
     if (bound.plan.forecast && bound.plan.forecast->takes_npu) {

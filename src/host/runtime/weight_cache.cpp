@@ -96,22 +96,22 @@ std::optional<WeightCache::Entry> WeightCache::entry_of(Buffer& buffer, uint64_t
                       .path_bytes = std::string_view(source.path).size()}};
     if (std::string family = label.family(); family != model_.family) {
         model_ = {std::move(family), os::File(label.model).times_follow_mappings()};
-        os::Folder folder(options_.folder);
+        os::Folder folder(options_.weight_cache);
         if (folder.opened() && folder.lock({})) { // whoever has the lock cleans it too
             clean(folder, 0);
         }
     }
     label.trailer.contents = hash_of_contents(weight.bytes, model_.trusts_times);
-    const uint32_t others = options_.is_shared ? source.status->permissions & 0044 : 0;
+    const uint32_t others = options_.shares_weight_cache ? source.status->permissions & 0044 : 0;
     return Entry{buffer, offset, weight, std::move(label), 0600 | others, model_.trusts_times};
 }
 
 std::string WeightCache::path_of(const Entry& entry) const {
-    return options_.folder + "/" + entry.label.file_name();
+    return options_.weight_cache + "/" + entry.label.file_name();
 }
 
 bool WeightCache::believes(const os::File& file, const Entry& entry) const {
-    return holds(file, entry.label) && (options_.is_shared || file.is_own());
+    return holds(file, entry.label) && (options_.shares_weight_cache || file.is_own());
 }
 
 WeightCache::Outcome WeightCache::load(const Entry& entry) {
@@ -150,9 +150,9 @@ bool WeightCache::prepare_to_save(const Entry& entry) {
 }
 
 void WeightCache::clean(const os::Folder& folder, uint64_t bytes) {
-    CacheContents contents(folder, options_.folder);
+    CacheContents contents(folder, options_.weight_cache);
     contents.remove_stale();
-    const uint64_t limit = contents.limit(options_.max_bytes);
+    const uint64_t limit = contents.limit(options_.weight_cache_bytes);
     if (bytes <= limit) {
         contents.shrink_to(limit - bytes, model_.family);
     }
@@ -161,8 +161,9 @@ void WeightCache::clean(const os::Folder& folder, uint64_t bytes) {
 }
 
 Result<> WeightCache::write(const Entry& entry) {
-    HEXLOOM_TRY(os::make_folders(options_.folder, options_.is_shared ? 0777 : 0700));
-    os::Folder folder(options_.folder);
+    HEXLOOM_TRY(
+        os::make_folders(options_.weight_cache, options_.shares_weight_cache ? 0777 : 0700));
+    os::Folder folder(options_.weight_cache);
     HEXLOOM_TRY(folder.opened());
     if (!folder.lock(cache_lock_patience)) {
         return error("another process keeps it locked");
@@ -173,7 +174,8 @@ Result<> WeightCache::write(const Entry& entry) {
         return Done{};
     }
     if (os::status_of(path.c_str())) {
-        if (const os::File file(path); !file.is_open() || (!file.is_own() && !options_.is_shared)) {
+        if (const os::File file(path);
+            !file.is_open() || (!file.is_own() && !options_.shares_weight_cache)) {
             return error("its files of this model are another user's; to share them, both must set "
                          "HEXLOOM_WEIGHT_CACHE_SHARED=1");
         }
@@ -211,7 +213,7 @@ void WeightCache::save(const Entry& entry) {
         log(LogLevel::Warning,
             "cannot write to HEXLOOM_WEIGHT_CACHE '{}', so weights stay in this process's own "
             "memory: {}",
-            options_.folder, last_warning_);
+            options_.weight_cache, last_warning_);
     }
 }
 

@@ -23,7 +23,7 @@ struct Weight {
 /// The caller serialises its use.
 class WeightCache {
 public:
-    explicit WeightCache(WeightCacheOptions options) : options_(std::move(options)) {}
+    explicit WeightCache(Options options) : options_(std::move(options)) {}
 
     /// A weight, and its place in a buffer.
     struct Entry {
@@ -74,7 +74,7 @@ private:
     void clean(const os::Folder& folder, uint64_t bytes);
     Result<> write(const Entry& entry);
 
-    WeightCacheOptions options_;
+    Options options_;
     Model model_;
     Tally tally_;
     std::string last_warning_;

@@ -14,12 +14,9 @@ constexpr double battery_allowance = 2;
 /// Its own members are the NPU's, or the host's if it has no other engine.
 class AutoDevice final : public Device {
 public:
-    AutoDevice(std::string description, std::unique_ptr<Device> host)
-        : description_(std::move(description)), first_(std::move(host)) {}
-
-    AutoDevice(std::string description, std::unique_ptr<Device> npu, const Costs& npu_costs,
-               std::unique_ptr<Engines> engines)
-        : description_(std::move(description)), first_(std::move(npu)), npu_costs_(npu_costs),
+    AutoDevice(std::string description, std::unique_ptr<Device> first, const Costs& npu_costs = {},
+               std::unique_ptr<Engines> engines = {})
+        : description_(std::move(description)), first_(std::move(first)), npu_costs_(npu_costs),
           engines_(std::move(engines)) {}
 
     [[nodiscard]] bool is_npu() const override { return true; }
@@ -60,7 +57,7 @@ public:
 private:
     std::string description_;
     std::unique_ptr<Device> first_;
-    Costs npu_costs_{};
+    Costs npu_costs_;
     std::unique_ptr<Engines> engines_;
 };
 

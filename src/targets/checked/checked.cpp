@@ -18,18 +18,6 @@ WorkFunction work;
 
 namespace {
 
-/// Null if there is none.
-std::unique_ptr<Memory> heap_memory(size_t bytes) {
-    static constexpr std::align_val_t page{4096};
-    auto* start = static_cast<uint8_t*>(::operator new(bytes, page, std::nothrow));
-    if (start == nullptr) {
-        return nullptr;
-    }
-    const std::shared_ptr<void> owner(start, [](void* own) { ::operator delete(own, page); });
-    std::memset(start, poison, bytes);
-    return std::make_unique<Memory>(std::span(start, bytes), owner);
-}
-
 void work_in_model(Run& run, Worker& worker) {
     static_cast<CopyModel*>(worker.engine)->memory->enter();
     checked::work(run, worker);
@@ -60,11 +48,14 @@ public:
     }
 
     Result<std::unique_ptr<Memory>> allocate(size_t bytes) override {
-        std::unique_ptr<Memory> memory = heap_memory(bytes);
-        if (!memory) {
+        static constexpr std::align_val_t page{4096};
+        auto* start = static_cast<uint8_t*>(::operator new(bytes, page, std::nothrow));
+        if (start == nullptr) {
             return error("cannot allocate {} MiB: the system is out of memory", bytes >> 20);
         }
-        return memory;
+        const std::shared_ptr<void> owner(start, [](void* own) { ::operator delete(own, page); });
+        std::memset(start, poison, bytes);
+        return std::make_unique<Memory>(std::span(start, bytes), owner);
     }
 
 private:
@@ -78,10 +69,8 @@ private:
         for (Worker& worker : workers) {
             std::unique_ptr<Memory>& scratch = scratches_[worker.index];
             if (!scratch || scratch->size() != bytes) {
-                scratch = heap_memory(bytes);
-            }
-            if (!scratch) {
-                throw std::bad_alloc();
+                Result<std::unique_ptr<Memory>> memory = allocate(bytes);
+                scratch = memory ? std::move(*memory) : throw std::bad_alloc();
             }
             worker.scratch = starts_[worker.index] = scratch->data() + region_alignment;
             worker.scratches = starts_.data();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <mutex>
 #include <vector>
 
@@ -33,13 +32,13 @@ public:
     }
 
     /// Each worker calls this before it starts.
-    void enter() { current() = this; }
+    void enter() { current = this; }
 
     /// Platform::sync_cache
     static void write_back(const void* at, size_t bytes) {
         const auto* first = static_cast<const uint8_t*>(at);
-        const std::lock_guard lock(current()->mutex_);
-        for (Range& range : current()->ranges_) {
+        const std::lock_guard lock(current->mutex_);
+        for (Range& range : current->ranges_) {
             if (const uint8_t *from = at != nullptr ? std::max(first, range.start) : range.start,
                 *to = at != nullptr ? std::min(first + bytes, range.end) : range.end;
                 from < to && !range.bytes.empty()) {
@@ -51,13 +50,13 @@ public:
     /// Where a bypassing copy reads a piece. Null if it is in no tensor that is known to be clean.
     static const uint8_t* behind(const Piece& piece) {
         const uint8_t* end = piece.data + (piece.rows - 1) * piece.stride + piece.row_bytes;
-        for (const Range& range : current()->ranges_) {
+        for (const Range& range : current->ranges_) {
             if (range.start <= piece.data && end <= range.end) {
                 return range.bytes.empty() ? piece.data
                                            : range.bytes.data() + (piece.data - range.start);
             }
         }
-        return current()->modelled_ ? nullptr : piece.data;
+        return current->modelled_ ? nullptr : piece.data;
     }
 
 private:
@@ -66,11 +65,6 @@ private:
         const uint8_t* end;
         std::vector<uint8_t> bytes;
     };
-
-    static MemoryModel*& current() {
-        thread_local MemoryModel* model = nullptr;
-        return model;
-    }
 
     static const Kernel& kernel_of(const Command& command) {
         return kernels()[static_cast<size_t>(command.code)];
@@ -121,6 +115,7 @@ private:
         }
     }
 
+    static inline thread_local MemoryModel* current = nullptr;
     std::mutex mutex_;
     bool modelled_ = false;
     std::vector<Range> ranges_;

@@ -56,7 +56,7 @@ TEST(Paths, TakeNoForNone) {
     for (const char* word : {"0", "off", "None", "no", "false"}) {
         const Options options =
             options_from({{"WEIGHT_CACHE", word}, {"TRACE", word}, {"FASTRPC_DIR", word}});
-        EXPECT_EQ(options.weight_cache.folder, "") << word;
+        EXPECT_EQ(options.weight_cache, "") << word;
         EXPECT_EQ(options.trace, "") << word;
         EXPECT_EQ(options.vendor_folder, Options().vendor_folder) << word;
     }
@@ -72,14 +72,14 @@ TEST(Paths, BeginWhereAShellWouldHaveThem) {
                                       {"./~/0", "./~/0"},
                                       {"2024", "2024"}}) {
         const Options options = options_from({{"WEIGHT_CACHE", value}, {"TRACE", value}});
-        EXPECT_EQ(options.weight_cache.folder, path);
+        EXPECT_EQ(options.weight_cache, path);
         EXPECT_EQ(options.trace, path);
     }
     for (const char* word : {"1", "on"}) {
-        EXPECT_EQ(options_from({{"WEIGHT_CACHE", word}}).weight_cache.folder,
+        EXPECT_EQ(options_from({{"WEIGHT_CACHE", word}}).weight_cache,
                   "/home/someone/.cache/hexloom-weights");
     }
-    EXPECT_TRUE(options_from({{"WEIGHT_CACHE", "~root/wc"}}).weight_cache.folder.starts_with('/'));
+    EXPECT_TRUE(options_from({{"WEIGHT_CACHE", "~root/wc"}}).weight_cache.starts_with('/'));
     for (const char* value : {"~no such user/wc", "$XDG_CACHE_HOME/wc"}) {
         EXPECT_THROW(options_from({{"WEIGHT_CACHE", value}}), std::runtime_error) << value;
     }

@@ -74,7 +74,7 @@ protected:
     void load(const fs::path& model) const { static_cast<void>(hold(model)); }
 
     [[nodiscard]] std::vector<fs::path> files() const {
-        return {fs::directory_iterator(options.folder), {}};
+        return {fs::directory_iterator(options.weight_cache), {}};
     }
     /// What the files' names begin with.
     [[nodiscard]] std::multiset<std::string> models() const {
@@ -93,13 +93,13 @@ protected:
         return sum;
     }
     void limit_to_models(size_t count) {
-        options.max_bytes = count * weights * (weight_bytes + 1024);
+        options.weight_cache_bytes = count * weights * (weight_bytes + 1024);
     }
 
     using Names = std::multiset<std::string>;
     Random random{1};
     TemporaryFolder folder;
-    WeightCacheOptions options{.folder = folder.path / "new" / "cache"};
+    Options options{.weight_cache = folder.path / "new" / "cache"};
 };
 
 TEST_F(WeightCacheFolder, SeesAnEditThroughAMappingThatIsKeptOpen) {
@@ -125,14 +125,14 @@ TEST_F(WeightCacheFolder, IsItsOwnersAloneUnlessItIsShared) {
     chmod(model.c_str(), 0644);
     let_files_age();
     for (const bool is_shared : {false, true, false}) {
-        options.is_shared = is_shared;
+        options.shares_weight_cache = is_shared;
         load(model);
         ASSERT_EQ(files().size(), weights);
         for (const fs::path& file : files()) {
             EXPECT_EQ(fs::status(file).permissions(), fs::perms(is_shared ? 0644 : 0600));
         }
     }
-    EXPECT_EQ(fs::status(options.folder).permissions(), fs::perms::owner_all);
+    EXPECT_EQ(fs::status(options.weight_cache).permissions(), fs::perms::owner_all);
 }
 
 TEST_F(WeightCacheFolder, HoldsOneCopyOfAModelWhoseWeightsHaveMoved) {
@@ -166,7 +166,7 @@ TEST_F(WeightCacheFolder, LeavesTheFileOfAWriterThatIsAlive) {
     const fs::path model = write_model("model");
     let_files_age();
     load(model);
-    os::Folder writer(options.folder);
+    os::Folder writer(options.weight_cache);
     ASSERT_TRUE(writer.lock({}));
     folder.write("new/cache/other-0123456789abcdef-20-11000.weight.partial-a1B2c3", "half");
     load(model);
@@ -182,7 +182,7 @@ TEST_F(WeightCacheFolder, StaysUnderItsLimitThroughFiftyModels) {
     const LogCapture log;
     for (int number = 0; number < 50; ++number) {
         load(folder.path / std::to_string(number));
-        ASSERT_LE(bytes(), options.max_bytes) << number;
+        ASSERT_LE(bytes(), options.weight_cache_bytes) << number;
         ASSERT_EQ(models().count(std::to_string(number)), weights);
     }
     EXPECT_EQ(files().size(), 3 * weights);
@@ -207,7 +207,7 @@ TEST_F(WeightCacheFolder, StaysUnderItsLimitWithSeveralWriters) {
             }));
         }
         writers.clear();
-        EXPECT_LE(bytes(), options.max_bytes);
+        EXPECT_LE(bytes(), options.weight_cache_bytes);
     }
 }
 

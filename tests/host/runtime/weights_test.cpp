@@ -94,7 +94,7 @@ protected:
         const fs::path kept = folder.path / "kept"; // so that a new file gets a new inode
         fs::remove(kept);
         fs::create_hard_link(entries().at(0), kept);
-        WeightCache cache({.folder = cache_folder});
+        WeightCache cache({.weight_cache = cache_folder});
         const std::unique_ptr<Buffer> buffer = load(&cache, matrices);
         EXPECT_EQ(kibibytes(buffer->memory().data(), "Anonymous"), 0U);
         EXPECT_EQ(entries().size(), 1U);
@@ -102,7 +102,7 @@ protected:
     }
 
     void fill_cache() {
-        WeightCache cache({.folder = cache_folder});
+        WeightCache cache({.weight_cache = cache_folder});
         load(&cache);
     }
 
@@ -145,7 +145,7 @@ TEST_F(MappedWeights, AreFoundOnOldAndNewKernels) {
 }
 
 TEST_F(MappedWeights, ComeFromTheCacheWhichWritesToThemDoNotReach) {
-    WeightCache cache({.folder = cache_folder});
+    WeightCache cache({.weight_cache = cache_folder});
     const std::unique_ptr<Buffer> first = load(&cache);
     EXPECT_EQ(kibibytes(first->memory().data(), "Anonymous"), 0U);
     first->fill(5000, 100, 0);
@@ -198,7 +198,7 @@ TEST_F(MappedWeights, AreNotTakenFromACutOrAlteredOrForeignFile) {
 TEST_F(MappedWeights, CostOneWarningIfTheCacheCannotBeWritten) {
     const auto expect_warning = [&](const fs::path& where, const char* cause) {
         const LogCapture log;
-        WeightCache cache({.folder = where});
+        WeightCache cache({.weight_cache = where});
         load(&cache);
         load(&cache);
         ASSERT_EQ(log.lines().size(), 1U);

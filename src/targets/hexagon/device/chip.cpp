@@ -5,8 +5,6 @@
 
 namespace hexloom::npu {
 
-void dma_set_version(uint32_t /*version*/) {}
-
 void dma_link(Descriptor& tail, Descriptor& next) {
     __asm__ volatile("release(%0):at" : : "r"(&next) : "memory");
     __asm__ volatile("dmlink(%0, %1)" : : "r"(&tail), "r"(&next) : "memory");

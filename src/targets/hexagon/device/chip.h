@@ -12,8 +12,6 @@ struct TileProduct;
 
 namespace hexloom::npu {
 
-/// Tells the model whose rules to enforce. A chip knows.
-void dma_set_version(uint32_t version);
 /// Appends to this thread's chain, and starts the engine if it had come to the end.
 void dma_link(Descriptor& tail, Descriptor& next);
 void dma_poll(Descriptor& awaited);

@@ -12,7 +12,6 @@ void CopyEngine::configure(const uint8_t* vtcm, size_t vtcm_bytes) {
     flags_[0] = setup.version >= first_with_destination_bypass ? Descriptor::destination_bypass : 0;
     flags_[1] = flags_[0] | (setup.paths.bypass ? Descriptor::source_bypass : 0);
     widest_field_ = setup.version >= first_with_wide_rows ? Descriptor::max_bytes : UINT16_MAX;
-    dma_set_version(setup.version);
 }
 
 HEXLOOM_INLINE void CopyEngine::retire() {

@@ -240,7 +240,6 @@ Reply run_job(uint8_t* start) {
     }
     start_recording(job);
     const Problem problem = run_in_vtcm(hvx::work, run, workers);
-    finish_recording();
     return {.problem = problem, .status = run.status};
 }
 

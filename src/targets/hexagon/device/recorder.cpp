@@ -44,10 +44,8 @@ void start_recording(Job& job) {
     take_sample();
 }
 
-void finish_recording() { recorded = nullptr; }
-
 void take_sample() {
-    if (recorded == nullptr || recorded->samples_at == 0) {
+    if (recorded->samples_at == 0) {
         return;
     }
     HardwareCounts& sample = part_at<HardwareCounts>(recorded->samples_at)[samples++];
@@ -61,9 +59,6 @@ void take_sample() {
 }
 
 void note_event(const Worker& worker, EventKind kind, uint64_t start) {
-    if (recorded == nullptr || recorded->events == 0) {
-        return;
-    }
     auto* list = part_at<EventList>(recorded->events_at + worker.index * recorded->list_bytes());
     if (list->count++ < recorded->events) {
         reinterpret_cast<DeviceEvent*>(list + 1)[list->count - 1] = {

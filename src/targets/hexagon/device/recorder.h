@@ -10,13 +10,13 @@ namespace hexloom::npu {
 /// False if the system lets us count nothing.
 bool choose_hardware_events(const uint16_t (&events)[hardware_counters]);
 
+/// The functions below are called only while that job runs.
 void start_recording(Job& job);
-void finish_recording();
 
 /// For worker 0, when it has done its part of one more command.
 void take_sample();
 
-/// One that began at `start` and ends now, if the job asks for events.
+/// One that began at `start` and ends now, in a job that asks for events.
 void note_event(const Worker& worker, EventKind kind, uint64_t start);
 
 } // namespace hexloom::npu

@@ -1,13 +1,12 @@
 #include "targets/hexagon/device/chip.h"
 
 #include "device/units/model.h"
+#include "targets/hexagon/device/setup.h"
 #include "targets/hexagon/emulator/dma_model.h"
 #include "targets/hexagon/emulator/linux.h"
 
 namespace hexloom::npu {
 namespace {
-
-uint32_t chip_version;
 
 void print(const char* words) {
     for (; *words != 0; ++words) {
@@ -17,11 +16,9 @@ void print(const char* words) {
 
 } // namespace
 
-void dma_set_version(uint32_t version) { chip_version = version; }
-
 /// A descriptor that a chip would not accept ends the process, as it would there.
 void dma_link(Descriptor& tail, Descriptor& next) {
-    if (const char* rule = broken_rule(next, address_of(&next), chip_version)) {
+    if (const char* rule = broken_rule(next, address_of(&next), setup.version)) {
         print("hexloom-emulated: a DMA descriptor ");
         print(rule);
         print("\n");

@@ -87,8 +87,7 @@ private:
 } // namespace
 } // namespace npu
 
-Result<std::unique_ptr<Device>> open_emulator(const Options& options, uint32_t /*core*/,
-                                              uint32_t /*session*/) {
+Result<std::unique_ptr<Device>> open_emulator(const Options& options) {
     // The model of the matrix unit is slow, so it must be asked for. It needs no qfloat.
     Options adjusted = options;
     adjusted.matrix_unit = options.matrix_unit.value_or(false);

@@ -15,8 +15,7 @@ Result<std::unique_ptr<Device>> open_hexagon(const Options& options, uint32_t co
 /// library and ours.
 Result<std::string> identify_firmware(const Options& options);
 
-/// The Hexagon build under qemu-hexagon. Each device is a child process, whatever its numbers.
-Result<std::unique_ptr<Device>> open_emulator(const Options& options, uint32_t core = 0,
-                                              uint32_t session = 0);
+/// The Hexagon build under qemu-hexagon. Each device is a child process.
+Result<std::unique_ptr<Device>> open_emulator(const Options& options);
 
 } // namespace hexloom

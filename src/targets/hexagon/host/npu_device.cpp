@@ -173,12 +173,12 @@ public:
         if (!session().is_well()) {
             return;
         }
-        if (Result<Status> queued = queue(submission, slot); !succeeded(queued)) {
+        if (const Result<Status> queued = queue(submission, slot); !succeeded(queued)) {
             // The batches before this one still run, and none after it.
             for (Slot& earlier : slots_) {
                 retire(earlier);
             }
-            session().record(std::move(queued));
+            session().record(queued);
         } else if (!submission.more_follow) {
             send_held();
         }

@@ -213,33 +213,4 @@ void Session::queue(PendingJob job) {
     queued_.push_back(std::move(job));
 }
 
-void Session::record(Result<Status> outcome) {
-    const std::scoped_lock lock(mutex_);
-    if (outcome_ && *outcome_ == Status::Ok) {
-        outcome_ = std::move(outcome);
-    }
-}
-
-Result<Status> Session::take_outcome() {
-    const std::scoped_lock lock(mutex_);
-    return down_ ? *down_ : std::exchange(outcome_, Status::Ok);
-}
-
-void Session::give_up(Error reason) {
-    const std::scoped_lock lock(mutex_);
-    if (!down_) {
-        down_ = std::move(reason);
-    }
-}
-
-bool Session::is_down() {
-    const std::scoped_lock lock(mutex_);
-    return down_.has_value();
-}
-
-bool Session::is_well() {
-    const std::scoped_lock lock(mutex_);
-    return !down_ && outcome_ && *outcome_ == Status::Ok;
-}
-
 } // namespace hexloom::npu

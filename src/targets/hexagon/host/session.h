@@ -4,9 +4,9 @@
 
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include "host/options/options.h"
+#include "host/runtime/failure.h"
 #include "targets/hexagon/host/transport.h"
 
 namespace hexloom::npu {
@@ -41,13 +41,13 @@ public:
     /// Once `start` has succeeded.
     [[nodiscard]] Control& control() const { return *reinterpret_cast<Control*>(control_->data); }
     void queue(PendingJob job);
-    /// Keeps the first outcome that is not Ok; jobs are dropped until it is taken.
-    void record(Result<Status> outcome);
-    Result<Status> take_outcome();
+    /// After an outcome that is not Ok, jobs are dropped until it is taken.
+    void record(const Result<Status>& outcome) { outcome_.record(outcome); }
+    Result<Status> take_outcome() { return is_down() ? down_.kept() : outcome_.take(); }
     /// For good.
-    void give_up(Error reason);
-    [[nodiscard]] bool is_down();
-    [[nodiscard]] bool is_well();
+    void give_up(Error reason) { down_.record(std::move(reason)); }
+    [[nodiscard]] bool is_down() { return down_.any(); }
+    [[nodiscard]] bool is_well() { return !is_down() && !outcome_.any(); }
 
 private:
     Result<Reply> ask(auto request);
@@ -66,10 +66,10 @@ private:
     SharedBlock control_;
     bool opened_ = false;
 
+    Failure outcome_;
+    Failure down_;
     std::mutex mutex_;
     std::vector<PendingJob> queued_;
-    Result<Status> outcome_ = Status::Ok;
-    std::optional<Error> down_;
 };
 
 } // namespace hexloom::npu
