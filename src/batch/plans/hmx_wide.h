@@ -1,27 +1,38 @@
 #pragma once
 
-// A long prompt's matmul in the matrix unit's fastest form: 16-bit activations by 8-bit weights,
-// 64 rows of them at once.
+// A long prompt's matmul in the matrix unit's fastest form: bytes by bytes, 64 tokens by 64 rows of
+// weights at once. Each number is two digits; device/kernels/matmul/hmx_wide/wide.h has their
+// arithmetic.
 //
-// A round packs up to 512 tokens by one chunk of columns into panels, as hmx_gemm.h has them, and
-// then takes all weights past those. A task unpacks two strips, once for all of those tokens. If
-// there are several chunks, their sums meet in the output.
+// A round packs up to 512 tokens by one chunk of columns into panels, and then takes all weights
+// past those. A task unpacks two strips, once for all of those tokens. If there are several chunks,
+// their sums meet in the output.
+//
+// A panel has 64 tokens. It lies in pieces, each as much as one instruction takes, so that panels
+// can fill whatever room there is. After theirs come the pieces with the tokens' factors.
 //
 // A few workers keep the unit busy, and each needs much room to do so. So only the `crew` takes
-// tasks, and the scratch of the others holds nothing but panels. The tiles of one of the crew:
+// tasks, and the scratch of the others holds nothing but pieces. The tiles of one of the crew:
 //
-//   [constants][weights: chunk][results: 2 x rows][results of remainders][its share of the panels]
+//   [constants][weights: 2 x chunk][results: rows x 2 x 3][those of remainders][its pieces]
 
 #include "batch/plans/hmx_gemm.h"
 
 namespace hexloom {
 
-inline constexpr uint32_t max_wide_chunk = 4 * max_gemm_chunk;
-inline constexpr uint32_t max_wide_rows = 16; ///< of panels, in a round
+inline constexpr uint32_t max_wide_chunk = 2 * max_gemm_chunk;
+inline constexpr uint32_t max_wide_rows = 8; ///< of panels, in a round
+inline constexpr uint32_t wide_panel_tokens = 2 * matrix_side;
+inline constexpr uint32_t wide_piece_tiles = 32;
+inline constexpr uint32_t wide_piece_columns = wide_piece_tiles / 2 * matrix_side;
+/// A vector with each token's factor, and then one with its square, which a product of two sums
+/// needs.
+inline constexpr uint32_t wide_factor_tiles =
+    2 * wide_panel_tokens * region_alignment / matrix_tile_bytes;
+/// The results of a panel and two strips.
+inline constexpr uint32_t wide_result_tiles = 2 * planes_of(TileFormat::Bytes);
 /// So many blocks of outputs are on their way at once, in or out.
 inline constexpr uint32_t wide_output_slots = 4;
-/// So many panels meet the remainders of weights at once.
-inline constexpr uint32_t wide_remainder_rows = 4;
 
 /// The counters of each round.
 enum WideCounter : uint32_t {
@@ -30,22 +41,29 @@ enum WideCounter : uint32_t {
     WideCounters,
 };
 
-/// Its `format` is that of a panel in halves, whose size all panels have. `folded_steps` is 1 if
-/// the epilogue starts by adding a tensor like the output.
+/// Its `format` is that of a panel in halves, and `panel_slots` counts pieces. `folded_steps` is 1
+/// if the epilogue starts by adding a tensor like the output.
 struct WideGemmPlan : GemmPlan {
     uint32_t crew = 0;
-    uint32_t other_slots = 0; ///< for panels, in the scratch of each worker that is not of the crew
+    uint32_t other_slots = 0; ///< for pieces, in the scratch of each worker that is not of the crew
     /// 1 if each round starts by writing the cache back, so that DMA can read around it.
     uint32_t flushes = 0;
 
-    // In tiles.
-    /// After a panel's factors come their squares, which a product of two sums needs.
-    [[nodiscard]] constexpr uint32_t wide_panel_tiles() const {
-        return 2 * panel_tiles() - left_tiles();
+    [[nodiscard]] constexpr uint32_t panel_pieces() const {
+        return ceil_div(chunk_columns, wide_piece_columns);
     }
-    [[nodiscard]] constexpr uint32_t remainders_at() const { return results_at() + 2 * round_rows; }
-    [[nodiscard]] constexpr uint32_t crew_panels_at() const {
-        return remainders_at() + 2 * wide_remainder_rows;
+    [[nodiscard]] constexpr uint32_t round_pieces() const {
+        return round_rows * panel_pieces() +
+               ceil_div(round_rows * wide_factor_tiles, wide_piece_tiles);
+    }
+
+    // In tiles.
+    [[nodiscard]] constexpr uint32_t sums_at() const { return constant_tiles + 2 * chunk_tiles(); }
+    [[nodiscard]] constexpr uint32_t remainders_at() const {
+        return sums_at() + round_rows * wide_result_tiles;
+    }
+    [[nodiscard]] constexpr uint32_t pieces_at() const {
+        return remainders_at() + wide_result_tiles;
     }
 };
 

@@ -84,24 +84,17 @@ template <bool Early> struct Unit {
                          : "memory");
     }
 
-    /// Each second tile of bytes goes to the other accumulator.
-    static void accumulate_wide(const uint8_t* left, const uint8_t* right, uint32_t last) {
-        register const uint8_t* activations __asm__("r0") = left;
+    /// Each second tile of bytes goes to the other accumulator. A store that does not keep its sums
+    /// turns to that one.
+    static void accumulate_wide(const Tile* left, const Tile* right, uint32_t last) {
+        register const Tile* activations __asm__("r0") = left;
         register uint32_t last_byte __asm__("r1") = last;
-        register const uint8_t* weights __asm__("r2") = right;
+        register const Tile* weights __asm__("r2") = right;
         // { activation.ub = mxmem(r0, r1):deep; weight.b = mxmem(r2, r1):deep }
         __asm__ volatile(".word 0x920041E0\n.word 0x9202E1E8"
                          :
                          : "r"(activations), "r"(last_byte), "r"(weights)
                          : "memory");
-    }
-
-    /// Clears the accumulator too, and turns to the other.
-    static void store_wide(Tile& to) {
-        register Tile* address __asm__("r0") = &to;
-        register uint32_t zero __asm__("r1") = 0;
-        // mxmem(r0, r1):after.uh = acc:2x1
-        __asm__ volatile(".word 0xA6E0E10B" : : "r"(address), "r"(zero) : "memory");
     }
 
     /// Waits for this thread's loads and stores.

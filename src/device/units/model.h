@@ -84,79 +84,38 @@ public:
         finish(to);
     }
 
-    void clear_integers() {
-        __builtin_memset(integers_, 0, sizeof integers_);
-        __builtin_memset(wide_, 0, sizeof wide_);
-    }
+    void clear_integers() { __builtin_memset(integers_, 0, sizeof integers_); }
 
     void accumulate_bytes(const Tile* left, const uint8_t* right, uint32_t depth) {
         check_step(left, right, depth, sizeof(Tile) / 2);
-        for (uint32_t k = 0; k < depth * matrix_side; ++k) {
-            const auto* factors = reinterpret_cast<const uint8_t*>(left + k / matrix_side);
-            int16_t across[matrix_side];
-            for (uint32_t column = 0; column < matrix_side; ++column) {
-                across[column] = static_cast<int16_t>((right[byte_at(k, column)] ^ 128) - 128);
-            }
-            for (uint32_t row = 0; row < 2 * matrix_side; ++row) {
-                const int factor = factors[byte_at(row, k % matrix_side)];
-                for (uint32_t column = 0; column < matrix_side; ++column) {
-                    integers_[row][column] += factor * across[column];
-                }
-            }
+        for (size_t tile = 0; tile < depth; ++tile) {
+            add_product(left[tile], right + tile * sizeof(Tile) / 2, integers_[side_]);
+        }
+    }
+
+    void accumulate_wide(const Tile* left, const Tile* right, uint32_t last_byte) {
+        const uint32_t depth = (last_byte + 1) / matrix_tile_bytes;
+        check_step(left, right, depth, sizeof(Tile));
+        for (size_t half = 0; half < size_t{2} * depth; ++half) {
+            add_product(left[half / 2],
+                        reinterpret_cast<const uint8_t*>(right) + half * sizeof(Tile) / 2,
+                        integers_[(side_ + half) % 2]);
         }
     }
 
     void store_bytes(Tile& to, bool keep_sums) {
         for (uint32_t row = 0; row < 2 * matrix_side; ++row) {
             for (uint32_t column = 0; column < matrix_side; ++column) {
-                const uint32_t sum = static_cast<uint32_t>(integers_[row][column]) +
+                const uint32_t sum = static_cast<uint32_t>(integers_[side_][row][column]) +
                                      static_cast<uint32_t>(conversion_.bias[column]);
                 reinterpret_cast<uint8_t*>(&to)[byte_at(row, column)] =
                     static_cast<uint8_t>(sum << (conversion_.control[column] >> 10 & 31U) >> 24);
             }
         }
         if (!keep_sums) {
-            clear_integers();
+            __builtin_memset(integers_[side_], 0, sizeof(Integers));
+            side_ ^= 1;
         }
-        finish(to);
-    }
-
-    void accumulate_wide(const uint8_t* first, const uint8_t* right, uint32_t last_byte) {
-        const auto* left = reinterpret_cast<const Tile*>(first);
-        const uint32_t depth = (last_byte + 1) / matrix_tile_bytes;
-        check_step(left, right, depth, sizeof(Tile));
-        for (uint32_t half = 0; half < 2 * depth; ++half, right += sizeof(Tile) / 2) {
-            int32_t across[matrix_side][matrix_side];
-            for (uint32_t k = 0; k < matrix_side; ++k) {
-                for (uint32_t column = 0; column < matrix_side; ++column) {
-                    across[k][column] = (right[byte_at(k, column)] ^ 128) - 128;
-                }
-            }
-            for (uint32_t row = 0; row < matrix_side; ++row) {
-                int32_t sums[matrix_side] = {};
-                for (uint32_t k = 0; k < matrix_side; ++k) {
-                    const int32_t factor = left[half / 2].at(row, k);
-                    for (uint32_t column = 0; column < matrix_side; ++column) {
-                        sums[column] += factor * across[k][column];
-                    }
-                }
-                for (uint32_t column = 0; column < matrix_side; ++column) {
-                    wide_[(side_ + half) % 2][row][column] += sums[column];
-                }
-            }
-        }
-    }
-
-    void store_wide(Tile& to) {
-        for (uint32_t row = 0; row < matrix_side; ++row) {
-            for (uint32_t column = 0; column < matrix_side; ++column) {
-                int64_t& sum = wide_[side_][row][column];
-                const auto biased = static_cast<uint32_t>((sum >> 8) + conversion_.bias[column]);
-                to.at(row, column) = biased << (conversion_.control[column] >> 10 & 31U) >> 16;
-                sum = 0;
-            }
-        }
-        side_ ^= 1;
         finish(to);
     }
 
@@ -164,6 +123,30 @@ public:
 
 private:
     using Floats = float[matrix_side][matrix_side];
+    using Integers = int32_t[2 * matrix_side][matrix_side];
+
+    /// One tile's sums are exact in floats, which a host multiplies faster.
+    static void add_product(const Tile& left, const uint8_t* right, Integers& to) {
+        const auto* factors = reinterpret_cast<const uint8_t*>(&left);
+        Floats across;
+        for (uint32_t k = 0; k < matrix_side; ++k) {
+            for (uint32_t column = 0; column < matrix_side; ++column) {
+                across[k][column] = static_cast<float>((right[byte_at(k, column)] ^ 128) - 128);
+            }
+        }
+        for (uint32_t row = 0; row < 2 * matrix_side; ++row) {
+            float sums[matrix_side] = {};
+            for (uint32_t k = 0; k < matrix_side; ++k) {
+                const float factor = factors[byte_at(row, k)];
+                for (uint32_t column = 0; column < matrix_side; ++column) {
+                    sums[column] += factor * across[k][column];
+                }
+            }
+            for (uint32_t column = 0; column < matrix_side; ++column) {
+                to[row][column] += static_cast<int32_t>(sums[column]);
+            }
+        }
+    }
 
     static void widen(const Tile& tile, Floats& to) {
         for (size_t pair = 0; pair < matrix_side / 2; ++pair) {
@@ -196,8 +179,7 @@ private:
 
     Conversion conversion_;
     Floats sums_;
-    int32_t integers_[2 * matrix_side][matrix_side];
-    int64_t wide_[2][matrix_side][matrix_side];
+    Integers integers_[2];
     uint32_t side_ = 0;
     Scratchpad scratchpad_;
     bool faulted_ = false;

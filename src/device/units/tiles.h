@@ -14,9 +14,8 @@
 //   SplitIntegers  operands of 16 bits come as a run of high bytes and a run of low ones. Three
 //                  bytes of the sum of high by high, and then three of the sum of high by low and
 //                  low by high. The products of two low bytes are left out
-//   Wide           the left side has 16 bits without a sign, which lie as halves do. A right tile
-//   is
-//                  two of bytes, for 64 columns, and gives two results. Each has 16 bits of a sum
+//   Wide           as Bytes, but a right tile is two of bytes, for 64 columns, and so gives two
+//                  results
 
 #include "batch/plans/hmx.h"
 
@@ -75,9 +74,6 @@ constexpr uint32_t byte_control(uint32_t plane, uint32_t dropped_bits) {
     return (24 - dropped_bits - 8 * plane) << 10;
 }
 
-/// A wide sum lacks its lowest byte. This selects 16 bits of it, from bit `shift` up.
-template <class Word> HEXLOOM_INLINE Word wide_control(Word shift) { return (16U - shift) << 10; }
-
 struct TileConstants {
     /// Turns a stored result back into minus the sum that it came from.
     Tile undo;
@@ -110,6 +106,14 @@ struct TileRuns {
     }
 };
 
+/// The operands of one instruction: runs of the same size, which cross no boundary of the unit.
+struct TileStep {
+    const Tile* left;
+    const Tile* right;
+    uint32_t last_byte;
+    uint32_t is_last; ///< of its sum
+};
+
 /// Every run of `left` by every run of `right`. Counts are of tiles, and all tiles and conversions
 /// lie in the scratchpad.
 struct TileProduct {
@@ -129,6 +133,9 @@ struct TileProduct {
     /// `sums`, [column][row], and each starts with its result's two planes afterwards. They are at
     /// most eight tiles deep, and neither they nor the left ones cross the unit's boundary.
     bool in_place = false;
+    /// For Wide, and perhaps for Halves: in place of runs, the steps of one row after another.
+    /// Their `sums` are [row][column][plane].
+    const TileStep* steps = nullptr;
 
     [[nodiscard]] size_t plane_tiles() const { return size_t{rows} * columns; }
 };
@@ -138,20 +145,36 @@ inline constexpr uint32_t deepest_step = 32;
 /// And neither operand may cross a multiple of this address.
 inline constexpr uint32_t operand_boundary = 256 << 10;
 
+/// The bytes from an address to the next of those.
+inline uint32_t room_from(const void* at) {
+    return operand_boundary -
+           static_cast<uint32_t>(reinterpret_cast<uintptr_t>(at) % operand_boundary);
+}
+
+/// Lists the steps for two runs of up to `deepest_step` tiles, three at most, and returns their
+/// end.
+inline TileStep* cut_into_steps(const Tile* left, const Tile* right, uint32_t depth, TileStep* to) {
+    while (depth > 0) {
+        const uint32_t step =
+            smaller(depth, smaller(room_from(left), room_from(right)) / matrix_tile_bytes);
+        *to++ = {left, right, step * matrix_tile_bytes - 1, 0};
+        left += step;
+        right += step;
+        depth -= step;
+    }
+    return to;
+}
+
 /// Adds one product of runs to the accumulator, in steps that the unit allows.
 template <bool Bytes, class Unit>
 HEXLOOM_INLINE void accumulate_run(Unit& unit, const Tile* left, const Tile* right_tiles,
                                    uint32_t depth) {
     constexpr uint32_t right_bytes = Bytes ? matrix_tile_bytes / 2 : matrix_tile_bytes;
-    const auto room = [](const void* at) {
-        return operand_boundary -
-               static_cast<uint32_t>(reinterpret_cast<uintptr_t>(at) % operand_boundary);
-    };
     const auto* right = reinterpret_cast<const uint8_t*>(right_tiles);
     while (depth > 0) {
         const uint32_t step =
             smaller(smaller(depth, Bytes ? Unit::deepest_byte_step : deepest_step),
-                    smaller(room(left) / matrix_tile_bytes, room(right) / right_bytes));
+                    smaller(room_from(left) / matrix_tile_bytes, room_from(right) / right_bytes));
         if constexpr (Bytes) {
             unit.accumulate_bytes(left, right, step);
         } else {
@@ -226,31 +249,31 @@ __attribute__((noinline)) void multiply_in_place(Unit& unit, const TileProduct& 
     }
 }
 
-/// A list of left runs by one right run, whose two results lie side by side and have a conversion
-/// each. Its steps count in bytes, which takes half the packets of `accumulate_run`.
-template <class Unit>
-__attribute__((noinline)) void multiply_wide(Unit& unit, const TileProduct& product) {
-    const TileProduct own = product;
-    const auto room = [](const uint8_t* at) {
-        return ~static_cast<uint32_t>(reinterpret_cast<uintptr_t>(at)) % operand_boundary;
-    };
-    unit.clear_integers(); // and so does each store, of its own accumulator
+template <bool Wide, class Unit>
+__attribute__((noinline)) void multiply_in_steps(Unit& unit, const TileProduct& product) {
+    const TileStep* step = product.steps;
+    const Conversion* conversions = product.conversions;
+    Tile* sum = product.sums;
+    if constexpr (Wide) {
+        unit.clear_integers(); // as each result's last store does, for its own accumulator
+    }
 #pragma GCC unroll 1
-    for (size_t row = 0; row < own.rows; ++row) {
-        const auto* left = reinterpret_cast<const uint8_t*>(own.left.list[row]);
-        const auto* right = reinterpret_cast<const uint8_t*>(own.right.first);
-        uint32_t rest = own.depth * matrix_tile_bytes;
-        do {
-            const uint32_t last = smaller(smaller(rest - 1, deepest_step * matrix_tile_bytes - 1),
-                                          smaller(room(left), room(right)));
-            unit.accumulate_wide(left, right, last);
-            left += last + 1;
-            right += last + 1;
-            rest -= last + 1;
-        } while (rest > 0);
-        for (size_t side = 0; side < 2; ++side) {
-            unit.convert_by(own.conversions[side]);
-            unit.store_wide(own.sums[2 * row + side]);
+    for (uint32_t rows = product.rows; rows > 0; --rows) {
+        if constexpr (!Wide) {
+            unit.clear();
+        }
+        for (bool more = true; more; ++step) {
+            more = step->is_last == 0;
+            if constexpr (Wide) {
+                unit.accumulate_wide(step->left, step->right, step->last_byte);
+            } else {
+                unit.accumulate(step->left, step->right, step->last_byte / matrix_tile_bytes + 1);
+            }
+        }
+#pragma GCC unroll 6
+        for (uint32_t i = 0; i < (Wide ? 2 * byte_planes : 1); ++i) {
+            unit.convert_by(conversions[i]);
+            Wide ? unit.store_bytes(*sum++, (i + 1) % byte_planes != 0) : unit.store(*sum++);
         }
     }
 }
@@ -292,7 +315,9 @@ template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
     } else if (product.format == TileFormat::SplitIntegers) {
         multiply_integers<TileFormat::SplitIntegers>(unit, product);
     } else if (product.format == TileFormat::Wide) {
-        multiply_wide(unit, product);
+        multiply_in_steps<true>(unit, product);
+    } else if (product.steps != nullptr) {
+        multiply_in_steps<false>(unit, product);
     } else if (product.format == TileFormat::SplitHalves) {
         multiply_halves_on<true>(unit, product);
     } else {

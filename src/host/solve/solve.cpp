@@ -101,10 +101,11 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
             refusal = offer.error();
         }
     }
-    // An option that allows int8 asks for it in place of halves. The GEMV's needs no option.
+    // An option that allows int8 asks for it in place of halves. Two kernels need no option.
     const bool in_bytes = std::ranges::any_of(offers, [](const Solution& offer) {
         return offer.kernel->needs == Unit::HmxBytes &&
-               offer.kernel->code != code_of<MatmulGemvHmxKernel>;
+               offer.kernel->code != code_of<MatmulGemvHmxKernel> &&
+               offer.kernel->code != code_of<MatmulHmxWideKernel>;
     });
     const auto rank = [&](const Solution& offer) {
         return std::tuple(!machine.preferred[offer.kernel->number()],

@@ -252,22 +252,6 @@ void store_bytes(uint32_t address, bool keep_sums) {
     store_converted(address);
 }
 
-void store_halfwords(uint32_t address) {
-    check_integer_conversion();
-    auto* halfwords = reinterpret_cast<uint16_t*>(result_tile(address));
-    const auto& sums = integer_sums[current];
-    for (uint32_t position = 0; position < positions; position += 2) {
-        for (uint32_t channel = 0; channel < channels; ++channel) {
-            const int64_t biased = int64_t{as<int32_t>(sums[position + 1][channel])} +
-                                   (as<int32_t>(sums[position][channel]) >> 8) +
-                                   as<int32_t>(conversion[1][channel]);
-            halfwords[offset_of(position, channel) / 2] =
-                static_cast<uint16_t>(biased << (conversion[0][channel] >> 10 & 31) >> 16);
-        }
-    }
-    turn_to_other_sums();
-}
-
 void convert_to_bytes(uint32_t control) {
     constexpr uint32_t keep_sums = 1;
     constexpr uint32_t wrap = 2;

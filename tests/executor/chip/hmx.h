@@ -26,8 +26,6 @@ void accumulate(Format format, Run activations, Run weights);
 void store_halves(uint32_t address);
 /// Converts and stores in one instruction, without saturating.
 void store_bytes(uint32_t address, bool keep_sums);
-/// The same for 16 bits of the sum of two positions, of which the odd one counts 256 times.
-void store_halfwords(uint32_t address);
 void convert_to_bytes(uint32_t control);
 void store_converted(uint32_t address);
 

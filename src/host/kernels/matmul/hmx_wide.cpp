@@ -21,7 +21,7 @@ constexpr uint64_t most_wide_chunks = 16;
 constexpr uint64_t wide_slot_bytes = 16 << 10;
 
 // Assumed, and enough to compare tilings.
-constexpr double wide_tile_packets = 30;
+constexpr double wide_tile_packets = 36;
 constexpr double wide_output_packets = 4; ///< for a vector
 
 /// As `has_even_rows` on the device.
@@ -49,13 +49,9 @@ public:
         const auto writes_floats = [&](const MatMulPart& part) {
             return part.output == no_operand || is_evenly_spaced(op.operands[part.output]);
         };
-        // Rounding the weights again can add twice the error that a default may have.
-        const bool is_asked_for =
-            machine_.matmul == Ceiling::Integers ||
-            machine_.preferred[static_cast<size_t>(code_of<MatmulHmxWideKernel>)];
-        return is_asked_for && machine_.hmx_halves && machine_.matmul >= Ceiling::Matrix &&
-               !routed && matrices == 1 && !params.float_activations && !params.exact_sums &&
-               !expands() && pairs >= least_wide_tokens && weight.shape[0] >= least_wide_columns &&
+        return machine_.hmx_halves && machine_.matmul >= Ceiling::Matrix && !routed &&
+               matrices == 1 && !params.float_activations && !params.exact_sums && !expands() &&
+               pairs >= least_wide_tokens && weight.shape[0] >= least_wide_columns &&
                weight.shape[0] % (2 * matrix_side) == 0 && every_weight(is_whole) &&
                every_weight(fills_bytes) && std::ranges::all_of(parts, writes_floats);
     }
@@ -79,7 +75,7 @@ public:
 
     [[nodiscard]] Result<Solved<WideGemmPlan>> in_chunks(uint64_t chunks) const {
         Result<Solved<WideGemmPlan>> best = declined();
-        const uint64_t rows = ceil_div(pairs, matrix_side);
+        const uint64_t rows = ceil_div(pairs, wide_panel_tokens);
         for (uint64_t most = std::min<uint64_t>(rows, max_wide_rows); most > 0; most /= 2) {
             Result<Solved<WideGemmPlan>> next = tiled(chunks, ceil_div(rows, ceil_div(rows, most)));
             if (next && (!best || cycles(*next) < cycles(*best))) {
@@ -115,10 +111,10 @@ private:
         const Costs& costs = *machine_.costs;
         const double tasks = real(plan.column_tasks * solution.split->rounds);
         const double unpacking = 2 * plan.chunk_tiles() * wide_tile_packets;
-        const double outputs = 2 * plan.round_rows * matrix_side;
+        const double outputs = 2 * plan.round_rows * wide_panel_tokens;
         const double vector = unpacking + outputs * wide_output_packets;
         const double matrix =
-            4.0 * plan.round_rows * plan.chunk_tiles() * costs.wide_product_cycles;
+            8.0 * plan.round_rows * plan.chunk_tiles() * costs.wide_product_cycles;
         const double memory = costs.cycles_to_move(plan.stream.bytes + outputs * region_alignment *
                                                                            (2 - 1.0 / plan.chunks),
                                                    costs.dma_rate);
@@ -139,8 +135,8 @@ private:
                                                   align_up(tile_bytes(type), region_alignment));
             steps = std::max(steps, plan.steps_bytes(type));
         }
-        const uint64_t panel_sums = uint64_t{matrix_side} * plan.task_columns * sizeof(float);
-        plan.token_block = static_cast<uint32_t>(wide_slot_bytes / panel_sums * matrix_side);
+        const uint64_t panel_sums = uint64_t{wide_panel_tokens} * plan.task_columns * sizeof(float);
+        plan.token_block = static_cast<uint32_t>(wide_slot_bytes / panel_sums * wide_panel_tokens);
         // The program runs while no weights do, and so both regions start the scratch.
         ScratchLayout program;
         plan.pieces = plan_program(op, machine_, plan.chunk_columns, params.activations, program);
@@ -152,27 +148,26 @@ private:
         plan.spare = solution.scratch.take("operands", panel_sums);
     }
 
-    /// Finds the largest crew that leaves room for the panels.
-    [[nodiscard]] bool place_panels(Solved<WideGemmPlan>& solution) const {
+    /// Finds the largest crew that leaves room for the pieces.
+    [[nodiscard]] bool place_pieces(Solved<WideGemmPlan>& solution) const {
         WideGemmPlan& plan = solution.plan;
-        const uint64_t panel = uint64_t{plan.wide_panel_tiles()} * matrix_tile_bytes;
+        constexpr uint64_t piece = uint64_t{wide_piece_tiles} * matrix_tile_bytes;
+        const uint32_t pieces = plan.round_pieces();
         // One tile is lost to the alignment.
         const uint64_t room =
             std::max<uint64_t>(machine_.worker_scratch(), matrix_tile_bytes) - matrix_tile_bytes;
         const uint64_t own =
-            solution.scratch.bytes() + uint64_t{plan.crew_panels_at()} * matrix_tile_bytes;
+            solution.scratch.bytes() + uint64_t{plan.pieces_at()} * matrix_tile_bytes;
         for (plan.crew = workers_; own <= room && plan.crew > 0; --plan.crew) {
             const uint32_t others = workers_ - plan.crew;
             plan.other_slots =
-                others == 0
-                    ? 0
-                    : static_cast<uint32_t>(std::min<uint64_t>(room / panel, plan.round_rows));
-            plan.panel_slots = ceil_div(
-                plan.round_rows - std::min(plan.round_rows, others * plan.other_slots), plan.crew);
-            if (own + plan.panel_slots * panel <= room) {
-                plan.tiles = solution.scratch.take_tiles(
-                    plan.crew_panels_at() + plan.panel_slots * plan.wide_panel_tiles());
-                const uint64_t most = plan.other_slots * panel + matrix_tile_bytes;
+                others == 0 ? 0 : static_cast<uint32_t>(std::min<uint64_t>(room / piece, pieces));
+            plan.panel_slots =
+                ceil_div(pieces - std::min(pieces, others * plan.other_slots), plan.crew);
+            if (own + plan.panel_slots * piece <= room) {
+                plan.tiles = solution.scratch.take_tiles(plan.pieces_at() +
+                                                         plan.panel_slots * wide_piece_tiles);
+                const uint64_t most = plan.other_slots * piece + matrix_tile_bytes;
                 solution.scratch.take("panels of the others",
                                       most - std::min(most, solution.scratch.bytes()));
                 return true;
@@ -183,8 +178,9 @@ private:
 
     [[nodiscard]] Result<Solved<WideGemmPlan>> tiled(uint64_t chunks, uint64_t round_rows) const {
         const uint64_t columns = weight.shape[0];
-        const uint64_t chunk = std::min(columns, align_up(ceil_div(columns, chunks), span_columns));
-        const uint64_t passes = ceil_div(pairs, round_rows * matrix_side);
+        const uint64_t chunk =
+            std::min(columns, align_up(ceil_div(columns, chunks), wide_piece_columns));
+        const uint64_t passes = ceil_div(pairs, round_rows * wide_panel_tokens);
         if (chunk > max_wide_chunk || ceil_div(columns, chunk) != chunks ||
             chunks * passes > most_wide_rounds) {
             return declined();
@@ -201,12 +197,12 @@ private:
         plan.folded_steps = starts_by_adding() ? 1 : 0;
         cut_columns(params.paired ? 1 : 2, plan);
         take_regions(solution);
-        if (!place_panels(solution)) {
+        if (!place_pieces(solution)) {
             return declined();
         }
         const Costs& costs = *machine_.costs;
         const uint64_t added = plan.folded_steps != 0 || chunks > 1 ? weight.shape[1] : 0;
-        const double read = real(round_rows * matrix_side * (chunk + added) * sizeof(float));
+        const double read = real(round_rows * wide_panel_tokens * (chunk + added) * sizeof(float));
         plan.flushes =
             (read / costs.cached_dma_rate - read / costs.dma_rate) / 1e3 > costs.flush_microseconds
                 ? 1
@@ -214,7 +210,7 @@ private:
 
         solution.shares_scratch = true;
         finish(plan, solution);
-        solution.task.tokens = plan.round_rows * matrix_side;
+        solution.task.tokens = plan.round_rows * wide_panel_tokens;
         solution.split->rounds = chunks * passes;
         solution.counters = solution.split->rounds * WideCounters;
         for (uint64_t round = 0; round < solution.split->rounds; ++round) {
@@ -246,7 +242,7 @@ Result<Solved<WideGemmPlan>> solve_wide(const Op& op, const MatMulOp& params,
 void price_wide(const WideGemmParams& params, Terms& terms) {
     const MatMulShape in(terms.op, params);
     const double tokens = real(in.pairs);
-    const double rows = std::ceil(tokens / matrix_side);
+    const double rows = std::ceil(tokens / wide_panel_tokens);
     const double passes = std::ceil(rows / params.round_rows);
     const double depth = params.activations.shape[0] / vector_floats;
     const char* source = params.flushes != 0 ? "flushed" : "cached";
@@ -265,7 +261,7 @@ void price_wide(const WideGemmParams& params, Terms& terms) {
                   {.packets = wide_tile_packets,
                    .direct_bytes =
                        real(tile_bytes(weight.type)) / info(weight.type).block * vector_floats});
-        terms.add("product", strips * depth * rows, {.wide_products = 2});
+        terms.add("product", strips * depth * rows, {.wide_products = 4});
         terms.add("output", outputs * params.chunks,
                   {.packets = wide_output_packets, .direct_bytes = region_alignment});
         terms.add(source, "addend", outputs * (params.chunks - 1 + params.folded_steps),
@@ -293,7 +289,7 @@ void try_wide(Trial& trial) {
 } // namespace
 
 template <> Definition<MatmulHmxWideKernel> define() {
-    return {"matmul-hmx-wide", "A long prompt in 16-bit integers, by weights in 8.", solve_wide,
+    return {"matmul-hmx-wide", "A long prompt in integers, each number as two bytes.", solve_wide,
             price_wide, try_wide};
 }
 

@@ -15,8 +15,7 @@
 
 namespace hexloom::HEXLOOM_ISA {
 
-// Tokens are below 2^3 and weights below 2^15, so a chunk's sum is below 2^29. In a chunk that is
-// longer than `max_gemm_chunk`, up to four times, tokens are below 2.
+// Tokens are below 2^3 and weights below 2^15, so a chunk's sum is below 2^29.
 inline constexpr uint32_t token_exponent = 2;
 inline constexpr uint32_t weight_exponent = 14;
 /// Sums are shifted down by as much, which leaves a finite half. The unit does that if it can, and
@@ -33,6 +32,18 @@ HEXLOOM_INLINE U32 low_halves(FloatPair values, F32 factor) {
     const FloatPair kept = floats_of_halves(scaled_halves(values, {factor, factor}));
     return scaled_halves({fma(values.even, factor, -kept.even), fma(values.odd, factor, -kept.odd)},
                          {1.0F, 1.0F});
+}
+
+/// Swaps the middle two of every four words, in both vectors. That is three swaps between them, of
+/// which HVX does two in one instruction.
+HEXLOOM_INLINE VectorPair swap_middle_words(U32 a, U32 b) {
+#ifdef __HVX__
+    const VectorPair twice = swap_runs < 4 | 8 > (a, b);
+#else
+    const VectorPair once = swap_runs<4>(a, b);
+    const VectorPair twice = swap_runs<8>(once.first, once.second);
+#endif
+    return swap_runs<4>(twice.first, twice.second);
 }
 
 /// The largest magnitude among some aligned values, in every lane, as bits.

@@ -6,18 +6,6 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-/// Swaps the middle two of every four words, in both vectors. That is three swaps between them, of
-/// which HVX does two in one instruction.
-HEXLOOM_INLINE VectorPair swap_middle_words(U32 a, U32 b) {
-#ifdef __HVX__
-    const VectorPair twice = swap_runs < 4 | 8 > (a, b);
-#else
-    const VectorPair once = swap_runs<4>(a, b);
-    const VectorPair twice = swap_runs<8>(once.first, once.second);
-#endif
-    return swap_runs<4>(twice.first, twice.second);
-}
-
 /// Calls body(Constant<n>, first vector, n vectors), for even n. Those past the row's end are zero.
 template <int Group = 16, class Body>
 HEXLOOM_INLINE void in_groups(const float* values, uint32_t columns, const Body& body) {
@@ -181,12 +169,7 @@ U32 pack_token(TileFormat format, bool swapped, const float* values, uint32_t co
             values, columns, scale.down, token % 4, vectors_of(panel) + token / 4);
         return bits(scale.up);
     }
-    PowerScale<token_exponent> scale(largest);
-    if (columns > max_gemm_chunk) {
-        const PowerScale<0> lower(largest);
-        scale.down = lower.down;
-        scale.up = lower.up;
-    }
+    const PowerScale<token_exponent> scale(largest);
     const bool odd = token % 2 != 0;
     const auto pack = swapped ? (odd ? pack_halves<true, true> : pack_halves<true, false>)
                               : (odd ? pack_halves<false, true> : pack_halves<false, false>);

@@ -8,23 +8,33 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-/// A row whose blocks reach less than this of 127 on average has its remainders multiplied too. One
-/// of normally distributed weights reaches about 70.
-constexpr uint32_t least_mean_reach = 24;
+/// A row whose blocks reach less than this of 127 on average has its remainders multiplied too.
+constexpr uint32_t least_mean_reach = 16;
+/// As much as one of normally distributed weights reaches.
+constexpr float usual_reach = 75;
+/// The unit's third plane ends at bit 32 of a sum, or before.
+constexpr uint32_t most_dropped_bits = 8;
+/// Each piece may cross a boundary of the unit, and the weights two.
+constexpr uint32_t most_panel_steps = 2 * most_panel_pieces + 2;
+
+/// Of a panel's results.
+enum Form : uint32_t { Planes, JoinedPlanes, Halves };
 
 class WideMultiplier : WideRound {
 public:
     explicit WideMultiplier(const Call& call) : WideRound(call) {
-        for (uint32_t row = 0, wholes = 0, halves = 0; row < rows_; ++row) {
-            const bool in_halves = is_in_halves(row);
-            for (uint32_t side = 0; side < 2; ++side) {
-                const uint32_t tile =
-                    in_halves ? 2 * whole_rows_ + side * half_rows_ + halves : 2 * wholes + side;
-                sums_[row][side] = {results_ + tile,
-                                    (in_halves ? half_factors_ : whole_factors_) + side,
-                                    factors_of(row)};
+        TileStep* step = steps_;
+        for (uint32_t row = 0, wholes = 0, halves = whole_rows_; row < rows_; ++row) {
+            const bool in_halves = has(packed_in_halves_, row);
+            results_[row] = tiles_ + params_.sums_at() +
+                            size_t{in_halves ? halves++ : wholes++} * wide_result_tiles;
+            first_steps_[row] = step;
+            if (!in_halves) {
+                each_piece(row, [&](const Tile* piece, size_t first, uint32_t count) {
+                    step = cut_into_steps(piece, weights_ + 2 * first, 2 * count, step);
+                });
+                step[-1].is_last = 1;
             }
-            (in_halves ? half_panels_[halves++] : whole_panels_[wholes++]) = panels_[row];
         }
     }
 
@@ -53,7 +63,7 @@ public:
     }
 
 private:
-    [[nodiscard]] bool is_in_halves(uint32_t row) const { return (in_halves_ >> row & 1) != 0; }
+    static bool has(uint32_t rows, uint32_t row) { return (rows >> row & 1) != 0; }
 
     void fetch_weights(uint32_t task) {
         const auto [part, left] = params_.columns_of(task);
@@ -74,7 +84,8 @@ private:
     /// Calls unpacked() as soon as the strips are no longer needed.
     template <class Unpacked> void multiply(const Unpacked& unpacked) {
         has_nonfinite_row_ = false;
-        if (half_rows_ > 0) {
+        in_halves_ = packed_in_halves_;
+        if (packed_in_halves_ != 0) {
             multiply_halves();
         }
         if (whole_rows_ == 0) {
@@ -83,87 +94,126 @@ private:
         }
         U32 findings{};
         for (uint32_t side = 0; side < 2; ++side) {
-            const ByteRows rows = unpack_side(side, false);
-            // The row's length is at most 2^(shift + 8), since no byte is above 2^7.
-            const U32 square = bits(to_float(bits_as<I32>(rows.envelope + columns_.count)));
-            shifts_[side] = (lane_larger(square >> 23, U32{} + (127 + 8)) - (127 + 7)) >> 1;
+            const DigitRows rows = unpack_side(side, false);
+            // The digits' errors come to 1.9 times the root of the columns. A sum keeps the bits
+            // from about there, or from lower down for a row of small weights. 16 bits are then
+            // 15 times what a token and a row of normally distributed numbers give.
+            const F32 envelope = to_float(bits_as<I32>(rows.envelope + columns_.count));
+            const U32 twice = lane_larger(bits(envelope * envelope * to_unit_) >> 23, U32{} + 127);
+            shifts_[side] = lane_smaller((twice - 127) >> 1, U32{} + most_dropped_bits);
             convert(side, rows.sum, shifts_[side]);
-            whole_factors_[side] = rows.step * from_bits((shifts_[side] + (127 + 8)) << 23);
+            const F32 factor =
+                rows.step * float{wide_radix} * from_bits((shifts_[side] + 127) << 23);
             const I32 nonfinite = is_nonfinite(rows.step);
-            whole_factors_[side] = select(nonfinite, not_a_number, whole_factors_[side]);
+            factors_[Planes][side] = select(nonfinite, not_a_number, factor);
+            factors_[JoinedPlanes][side] = select(nonfinite, not_a_number, factor * 256.0F);
             const I32 is_coarse = rows.envelope - 1 < least_mean_reach * columns_.count;
             findings |= (words_of(is_coarse) & 1) | (words_of(nonfinite) & 2);
         }
         const uint32_t found = lane_bits(findings);
+        const bool is_coarse = (found & 1) != 0;
         has_nonfinite_row_ = (found & 2) != 0;
-        if ((found & 1) == 0) {
+        if (!is_coarse) {
             unpacked();
         }
-        multiply_integers(0, whole_rows_, results_);
-        if ((found & 1) != 0) {
-            add_remainders();
+        multiply_digits(steps_, whole_rows_, tiles_ + params_.sums_at());
+        const uint32_t joined = (is_coarse ? ~0U : wrapped_rows()) & ~packed_in_halves_;
+        if (joined != 0) {
+            join_rows(joined, is_coarse);
+        }
+        if (is_coarse) {
             unpacked();
         }
     }
 
-    HEXLOOM_INLINE ByteRows unpack_side(size_t side, bool remainders) {
-        ByteRows rows;
+    HEXLOOM_INLINE DigitRows unpack_side(size_t side, bool remainders) {
+        DigitRows rows;
         unpack_wide(strips_[side], remainders, call_.scratch<F32>(params_.steps),
                     vectors_of(weights_) + side * vectors_per_tile / 2, rows);
         return rows;
     }
 
-    /// The bias takes off the 2^15 that each activation has too much, and rounds.
-    HEXLOOM_INLINE void convert(uint32_t side, I32 byte_sums, U32 shift) {
-        auto* words = reinterpret_cast<U32*>(constants_.conversions + 1 + side);
-        words[0] = wide_control(shift);
-        words[1] = ((U32{} + 1) << shift >> 1) - (words_of(byte_sums) << 7);
+    /// The bias takes off the 128 that each left digit has too much, and rounds.
+    HEXLOOM_INLINE void convert(size_t side, I32 digit_sums, U32 shift) {
+        auto* words = reinterpret_cast<U32*>(constants_.conversions + 1 + side * byte_planes);
+        const U32 unit = (U32{} + 1) << shift;
+        const U32 bias = (unit >> 1) - (words_of(digit_sums) << 7);
+        unrolled<byte_planes>([&](uint32_t plane) HEXLOOM_LAMBDA {
+            words[2 * plane] = byte_control(plane, 0) - (shift << 10);
+            words[2 * plane + 1] = plane + 1 < byte_planes ? bias : bias + (unit << 15);
+        });
     }
 
-    void multiply_integers(uint32_t first, uint32_t rows, Tile* sums) const {
+    void multiply_digits(const TileStep* steps, uint32_t rows, Tile* sums) const {
         call_.multiply_tiles({.format = TileFormat::Wide,
-                              .left = {.list = whole_panels_ + first},
-                              .right = {weights_},
                               .sums = sums,
                               .rows = rows,
-                              .columns = 2,
-                              .depth = columns_.count / matrix_side,
-                              .conversions = constants_.conversions + 1});
+                              .conversions = constants_.conversions + 1,
+                              .steps = steps});
     }
 
-    __attribute__((noinline)) void add_remainders() {
-        for (uint32_t side = 0; side < 2; ++side) {
-            convert(side, unpack_side(side, true).sum, shifts_[side] + 8);
+    [[nodiscard]] uint32_t wrapped_rows() const {
+        U32 rows{};
+        for (uint32_t row = 0; row < rows_; ++row) {
+            if (!has(packed_in_halves_, row)) {
+                rows |= words_of(find_wraps(results_[row], tokens_of(row).count) != 0) & 1U << row;
+            }
+        }
+        return lane_bits(rows);
+    }
+
+    __attribute__((noinline)) void join_rows(uint32_t rows, bool adds_remainders) {
+        for (uint32_t side = 0; adds_remainders && side < 2; ++side) {
+            convert(side, unpack_side(side, true).sum, U32{} + most_dropped_bits);
         }
         Tile* spare = tiles_ + params_.remainders_at();
-        for (uint32_t first = 0; first < whole_rows_; first += wide_remainder_rows) {
-            const uint32_t rows = smaller(wide_remainder_rows, whole_rows_ - first);
-            multiply_integers(first, rows, spare);
-            auto* sums = reinterpret_cast<U16*>(results_ + size_t{2} * first);
-            const auto* more = reinterpret_cast<const U16*>(spare);
-#pragma GCC unroll 1
-            for (uint32_t at = 0; at < 2 * rows * vectors_per_tile; at += 8) {
-                store_group<8>(sums + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
-                    return sums[at + i] + more[at + i];
-                });
+        for (uint32_t row = 0; row < rows_; ++row) {
+            if (!has(rows, row)) {
+                continue;
+            }
+            if (adds_remainders) {
+                multiply_digits(first_steps_[row], 1, spare);
+            }
+            for (size_t side = 0; side < 2; ++side) {
+                Tile* sums = results_[row] + side * byte_planes;
+                join_planes(sums);
+                if (adds_remainders) {
+                    add_planes(spare + side * byte_planes,
+                               -remainder_bits - bits_as<I32>(shifts_[side]), sums);
+                }
+            }
+        }
+        in_halves_ |= rows;
+    }
+
+    __attribute__((noinline)) void multiply_halves() {
+        constants_.write(gemm_sum_shift, TileFormat::Halves, call_.worker().has_store_factor);
+        for (size_t side = 0; side < 2; ++side) {
+            factors_[Halves][side] =
+                unpack_weights(call_, params_, strips_[side], weights_, nullptr);
+            for (uint32_t row = 0; row < rows_; ++row) {
+                if (!has(packed_in_halves_, row)) {
+                    continue;
+                }
+                TileStep steps[2 * most_panel_steps];
+                TileStep* step = steps;
+                for (size_t tile = 0; tile < wide_piece_tiles; tile += wide_piece_tiles / 2) {
+                    each_piece(row, [&](const Tile* piece, size_t first, uint32_t count) {
+                        step = cut_into_steps(piece + tile, weights_ + first, count, step);
+                    });
+                    step[-1].is_last = 1;
+                }
+                call_.multiply_tiles({.format = TileFormat::Halves,
+                                      .sums = results_[row] + side * byte_planes,
+                                      .rows = 2,
+                                      .conversions = constants_.conversions,
+                                      .steps = steps});
             }
         }
     }
 
-    /// Their results follow those in integers, one strip's after the other's.
-    __attribute__((noinline)) void multiply_halves() {
-        constants_.write(gemm_sum_shift, TileFormat::Halves, call_.worker().has_store_factor);
-        for (uint32_t side = 0; side < 2; ++side) {
-            half_factors_[side] = unpack_weights(call_, params_, strips_[side], weights_, nullptr);
-            call_.multiply_tiles({.format = TileFormat::Halves,
-                                  .left = {.list = half_panels_},
-                                  .right = {weights_},
-                                  .sums = results_ + 2 * whole_rows_ + side * half_rows_,
-                                  .rows = half_rows_,
-                                  .columns = 1,
-                                  .depth = columns_.count / matrix_side,
-                                  .conversions = constants_.conversions});
-        }
+    [[nodiscard]] WideSums sums_of(uint32_t row, size_t side, Form form) const {
+        return {results_[row] + side * byte_planes, &factors_[form][side], factors_of(row)};
     }
 
     // Outputs leave in blocks of `token_block` tokens, each through the next of some slots.
@@ -203,20 +253,21 @@ private:
         const uint32_t quick_rows = is_common ? ~in_halves_ : 0;
         const bool gates = params_.paired;
         const size_t gate = part_->epilogue.at[0].swapped ? 1 : 0;
-        const size_t panel_vectors = params_.task_columns;
+        const size_t panel_vectors = size_t{2} * params_.task_columns;
         for (uint32_t block = 0, row = 0; block < blocks_; ++block) {
             CopyTicket& ticket = tickets_[block % wide_output_slots];
             call_.finish_copy(ticket);
             const Piece rows = block_in(output_, block);
             auto* to = reinterpret_cast<F32*>(slot_of(block));
-            for (const uint32_t end = row + ceil_div(rows.rows, matrix_side); row < end;
+            for (const uint32_t end = row + ceil_div(rows.rows, wide_panel_tokens); row < end;
                  ++row, to += panel_vectors) {
-                if ((quick_rows >> row & 1) == 0) {
+                if (!has(quick_rows, row)) {
                     finish_panel(row, to);
                 } else if (gates) {
-                    gate_wide(sums_[row][gate], sums_[row][1 - gate], to);
+                    gate_wide(sums_of(row, gate, Planes), sums_of(row, 1 - gate, Planes), to);
                 } else {
-                    drain_sides(sums_[row], false, adds_, to);
+                    drain_sides({sums_of(row, 0, Planes), sums_of(row, 1, Planes)}, false, adds_,
+                                to);
                 }
             }
             ticket = last_copy_ =
@@ -230,18 +281,20 @@ private:
 
     /// Any panel, with any epilogue.
     __attribute__((noinline)) void finish_panel(uint32_t row, F32* to) const {
-        const bool halves = is_in_halves(row);
+        const bool halves = has(in_halves_, row);
+        const Form form = has(packed_in_halves_, row) ? Halves : halves ? JoinedPlanes : Planes;
+        const WideSums sums[2] = {sums_of(row, 0, form), sums_of(row, 1, form)};
         if (params_.paired) {
-            drain_side(sums_[row][0], halves, to);
-            drain_side(sums_[row][1], halves, call_.scratch<F32>(params_.partner));
+            drain_side(sums[0], halves, to);
+            drain_side(sums[1], halves, call_.scratch<F32>(params_.partner));
         } else {
-            drain_sides(sums_[row], halves, adds_, to);
+            drain_sides(sums, halves, adds_, to);
         }
-        const Span tokens = block_of(row, matrix_side, tokens_.count);
+        const Span tokens = tokens_of(row);
         const GemmEpilogue epilogue{call_,
                                     params_,
                                     output_.desc->shape,
-                                    {tokens.count, tokens_.first + tokens.first},
+                                    {tokens.count, tokens.first},
                                     left_,
                                     params_.task_columns};
         if (chunk_ + 1 == params_.chunks) {
@@ -250,8 +303,8 @@ private:
                 call_.scratch(params_.partner),
                 [&](const Step& step, float* values) { epilogue.run(step, values); });
         }
-        if (halves || has_nonfinite_row_) {
-            write_nans(sums_[row], to);
+        if (form == Halves || has_nonfinite_row_) {
+            write_nans(sums, to);
         }
     }
 
@@ -259,7 +312,7 @@ private:
     __attribute__((noinline)) void write_nans(const WideSums (&sums)[2], F32* to) const {
         for (uint32_t side = 0; side < 2; ++side) {
             F32* at = params_.paired ? to : to + side;
-            for (uint32_t token = 0; token < matrix_side;
+            for (uint32_t token = 0; token < wide_panel_tokens;
                  ++token, at += row_bytes_ / vector_bytes) {
                 *at = keep_nonfinite(
                     larger_magnitude(abs(*sums[side].columns), from_bits(sums[side].tokens[token])),
@@ -271,18 +324,20 @@ private:
     Tile* tiles_ = first_tile_from(call_.scratch<uint8_t>(params_.tiles));
     TileConstants& constants_ = constants_in(tiles_);
     Tile* weights_ = tiles_ + constant_tiles;
-    Tile* results_ = tiles_ + params_.results_at();
     uint32_t blocks_ = ceil_div(tokens_.count, params_.token_block);
     uint32_t row_bytes_ = params_.task_columns * uint32_t{sizeof(float)};
     bool adds_ = chunk_ > 0 || params_.folded_steps != 0;
 
-    // The round's panels of each kind, and where their results come.
-    uint32_t in_halves_ = *counter(PanelsInHalves);
-    uint32_t half_rows_ = __builtin_popcount(in_halves_);
-    uint32_t whole_rows_ = rows_ - half_rows_;
-    const Tile* whole_panels_[max_wide_rows];
-    const Tile* half_panels_[max_wide_rows];
-    WideSums sums_[max_wide_rows][2];
+    /// From the square of a row's envelope to that of twice the unit of its sums.
+    F32 to_unit_ =
+        rough_inverse(static_cast<float>(columns_.count) * usual_reach * usual_reach / 4);
+
+    // The round's panels. Masks have a bit for each.
+    uint32_t packed_in_halves_ = *counter(PanelsInHalves);
+    uint32_t whole_rows_ = rows_ - __builtin_popcount(packed_in_halves_);
+    Tile* results_[max_wide_rows];
+    const TileStep* first_steps_[max_wide_rows];
+    TileStep steps_[max_wide_rows * most_panel_steps];
 
     // Of the task.
     const MatMulPart* part_ = nullptr;
@@ -290,9 +345,9 @@ private:
     Tensor output_;
     WeightChunk strips_[2];
     bool has_nonfinite_row_ = false;
+    uint32_t in_halves_ = 0; ///< the panels whose results are
     U32 shifts_[2];
-    F32 whole_factors_[2];
-    F32 half_factors_[2];
+    F32 factors_[3][2]; ///< [form][side]
 
     CopyTicket fetched_ = 0;
     CopyTicket last_copy_ = 0;

@@ -1,4 +1,4 @@
-// The phase that packs. A task is one panel, two tokens at a time.
+// The phase that packs. A task is one panel, four tokens at a time.
 
 #include "device/kernels/matmul/hmx_wide/wide.h"
 #include "device/simd/nonfinite.h"
@@ -6,117 +6,110 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
-/// The length to which tokens are scaled. It leaves room for `rough_inverse_root` and for rounding.
-constexpr float token_length = 31000;
-/// A token goes to halves if its typical activation is this many times below the root of their mean
-/// square. From there on, ggml's blocks of 32 lose less beside an outlier than integers would.
-constexpr uint32_t widest_spread = 8;
-/// Pairs of tokens that are on their way at once.
-constexpr uint32_t pair_slots = 4;
+/// A token's largest activation. Each digit is within 5 of a fifteenth of that, and so is a byte.
+constexpr float top_activation = 1824;
+/// A conversion cuts its fraction off, so an activation first gets so many bits after the point.
+constexpr int fraction_bits = 4;
+/// One step of a block of ggml's that holds the token's largest.
+constexpr uint16_t coarsest_step = static_cast<uint16_t>(top_activation / 127) << fraction_bits;
+/// A token goes to halves if its activations, each counted as `coarsest_step` at most, are below
+/// this on average. From there on, ggml's blocks of 32 lose less beside an outlier than digits do.
+constexpr uint16_t least_typical = 2 << fraction_bits;
+/// Groups of four tokens that are on their way at once.
+constexpr uint32_t quad_slots = 4;
 
-/// Within 3.5%.
-HEXLOOM_INLINE F32 rough_inverse_root(F32 a) { return from_bits(0x5F3759DFU - (bits(a) >> 1)); }
+/// Four tokens, of which some may be the same.
+using Quad = const F32* [4];
 
-/// For values of which the even lanes belong to one token, and the odd ones to another.
-HEXLOOM_INLINE FloatPair apart(F32 both) {
-    return {shuffle<pattern::low<1>>(both, both), shuffle<pattern::high<1>>(both, both)};
+/// Combines the lanes of each token's vector. Lane i gets the result of token i % 4.
+template <class Combine>
+HEXLOOM_INLINE F32 across_each(const F32 (&each)[4], const Combine& combine) {
+    const auto merged = [&]<int Run>(Constant<Run>, F32 a, F32 b) HEXLOOM_LAMBDA {
+        return combine(shuffle<pattern::low<Run>>(a, b), shuffle<pattern::high<Run>>(a, b));
+    };
+    return across_lanes<4>(merged(Constant<2>{}, merged(Constant<1>{}, each[0], each[1]),
+                                  merged(Constant<1>{}, each[2], each[3])),
+                           combine);
 }
 
-/// In this order the additions wait least for each other.
-template <int Count> HEXLOOM_INLINE Unrounded tree_sum(const Unrounded* terms) {
-    if constexpr (Count == 1) {
-        return *terms;
-    } else {
-        return tree_sum<Count / 2>(terms) + tree_sum<Count / 2>(terms + Count / 2);
-    }
-}
-
-/// Two tokens, of which the second may be the first again.
-using TokenPair = const F32* [2];
-
-/// Adds the squares of value(token, vector) for a block of vectors to each token's sums.
-template <int Count, class Value>
-HEXLOOM_INLINE void add_squares(F32 (&sums)[2], const Value& value) {
-    Unrounded squares[2][Count];
-    unrolled_grid<Count, 2>([&](size_t i, size_t token) HEXLOOM_LAMBDA {
-        squares[token][i] = product(value(token, i), value(token, i));
-    });
-    unrolled<2>([&](size_t token) HEXLOOM_LAMBDA {
-        sums[token] = rounded(tree_sum<Count>(squares[token]) + sums[token]);
+/// From such lanes to a vector for each token.
+HEXLOOM_INLINE void spread(F32 four, F32* to) {
+    const F32 two[2] = {shuffle<pattern::low<1>>(four, four),
+                        shuffle<pattern::high<1>>(four, four)};
+    unrolled<2>([&](size_t i) HEXLOOM_LAMBDA {
+        to[i] = shuffle<pattern::low<2>>(two[i], two[i]);
+        to[i + 2] = shuffle<pattern::high<2>>(two[i], two[i]);
     });
 }
 
-/// Each token's total, in alternate lanes.
-HEXLOOM_INLINE F32 totals(const F32 (&sums)[2]) {
-    return lane_sum<2>(shuffle<pattern::low<1>>(sums[0], sums[1]) +
-                       shuffle<pattern::high<1>>(sums[0], sums[1]));
-}
-
-HEXLOOM_INLINE F32 squares_of(const TokenPair& tokens, uint32_t vectors) {
-    F32 sums[2] = {0.0F, 0.0F};
-    in_blocks<16, 2>(vectors, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
-        add_squares<N>(sums, [&](size_t token, size_t i)
-                                 HEXLOOM_LAMBDA { return tokens[token][at + i]; });
+HEXLOOM_INLINE F32 largest_of_each(const F32 (&largest)[4]) {
+    return across_each(largest, [](F32 a, F32 b) HEXLOOM_LAMBDA {
+        return from_bits(larger_as<I32>(bits(a), bits(b)));
     });
-    return totals(sums);
 }
 
-/// As `weigh_token`, into two neighbouring rows. Gives the squares of those, and the factors that
-/// they lack: NaN for a token that takes more care.
-HEXLOOM_INLINE F32 weigh_pair(const TrailingNorm& norm, const TokenPair& tokens, uint32_t vectors,
-                              F32* to, F32& factors) {
-    F32 before[2] = {0.0F, 0.0F};
-    F32 after[2] = {0.0F, 0.0F};
-    const F32* weights = norm.weights;
+HEXLOOM_INLINE F32 find_largest(const Quad& tokens, uint32_t vectors) {
+    F32 largest[4] = {0.0F, 0.0F, 0.0F, 0.0F};
     in_blocks<8, 2>(vectors, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
-        F32 weighted[2][N];
-        unrolled_grid<N, 2>([&](size_t i, size_t token) HEXLOOM_LAMBDA {
-            weighted[token][i] = tokens[token][at + i] * weights[at + i];
-        });
-        add_squares<N>(before, [&](size_t token, size_t i)
-                                   HEXLOOM_LAMBDA { return tokens[token][at + i]; });
-        add_squares<N>(after,
-                       [&](size_t token, size_t i) HEXLOOM_LAMBDA { return weighted[token][i]; });
-        unrolled_grid<N, 2>([&](size_t i, size_t token) HEXLOOM_LAMBDA {
-            to[token * vectors + at + i] = weighted[token][i];
+        unrolled_grid<N, 4>([&](size_t i, size_t token) HEXLOOM_LAMBDA {
+            largest[token] = larger_magnitude(largest[token], (tokens[token] + at)[i]);
         });
     });
-    const F32 squares = totals(before);
+    return largest_of_each(largest);
+}
+
+/// As `weigh_token`, into four neighbouring rows. Gives the largest of each, and the factors that
+/// they lack: NaN for a token that takes more care.
+HEXLOOM_INLINE F32 weigh_quad(const TrailingNorm& norm, const Quad& tokens, uint32_t vectors,
+                              F32* to, F32& factors) {
+    F32 sums[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+    F32 largest[4] = {0.0F, 0.0F, 0.0F, 0.0F};
+    const F32* weights = norm.weights;
+    in_blocks<4, 2>(vectors, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
+        F32 weighted[4][N];
+        unrolled<4>([&](size_t token) HEXLOOM_LAMBDA {
+            const F32* values = tokens[token] + at;
+            Unrounded sum = product(values[0], values[0]) + sums[token];
+            unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+                if (i > 0) {
+                    sum = sum + product(values[i], values[i]);
+                }
+                weighted[token][i] = values[i] * (weights + at)[i];
+                largest[token] = larger_magnitude(largest[token], weighted[token][i]);
+            });
+            sums[token] = rounded(sum);
+        });
+        unrolled_grid<4, N>([&](size_t token, size_t i) HEXLOOM_LAMBDA {
+            (to + token * vectors + at)[i] = weighted[token][i];
+        });
+    });
+    const F32 squares = across_each(sums, [](F32 a, F32 b) HEXLOOM_LAMBDA { return a + b; });
     const bool is_usual = norm.rms_norm == nullptr ||
                           find_rms_factor(*norm.rms_norm, vectors * lanes, squares, factors);
     factors = select(bits(abs(squares)) < bits(is_usual ? 0x1p100F : 0.0F), factors, not_a_number);
-    return totals(after);
+    return largest_of_each(largest);
 }
 
-/// Packs two tokens as integers that are 2^15 too large, and gives the factors that restore them,
-/// in alternate lanes. Some lane is NaN if they are better packed as halves. `rms` is the root of a
-/// scaled token's mean square.
-HEXLOOM_INLINE F32 pack_two_tokens(const TokenPair& tokens, F32 squares, uint32_t vectors,
-                                   uint16_t rms, U32* __restrict to) {
-    const F32* even = tokens[0];
-    const F32* odd = tokens[1];
-    const I32 in_range = bits(squares) - bits(0x1p-50F) < bits(0x1p60F) - bits(0x1p-50F);
-    const F32 down = rough_inverse_root(select(in_range, squares, 1.0F)) * token_length;
-    const FloatPair factors = apart(down);
-    // The typical activation is the mean of a quarter of them, each counted as `rms` at most.
-    U16 sizes{};
-    uint32_t samples = 0;
-    in_blocks<16, 2>(vectors, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
-        store_group<N>(to + size_t{at} * vectors_per_tile, vectors_per_tile,
-                       [&](size_t i) HEXLOOM_LAMBDA {
-                           const I16 both = integers_of_halves(
-                               bits_as<U16>(scaled_halves({even[at + i], odd[at + i]}, factors)));
-                           if (i % 4 == 1) {
-                               sizes += lane_smaller(magnitudes(both), U16{} + rms);
-                               ++samples;
-                           }
-                           return words_of(both) ^ 0x80008000U;
-                       });
-    });
-    const auto means = bits_as<U16>(across_words(
-        words_of((sizes + lanes / 2) / lanes), [](U32 a, U32 b) HEXLOOM_LAMBDA { return a + b; }));
-    const U32 spread = words_of(means < static_cast<uint16_t>(samples * rms / widest_spread));
-    return select(in_range & (spread == 0), rough_inverse(down), not_a_number);
+/// Tokens 2 * pair and 2 * pair + 1.
+HEXLOOM_INLINE U32 scaled_pair(const Quad& tokens, const F32* factors, size_t pair, size_t at) {
+    return scaled_halves({tokens[2 * pair][at], tokens[2 * pair + 1][at]},
+                         {factors[2 * pair], factors[2 * pair + 1]});
+}
+
+/// a1 and a2, each 128 too large, from two pairs of tokens in fixed point. With s = a1 + a2 near
+/// A * 2 / 15, a2 is 8 * s - A. Only the low bytes matter.
+HEXLOOM_INLINE VectorPair digits_of(const I16 (&fixed)[2]) {
+    const auto low_bytes = [&](int16_t factor) HEXLOOM_LAMBDA {
+        return swap_runs<1>(words_of(multiply_q15(fixed[0], I16{} + factor)),
+                            words_of(multiply_q15(fixed[1], I16{} + factor)))
+            .first;
+    };
+    constexpr int16_t one = 1 << (15 - fraction_bits);
+    static_assert(wide_radix == 8);
+    const U32 sum = low_bytes(2 * one / (2 * wide_radix - 1));
+    const U8 second =
+        bits_as<U8>(sum << 3 & 0xF8F8F8F8U) - bits_as<U8>(low_bytes(one) ^ 0x80808080U);
+    return {words_of(bits_as<U8>(sum) - second), words_of(second)};
 }
 
 class WidePacker final : WideRound, RowSink {
@@ -128,59 +121,107 @@ public:
             call_.platform().sync_cache(nullptr, 0);
             __atomic_store_n(counter(CacheIsClean), 1, __ATOMIC_RELEASE);
         }
-        if (row < rows_ && !pack_integers(row)) {
+        if (row >= rows_) {
+            return;
+        }
+        U32 faults{};
+        each_quad(row, [&](uint32_t quad, Quad& tokens)
+                           HEXLOOM_LAMBDA { faults |= pack_digits(row, quad, tokens); });
+        if (lane_bits(faults) != 0) {
             __atomic_fetch_or(counter(PanelsInHalves), 1U << row, __ATOMIC_RELAXED);
-            pack_halves(row);
+            each_quad(row, [&](uint32_t quad, Quad& tokens)
+                               HEXLOOM_LAMBDA { pack_halves(row, quad, tokens); });
         }
     }
 
 private:
-    bool pack_integers(uint32_t row) {
-        const auto rms = static_cast<uint16_t>(
-            round(rough_inverse_root(static_cast<float>(columns_.count)) * token_length)[0]);
+    /// Gives something other than zero if a token is better packed as halves. Its frame is large,
+    /// and must not lie under a row program's.
+    __attribute__((noinline)) U32 pack_digits(uint32_t row, uint32_t quad, const Quad& given) {
         const uint32_t vectors = columns_.count / lanes;
-        auto* weighted = reinterpret_cast<F32*>(weighted_);
-        U32* factors = factors_of(row);
-        F32 largest = 0.0F;
-        // Its frame is large, and must not lie under a row program's.
-        each_pair(row, [&](uint32_t token, const Piece& rows) __attribute__((noinline)) {
-            TokenPair pair{rows.row<F32>(0), rows.row<F32>(1)};
-            F32 lacking = 1.0F;
-            F32 squares;
-            if (norm_.weights != nullptr) {
-                squares = weigh_pair(norm_, pair, vectors, weighted, lacking);
-                pair[0] = weighted;
-                pair[1] = weighted + vectors;
-            } else {
-                squares = squares_of(pair, vectors);
-            }
-            const F32 own =
-                pack_two_tokens(pair, squares, vectors, rms, vectors_of(panels_[row]) + token / 2);
-            largest = larger_magnitude(larger_magnitude(largest, own), lacking);
-            const F32 both = own * lacking;
-            const FloatPair powers[2] = {apart(both), apart(both * both)};
-            unrolled<2>([&](size_t i) HEXLOOM_LAMBDA {
-                factors[i * matrix_side + token] = bits(powers[i].even);
-                factors[i * matrix_side + token + 1] = bits(powers[i].odd);
+        Quad tokens = {given[0], given[1], given[2], given[3]};
+        F32 lacking = 1.0F;
+        F32 largest;
+        if (norm_.weights != nullptr) {
+            auto* weighted = reinterpret_cast<F32*>(weighted_);
+            largest = weigh_quad(norm_, tokens, vectors, weighted, lacking);
+            unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { tokens[i] = weighted + i * vectors; });
+        } else {
+            largest = find_largest(tokens, vectors);
+        }
+        const I32 in_range = bits(largest) - bits(0x1p-30F) < bits(0x1p30F) - bits(0x1p-30F);
+        const F32 step = select(in_range, largest, 1.0F) * (1 / top_activation);
+        const F32 up = step * lacking;
+        auto* factors = reinterpret_cast<F32*>(factors_of(row)) + size_t{4} * quad;
+        spread(up, factors);
+        spread(up * up, factors + wide_panel_tokens);
+        F32 down[4];
+        spread(rough_inverse(step) * float{1 << fraction_bits}, down);
+
+        // What is typical is judged from about a quarter of the activations.
+        U16 sizes[2] = {};
+        uint32_t samples = 0;
+        each_piece(row, [&](Tile* piece, uint32_t first, uint32_t count) HEXLOOM_LAMBDA {
+            in_blocks<8, 2>(count, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
+                const size_t skipped = first + at;
+                const Quad own = {tokens[0] + skipped, tokens[1] + skipped, tokens[2] + skipped,
+                                  tokens[3] + skipped};
+                VectorPair digits[N];
+                unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+                    I16 fixed[2];
+                    unrolled<2>([&](size_t pair) HEXLOOM_LAMBDA {
+                        fixed[pair] =
+                            integers_of_halves(bits_as<U16>(scaled_pair(own, down, pair, i)));
+                        if (i % 4 == 1) {
+                            sizes[pair] +=
+                                lane_smaller(magnitudes(fixed[pair]), U16{} + coarsest_step);
+                        }
+                    });
+                    samples += i % 4 == 1 ? 1 : 0;
+                    digits[i] = digits_of(fixed);
+                });
+                U32* to = vectors_of(piece + size_t{2} * at) + quad;
+                unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+                    to[2 * i * vectors_per_tile] = digits[i].first;
+                    to[(2 * i + 1) * vectors_per_tile] = digits[i].second;
+                });
             });
         });
-        return !any_lane(is_nonfinite(largest));
+        const VectorPair halved = swap_runs<4>(words_of((sizes[0] + lanes / 2) / lanes),
+                                               words_of((sizes[1] + lanes / 2) / lanes));
+        const auto means = bits_as<U16>(bits(across_lanes<2>(
+            from_bits(halved.first + halved.second),
+            [](F32 a, F32 b) HEXLOOM_LAMBDA { return from_bits(bits(a) + bits(b)); })));
+        return words_of(means < static_cast<uint16_t>(samples * least_typical)) |
+               words_of(~in_range | is_nonfinite(lacking));
     }
 
-    __attribute__((noinline)) void pack_halves(uint32_t row) {
-        each_pair(row, [&](uint32_t token, const Piece& rows) HEXLOOM_LAMBDA {
-            for (uint32_t i = 0; i < rows.rows; ++i) {
-                const auto* values = rows.row<float>(i);
-                F32 lacking = 1.0F;
-                if (norm_.weights != nullptr) {
-                    lacking = from_bits(weigh_token(norm_.rms_norm, norm_.weights, values,
-                                                    columns_.count, weighted_));
-                    values = weighted_;
-                }
-                const F32 own = from_bits(pack_token(TileFormat::Halves, true, values,
-                                                     columns_.count, token + i, panels_[row]));
-                factors_of(row)[token + i] =
-                    bits(keep_nonfinite(larger_magnitude(own, lacking), own * lacking));
+    /// Each token is scaled to below 2, so that a sum of `max_wide_chunk` is as gemm.h wants it.
+    __attribute__((noinline)) void pack_halves(uint32_t row, uint32_t quad, Quad& tokens) {
+        F32 down[4];
+#pragma GCC unroll 1
+        for (size_t i = 0; i < 4; ++i) {
+            const auto* values = reinterpret_cast<const float*>(tokens[i]);
+            F32 lacking = 1.0F;
+            if (norm_.weights != nullptr) {
+                float* weighted = weighted_ + i * columns_.count;
+                lacking = from_bits(
+                    weigh_token(norm_.rms_norm, norm_.weights, values, columns_.count, weighted));
+                values = weighted;
+                tokens[i] = reinterpret_cast<const F32*>(weighted);
+            }
+            const PowerScale<0> scale(from_bits(largest_of(values, columns_.count)));
+            down[i] = scale.down;
+            factors_of(row)[size_t{4} * quad + i] =
+                bits(keep_nonfinite(larger_magnitude(scale.up, lacking), scale.up * lacking));
+        }
+        each_piece(row, [&](Tile* piece, uint32_t first, uint32_t count) HEXLOOM_LAMBDA {
+#pragma GCC unroll 1
+            for (uint32_t i = 0; i < count; ++i, ++piece) {
+                const VectorPair pairs = swap_middle_words(scaled_pair(tokens, down, 0, first + i),
+                                                           scaled_pair(tokens, down, 1, first + i));
+                vectors_of(piece)[quad] = pairs.first;
+                vectors_of(piece + wide_piece_tiles / 2)[quad] = pairs.second;
             }
         });
     }
@@ -190,23 +231,24 @@ private:
         copy_floats(values, row_, at.count);
     }
 
-    /// Calls use(the first's place in the panel, one token or two).
-    template <class Use> HEXLOOM_INLINE void each_pair(uint32_t row, const Use& use) {
-        const Span tokens = block_of(row, matrix_side, tokens_.count);
-        const uint32_t first = tokens_.first + tokens.first;
+    /// Calls use(their place in the panel, four tokens).
+    template <class Use> HEXLOOM_INLINE void each_quad(uint32_t row, const Use& use) {
+        const Span tokens = tokens_of(row);
         const uint32_t bytes = columns_.count * uint32_t{sizeof(float)};
-        const auto piece_at = [&](uint32_t pair) HEXLOOM_LAMBDA {
-            return Piece{source_.row(first + 2 * pair) + columns_.first * sizeof(float),
-                         is_plain_ ? smaller(2U, tokens.count - 2 * pair) : 0, bytes,
-                         source_.stride(1),
+        const auto count_of = [&](uint32_t quad)
+                                  HEXLOOM_LAMBDA { return smaller(4U, tokens.count - 4 * quad); };
+        const auto piece_at = [&](uint32_t quad) HEXLOOM_LAMBDA {
+            return Piece{source_.row(tokens.first + 4 * quad) + columns_.first * sizeof(float),
+                         is_plain_ ? count_of(quad) : 0, bytes, source_.stride(1),
                          __atomic_load_n(counter(CacheIsClean), __ATOMIC_ACQUIRE) != 0};
         };
-        const auto take = [&](uint32_t number, const Piece& piece) HEXLOOM_LAMBDA {
-            use(2 * number,
-                is_plain_ ? piece
-                          : run_steps(first + 2 * number, smaller(2U, tokens.count - 2 * number)));
+        const auto take = [&](uint32_t quad, const Piece& piece) HEXLOOM_LAMBDA {
+            const Piece rows =
+                is_plain_ ? piece : run_steps(tokens.first + 4 * quad, count_of(quad));
+            Quad four = {rows.row<F32>(0), rows.row<F32>(1), rows.row<F32>(2), rows.row<F32>(3)};
+            use(quad, four);
         };
-        stream<pair_slots>(call_, slots_, ceil_div(tokens.count, 2U), piece_at, take);
+        stream<quad_slots>(call_, slots_, ceil_div(tokens.count, 4U), piece_at, take);
     }
 
     /// Takes some tokens through all of the program but its trailing norm.
@@ -228,7 +270,7 @@ private:
     bool is_plain_ = norm_.steps_before == 0 && params_.activations.source.index == no_operand &&
                      has_even_rows(source_, params_.activations.shape);
     // Tokens pass through the tiles of weights, which are idle in this phase.
-    Region slots_{params_.tiles.offset, 2 * pair_slots* columns_.count* uint32_t{sizeof(float)}};
+    Region slots_{params_.tiles.offset, 4 * quad_slots* columns_.count* uint32_t{sizeof(float)}};
     float* weighted_ = call_.scratch(Region{slots_.offset + slots_.bytes});
     float* row_ = nullptr; ///< where the program's next result goes
 };
@@ -236,16 +278,16 @@ private:
 } // namespace
 
 WideRound::WideRound(const Call& call) : call_(call) {
-    for (uint32_t row = 0, owner = call.run().batch.header->workers; row < rows_;) {
+    const uint32_t count = params_.round_pieces();
+    for (uint32_t i = 0, owner = call.run().batch.header->workers; i < count;) {
         uint8_t* scratch = call.worker().scratches[--owner];
         const bool is_crew = owner < params_.crew;
-        Tile* panel =
-            is_crew ? first_tile_from(scratch + params_.tiles.offset) + params_.crew_panels_at()
-                    : first_tile_from(scratch);
+        Tile* piece = is_crew
+                          ? first_tile_from(scratch + params_.tiles.offset) + params_.pieces_at()
+                          : first_tile_from(scratch);
         const uint32_t slots = is_crew ? params_.panel_slots : params_.other_slots;
-        for (const uint32_t end = smaller(rows_, row + slots); row < end; ++row) {
-            panels_[row] = panel;
-            panel += params_.wide_panel_tiles();
+        for (const uint32_t end = smaller(count, i + slots); i < end; piece += wide_piece_tiles) {
+            pieces_[i++] = piece;
         }
     }
 }

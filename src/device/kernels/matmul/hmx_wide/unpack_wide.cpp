@@ -3,6 +3,7 @@
 
 #include "device/kernels/matmul/hmx_gemm/unpack.h"
 #include "device/kernels/matmul/hmx_wide/wide.h"
+#include "device/simd/npu_extras.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -37,23 +38,13 @@ HEXLOOM_INLINE VectorPair look_up_nibbles(U32 table, U32 bytes) {
 #endif
 }
 
-/// Keeps an address in a register of its own. A vector's access reaches only 8 vectors from one,
-/// and the compiler would spend a slot on each that is further.
-template <class T> HEXLOOM_INLINE T* in_register(T* address) {
-#ifdef __HVX__
-    __asm__("" : "+r"(address));
-#endif
-    return address;
-}
-
-/// Turns planes of quants into planes of bytes, and adds those up.
+/// Turns planes of quants into planes of both digits, and adds those up.
 template <class Q, bool Remainders> struct Rounder {
     static constexpr bool has_nibbles = Q::largest == 15;
-    /// Then a product can be rounded to a byte as it is made, from a quant that is 256 times less.
-    static constexpr bool rounds_at_once = has_nibbles && !Q::has_minimum;
 
-    U32 levels = words_of(lane_numbers() - 8) << (rounds_at_once ? 4 : 12);
+    U32 levels = words_of(lane_numbers() - 8) << 12;
     I32 sum{};
+    I16 recent[2] = {}; ///< what `sum` lacks, of 256 columns at most
 
     HEXLOOM_INLINE static U32 read(const TileBlock<Q>& block, int plane) {
         if constexpr (has_nibbles) {
@@ -63,35 +54,54 @@ template <class Q, bool Remainders> struct Rounder {
         }
     }
 
-    HEXLOOM_INLINE U32 bytes(U32 plane, I16 step, I16 middle) {
+    HEXLOOM_INLINE VectorPair digits(U32 plane, I16 step, I16 middle) {
         const VectorPair quants =
             has_nibbles ? look_up_nibbles(levels, plane) : swap_runs<1>(U32{}, plane);
-        const auto weights = [&](U32 some, I16 more) HEXLOOM_LAMBDA {
-            const I16 product = multiply_q15(bits_as<I16>(some), step);
-            return Q::has_minimum ? add_saturated(product, more) : product;
-        };
-        const I16 rounding = add_saturated(middle, I16{} + 128);
-        const I16 even = weights(quants.first, rounding);
-        const I16 odd = weights(quants.second, rounding);
-        const VectorPair both = swap_runs<1>(words_of(even), words_of(odd));
-        U32 result = Q::has_minimum   ? both.second
-                     : rounds_at_once ? both.first
-                                      : rounded_bytes(even, odd);
+        I16 weights[2]; // w * 256, of the even columns and of the odd ones
+        I16 totals[2];
+        unrolled<2>([&](size_t i) HEXLOOM_LAMBDA {
+            const I16 product =
+                multiply_q15(bits_as<I16>(i == 0 ? quants.first : quants.second), step);
+            weights[i] = Q::has_minimum ? add_saturated(product, middle) : product;
+            totals[i] = multiply_q15(weights[i], I16{} + (256 - 128 / wide_radix));
+        });
+        const U32 first = rounded_bytes(weights[0], weights[1]);
+        const U32 total = swap_runs<1>(words_of(totals[0]), words_of(totals[1])).first;
+        const U32 second = words_of(bits_as<U8>(total) - bits_as<U8>(first));
         if constexpr (Remainders) {
-            const auto left_over = [&](U32 some, U32 taken) HEXLOOM_LAMBDA {
-                const U32 whole = rounds_at_once ? words_of(bits_as<U16>(some) << 8) : some;
-                const U16 rest = bits_as<U16>(weights(whole, middle)) - bits_as<U16>(taken);
-                return words_of(lane_smaller(bits_as<I16>(rest), I16{} + 127));
-            };
-            const VectorPair taken = swap_runs<1>(U32{}, result);
-            result = swap_runs<1>(left_over(quants.first, taken.first),
-                                  left_over(quants.second, taken.second))
-                         .first;
+            const I16 less = I16{} + (32768 - 32768 / wide_radix);
+            return {
+                left_over(weights[0], weights[1], first),
+                left_over(multiply_q15(weights[0], less), multiply_q15(weights[1], less), second)};
         }
-        sum = add_bytes(sum, result);
-        return result;
+        // Nothing saturates, but the compiler would put plain additions off, and spill their terms.
+        unrolled<2>([&](size_t i)
+                        HEXLOOM_LAMBDA { recent[i] = add_saturated(recent[i], totals[i]); });
+        return {first, second};
+    }
+
+    HEXLOOM_INLINE U32 left_over(I16 even, I16 odd, U32 digits) {
+        const VectorPair taken = swap_runs<1>(U32{}, digits);
+        const auto rest = [](I16 exact, U32 rounded) HEXLOOM_LAMBDA {
+            return bits_as<I16>((bits_as<U16>(exact) - bits_as<U16>(rounded)) << remainder_bits);
+        };
+        const U32 bytes = rounded_bytes(rest(even, taken.first), rest(odd, taken.second));
+        sum = add_bytes(sum, bytes);
+        return bytes;
+    }
+
+    HEXLOOM_INLINE void end_block() {
+        sum = add_dot_pairs(sum, words_of(recent[0] + recent[1]), 0x00010001);
+        recent[0] = recent[1] = I16{};
     }
 };
+
+/// Counting planes from some tile of columns on.
+HEXLOOM_INLINE void put(VectorPair digits, U32* to, size_t plane) {
+    const size_t at = plane / tile_planes * 2 * vectors_per_tile + plane % tile_planes;
+    nth(to, at) = digits.first;
+    nth(to, at + vectors_per_tile) = digits.second;
+}
 
 /// The scales of a block of 256, two sub-blocks to a word, as fractions with 15 bits. So all of
 /// its steps take a few multiplications of halfwords, where floats would take several each.
@@ -193,79 +203,123 @@ HEXLOOM_INLINE U32 round_super_blocks(Tiles<Q> tiles, uint32_t blocks, F32 down,
         unrolled<S::pairs>([&](int pair) HEXLOOM_LAMBDA { sum += own.bounds(pair) >> 3; });
         bounds += ((words_of(sum) & 0xFFFFU) + (words_of(sum) >> 16)) << 3;
         U32 ahead[4];
-        U32* places[4];
         unrolled<4>([&](int tile) HEXLOOM_LAMBDA {
             ahead[tile] = rounder.read(own.block, plane_of(0, tile));
         });
         unrolled<turns>([&](int turn) HEXLOOM_LAMBDA {
-            U32 bytes[4];
+            VectorPair digits[4];
             unrolled<4>([&](int tile) HEXLOOM_LAMBDA {
                 const int sub = plane_of(turn, tile) * 4 / Q::sub_block;
-                bytes[tile] =
-                    rounder.bytes(ahead[tile], S::of(own.steps, sub), S::of(own.middles, sub));
+                digits[tile] =
+                    rounder.digits(ahead[tile], S::of(own.steps, sub), S::of(own.middles, sub));
                 ahead[tile] = rounder.read(own.block, plane_of(smaller(turn + 1, turns - 1), tile));
             });
-            unrolled<4>([&](int tile) HEXLOOM_LAMBDA {
-                if (turn % tile_planes == 0) {
-                    places[tile] = in_register(to + 2 * plane_of(turn, tile));
-                }
-                places[tile][turn % tile_planes] = bytes[tile];
-            });
+            unrolled<4>([&](int tile)
+                            HEXLOOM_LAMBDA { put(digits[tile], to, plane_of(turn, tile)); });
         });
-        to += Q::block / 2;
+        rounder.end_block();
+        to += Q::block;
     });
     return bounds;
 }
 
-/// The same with the steps that `find_steps` has left. Each sub-block is read during the one
-/// before, so the last reads too far, as `each_plane` does.
+/// Whether all that a type has beside its quants is a half for each 32 of them.
+template <class Q>
+constexpr bool has_one_half = Q::block == matrix_side && !Q::has_minimum && Q::type != Type::MXFP4;
+
+/// Those of a tile, in the first half of a vector. The tile's padding is the rest.
+template <class Q> HEXLOOM_INLINE U32 scales_at(Tiles<Q> tiles, size_t tile) {
+    return read_aligned<U32>(tiles.at(tile, 0).halves(Q::d_half));
+}
+
+/// As `find_steps`, which it spares those types.
+template <class Q> HEXLOOM_INLINE F32 bound_halves(Tiles<Q> tiles, uint32_t blocks) {
+    U32 largest{};
+    in_blocks<16, 2>(blocks, [&]<int N>(Constant<N>, uint32_t first) HEXLOOM_LAMBDA {
+        unrolled<N>([&](size_t i)
+                        HEXLOOM_LAMBDA { see_halves(largest, scales_at(tiles, first + i)); });
+    });
+    const U32 each = zip<2>(largest, U32{}).first;
+    const U32 bound = bits(rounded(finite_half(each, false)) * float{Centred<Q>::reach});
+    return from_bits(each < 0x7C00U ? bound : U32{} + 0x7F800000U);
+}
+
+/// Leaves each sub-block's step in fixed point, and perhaps the weight of its centre, in both
+/// halves of each word. Returns the sum of the sub-blocks' bounds.
+template <class Q>
+__attribute__((noinline)) U32 fix_steps(Tiles<Q> tiles, uint32_t blocks, F32* steps, F32 down) {
+    using C = Centred<Q>;
+    const F32 step_down = from_bits(bits(down) + ((7 - C::shift) << 23));
+    auto* fixed = reinterpret_cast<I16*>(steps);
+    I32 bounds{};
+    in_blocks<8, 2>(blocks * C::sub_blocks, [&]<int N>(Constant<N>, uint32_t first) HEXLOOM_LAMBDA {
+        const size_t at = first * C::kept;
+        store_group<N * C::kept>(fixed + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
+            if constexpr (has_one_half<Q>) { // a step of 11 bits is as good as its scale
+                const size_t pair = first + i / 2 * 2;
+                const U32 scales = zip<2>(scales_at(tiles, pair), scales_at(tiles, pair + 1)).first;
+                const Unrounded factor = product(step_down, 1.0F / (1 << guard_bits));
+                const Unrounded odd = finite_half(scales, true) * factor;
+                const I16 both = integers_of_halves(
+                    bits_as<U16>(pack_pair(finite_half(scales, false) * factor, odd)));
+                if (i % 2 == 0) {
+                    bounds = add_dot_pairs(bounds, words_of(magnitudes(both)), 0x00010001);
+                }
+                const VectorPair twice = swap_runs<2>(words_of(both), words_of(both));
+                return bits_as<I16>(i % 2 == 0 ? twice.first : twice.second);
+            } else {
+                const I16 own = fixed_point(steps[at + i], i % C::kept == 0 ? step_down : down);
+                bounds = add_dot_pairs(bounds, words_of(magnitudes(own)), 1);
+                return own;
+            }
+        });
+    });
+    return words_of(bounds);
+}
+
+/// With the steps that `fix_steps` has left. Each sub-block is read during the one before, so the
+/// last reads too far, as `each_plane` does.
 template <class Q, bool Remainders>
-HEXLOOM_INLINE U32 round_blocks(Tiles<Q> tiles, uint32_t blocks, const F32* steps, F32 down,
-                                Rounder<Q, Remainders>& rounder, U32* __restrict to) {
+HEXLOOM_INLINE void round_blocks(Tiles<Q> tiles, uint32_t blocks, const I16* steps,
+                                 Rounder<Q, Remainders>& rounder, U32* to) {
     using C = Centred<Q>;
     static_assert(Q::sub_block == matrix_side);
-    const F32 step_down = from_bits(bits(down) + ((7 - C::shift) << 23));
-    I16 ahead[2] = {fixed_point(steps[0], step_down), fixed_point(steps[C::kept - 1], down)};
+    constexpr int together = C::sub_blocks > 1 || Remainders ? 1 : 2;
+    I16 ahead[2] = {steps[0], steps[C::kept - 1]};
     U32 quants[tile_planes];
     unrolled<tile_planes>([&](int p)
                               HEXLOOM_LAMBDA { quants[p] = rounder.read(tiles.at(0, 0), p); });
-    U32 bounds{};
-    loop<true>(blocks, [&](uint32_t i) HEXLOOM_LAMBDA {
-        unrolled<C::sub_blocks>([&](int sub) HEXLOOM_LAMBDA {
+    loop<true>(blocks / together, [&](uint32_t turn) HEXLOOM_LAMBDA {
+        unrolled<together * C::sub_blocks>([&](int sub) HEXLOOM_LAMBDA {
             const I16 step = ahead[0];
             const I16 middle = ahead[1];
-            bounds += words_of(magnitudes(step) + (Q::has_minimum ? magnitudes(middle) : U16{})) &
-                      0xFFFFU;
             steps += C::kept;
-            ahead[0] = fixed_point(steps[0], step_down);
-            ahead[1] = Q::has_minimum ? fixed_point(steps[1], down) : middle;
-            if constexpr (Q::has_minimum) { // or a qfloat would be moved on its way there
-                finish_here(ahead[0]);
-                finish_here(ahead[1]);
-            }
-            const bool is_last = sub + 1 == C::sub_blocks;
+            ahead[0] = steps[0];
+            ahead[1] = steps[C::kept - 1];
+            const TileBlock<Q> block = tiles.at(turn * together + (sub + 1) / C::sub_blocks, 0);
             U32 next[tile_planes];
             unrolled<tile_planes>([&](int p) HEXLOOM_LAMBDA {
-                next[p] = rounder.read(tiles.at(is_last ? i + 1 : i, 0),
-                                       is_last ? p : (sub + 1) * tile_planes + p);
+                next[p] = rounder.read(block, (sub + 1) % C::sub_blocks * tile_planes + p);
             });
             unrolled<tile_planes>([&](int p) HEXLOOM_LAMBDA {
-                to[p] = rounder.bytes(quants[p], step, middle);
+                put(rounder.digits(quants[p], step, middle), to, sub * tile_planes + p);
                 quants[p] = next[p];
             });
-            to += vectors_per_tile;
         });
+        rounder.end_block();
+        to += together * Q::block;
     });
-    return bounds;
 }
 
 template <bool Remainders, class Q>
-__attribute__((noinline)) void unpack_bytes(Tiles<Q> tiles, uint32_t blocks, F32* steps, U32* to,
-                                            ByteRows& rows) {
+__attribute__((noinline)) void unpack_digits(Tiles<Q> tiles, uint32_t blocks, F32* steps, U32* to,
+                                             DigitRows& rows) {
     constexpr bool has_packed_scales = requires { Q::scales(tiles.at(0, 0), 0); };
     F32 bound;
     if constexpr (has_packed_scales) {
         bound = from_bits(bound_super_blocks(tiles, blocks));
+    } else if constexpr (has_one_half<Q>) {
+        bound = bound_halves(tiles, blocks);
     } else {
         bound = find_steps(tiles, blocks, steps);
     }
@@ -276,7 +330,8 @@ __attribute__((noinline)) void unpack_bytes(Tiles<Q> tiles, uint32_t blocks, F32
     if constexpr (has_packed_scales) {
         bounds = round_super_blocks(tiles, blocks, scale.down, rounder, to);
     } else {
-        bounds = round_blocks(tiles, blocks, steps, scale.down, rounder, to);
+        bounds = fix_steps(tiles, blocks, steps, scale.down);
+        round_blocks(tiles, blocks, reinterpret_cast<const I16*>(steps), rounder, to);
     }
     rows.sum = rounder.sum;
     rows.envelope = bounds / (256 / Q::sub_block);
@@ -284,11 +339,11 @@ __attribute__((noinline)) void unpack_bytes(Tiles<Q> tiles, uint32_t blocks, F32
 
 } // namespace
 
-void unpack_wide(const WeightChunk& chunk, bool remainders, F32* steps, U32* to, ByteRows& rows) {
+void unpack_wide(const WeightChunk& chunk, bool remainders, F32* steps, U32* to, DigitRows& rows) {
     quant::All::with(chunk.type, [&]<class Q>(Q) {
-        (remainders ? unpack_bytes<true, Q> : unpack_bytes<false, Q>)({chunk.piece.data},
-                                                                      chunk.columns / Q::block,
-                                                                      steps, to, rows);
+        (remainders ? unpack_digits<true, Q> : unpack_digits<false, Q>)({chunk.piece.data},
+                                                                        chunk.columns / Q::block,
+                                                                        steps, to, rows);
     });
 }
 
