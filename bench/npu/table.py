@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 
 from bench.npu.count import Chip, Counts, in_parallel
 from bench.npu.fit import TYPES
@@ -31,7 +30,6 @@ _ROWS = [
         for tokens in (1, 512)
     ),
 ]
-_WIDE = Chip(settings=(("HEXLOOM_KERNELS", "matmul-hmx-wide"),))
 # docs/performance.md names the sources.
 _PUBLISHED = {
     Model("llama-1b", "Q4_0", 1): "vendor 43.8 / 60.2 / 75.5; in-tree 51.5 on v79",
@@ -67,9 +65,9 @@ def _line(cells: list[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _row(model: Model, chip: Chip) -> str:
-    counts = [model.count(replace(chip, machine=machine)) for machine in _MACHINES]
-    plans = [plan_of(model, machine, **dict(chip.settings)) for machine in _MACHINES]
+def _row(model: Model) -> str:
+    counts = [model.count(Chip(machine)) for machine in _MACHINES]
+    plans = [plan_of(model, machine) for machine in _MACHINES]
     estimates = [plan["modelled"]["seconds"] for plan in plans]
     work = f"pp{model.tokens}" if model.tokens > 1 else f"tg at {model.depth:,}"
     roofs = [each.roof_seconds(model.streamed_bytes()) / each.seconds for each in counts]
@@ -78,7 +76,7 @@ def _row(model: Model, chip: Chip) -> str:
     row = _line(
         [
             f"{model.name} {model.kind}",
-            work + (", wide" if chip == _WIDE else ""),
+            work,
             f"{last.packets / model.tiles():.1f}",
             f"{last.vtcm_scalar_loads / last.packets:.2%}",
             " / ".join(
@@ -87,7 +85,7 @@ def _row(model: Model, chip: Chip) -> str:
             " / ".join(f"{roof:.0%}" for roof in roofs) if model.tokens == 1 else "",
             " / ".join(f"{share:.0%}" for share in busy) if model.tokens > 1 else "",
             " / ".join(f"{a.seconds / b - 1:+.0%}" for a, b in zip(counts, estimates, strict=True)),
-            "" if chip == _WIDE else _PUBLISHED.get(model, ""),
+            _PUBLISHED.get(model, ""),
         ]
     )
     print(row, flush=True)
@@ -95,10 +93,7 @@ def _row(model: Model, chip: Chip) -> str:
 
 
 def rewrite_page() -> None:
-    jobs = [(model, Chip()) for model in _ROWS]
-    for model in (Model(name, "Q4_0", 512) for name in ("llama-1b", "qwen3-4b")):
-        jobs.insert(jobs.index((model, Chip())) + 1, (model, _WIDE))
-    rows = in_parallel(_row, jobs)
+    rows = in_parallel(_row, [(model,) for model in _ROWS])
     table = "\n".join([_line(_HEADINGS), _line(["---"] * len(_HEADINGS)), *rows])
     pattern = r"^\| Model \| Work \| Counted.*\n(?:\|.*\n)*"
     PAGE.write_text(re.sub(pattern, table + "\n", PAGE.read_text(), flags=re.MULTILINE))

@@ -28,7 +28,9 @@ def test_kl_divergence_is_close_to_stocks(
     assert ours <= ALLOWED_RATIO * theirs
 
 
-@pytest.mark.parametrize("kernels", ["", pytest.param("matmul-hmx-wide", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "kernels", ["matmul-hmx-wide", pytest.param("-matmul-hmx-wide", marks=pytest.mark.long)]
+)
 def test_the_npus_kernels_are_close_to_stocks_beside_outliers(
     stock: Programs, hexloom: Programs, kernels: str, tmp_path: Path
 ) -> None:

@@ -1,8 +1,10 @@
-// The wide GEMM: 16-bit activations by weights in bytes, and its ways around outliers.
+// The wide GEMM: two digits on either side, and its ways around outliers.
 
 #include <cmath>
+#include <numbers>
 
 #include "batch/plans/hmx_wide.h"
+#include "host/machine/costs.h"
 #include "support/harness.h"
 
 namespace hexloom::test::wide_gemm_cases {
@@ -69,17 +71,83 @@ protected:
     }
 };
 
-/// Six deviations of a sum whose uniform weights are rounded to 127 steps, as such a share.
-const double byte_rounding = 6 * 0.5 / 127 / std::sqrt(double{depth});
+/// Six deviations of a sum of uniform numbers, as such a share. Weights have 238 steps either side
+/// of zero, and the other errors are those of activations with 1,200.
+const double digit_rounding = 6 * std::hypot(0.5 / 238, 0.5 / 1200) / std::sqrt(double{depth});
+
+/// The types whose levels fill a digit.
+std::vector<ggml_type> wide_types() {
+    std::vector<ggml_type> types;
+    std::ranges::copy_if(weight_types, std::back_inserter(types), [](ggml_type type) {
+        return ggml_is_quantized(type) && type != GGML_TYPE_Q1_0 && type != GGML_TYPE_Q2_0;
+    });
+    return types;
+}
+
+Fill normal(float deviation) {
+    return [=](int64_t, Random& random) {
+        const float radius = deviation * std::sqrt(-2 * std::log(random.real(0x1p-24F, 1)));
+        return radius * std::cos(random.real(0, 2 * std::numbers::pi_v<float>));
+    };
+}
+
+using Times = std::function<ggml_tensor*(int64_t rows, ggml_tensor* x)>;
+
+/// The squared error of some layers over that of ggml's CPU backend, both against the same weights
+/// in F32. No outlier makes ggml's rounding coarser, so this is the hardest case for the bound.
+double error_over_ggmls(const Backend& backend, ggml_type type, int64_t width,
+                        ggml_tensor* (*layers)(Builder&, const Times&, ggml_tensor*)) {
+    const auto build = [&](bool in_floats) {
+        return [&, in_floats](Builder& g) {
+            const Times times = [&](int64_t rows, ggml_tensor* x) {
+                const float deviation = 1 / std::sqrt(static_cast<float>(x->ne[0]));
+                ggml_tensor* weight = g.weight(type, {x->ne[0], rows}, normal(deviation));
+                return ggml_mul_mat(g, in_floats ? ggml_cast(g, weight, GGML_TYPE_F32) : weight, x);
+            };
+            g.output(layers(g, times, g.input({width, 64}, normal(1))));
+        };
+    };
+    const Values exact = Program::reference(build(true))[0].values;
+    const auto error = [&](const Values& values) {
+        double sum = 0;
+        for (size_t i = 0; i < exact.size(); ++i) {
+            sum += std::pow(values[i] - exact[i], 2);
+        }
+        return sum;
+    };
+    const double ours = error(run(backend, build(false))[0]);
+    EXPECT_EQ(count_kernel(backend.plan(), kernel), backend.plan().ops.size());
+    std::printf("RATIO %s %g\n", ggml_type_name(type),
+                ours / error(Program::reference(build(false))[0].values));
+    return ours / error(Program::reference(build(false))[0].values);
+}
+
+/// As in tests/e2e/divergence.py.
+constexpr double allowed_ratio = 1.25;
+
+TEST_F(WideGemm, KeepsTheAccuracyBoundOnTheLongestRowsOfEveryType) {
+    const Backend backend = wide();
+    const auto product = [](Builder&, const Times& times, ggml_tensor* x) { return times(64, x); };
+    for (const ggml_type type : wide_types()) {
+        EXPECT_LE(error_over_ggmls(backend, type, max_wide_chunk, product), allowed_ratio)
+            << ggml_type_name(type);
+    }
+}
+
+TEST_F(WideGemm, KeepsTheAccuracyBoundOnAWideRandomLayer) {
+    const auto feed_forward = [](Builder& g, const Times& times, ggml_tensor* x) {
+        ggml_tensor* gates = times(512, x);
+        return times(256, ggml_swiglu_split(g, gates, times(512, x)));
+    };
+    EXPECT_LE(error_over_ggmls(wide(), q4, 2048, feed_forward), allowed_ratio);
+}
 
 TEST_F(WideGemm, MultipliesEveryTypeThatFillsAByte) {
     const Backend backend = wide();
-    for (const ggml_type type : weight_types) {
-        if (ggml_is_quantized(type) && type != GGML_TYPE_Q1_0 && type != GGML_TYPE_Q2_0) {
-            plan_of(check(backend, [&](Builder& g) {
-                g.output(ggml_mul_mat(g, g.weight(type, {768, 64}), g.input({768, tokens})));
-            }));
-        }
+    for (const ggml_type type : wide_types()) {
+        plan_of(check(backend, [&](Builder& g) {
+            g.output(ggml_mul_mat(g, g.weight(type, {768, 64}), g.input({768, tokens})));
+        }));
     }
 }
 
@@ -91,7 +159,7 @@ TEST_F(WideGemm, AddsChunksToAResidualInRounds) {
             g.output(ggml_scale(g, sums, 2));
         }));
     EXPECT_GT(plan.chunks, 1U);
-    EXPECT_LT(plan.round_rows * matrix_side, 545U);
+    EXPECT_LT(plan.round_rows * wide_panel_tokens, 545U);
     EXPECT_EQ(plan.folded_steps, 1U);
 }
 
@@ -142,25 +210,32 @@ TEST_F(WideGemm, RunsProloguesAndEpilogues) {
 }
 
 TEST_F(WideGemm, GatesOverTheWholeRange) {
-    // All weights are 1, and all activations of a token the same: the largest sums that there are.
     const Values gates = {-3e4F, -90, -11, -7.5F, -3, -1.25F, -0.01F, 0.3F, 2.5F, 6, 11, 90, 3e4F};
     const Backend backend = wide();
-    const Values results = run(backend, [&](Builder& g) {
-                               ggml_tensor* x =
-                                   g.state(GGML_TYPE_F32, {depth, tokens}, [&](int64_t i, Random&) {
-                                       return gates[i / depth % gates.size()] / depth;
-                                   });
-                               const auto sums = [&] {
-                                   return ggml_mul_mat(g, g.weight(q4, {depth, 32}, cycle({1})), x);
-                               };
-                               g.output(ggml_swiglu_split(g, sums(), sums()));
-                           }).back();
-    plan_of(backend.plan());
-    for (size_t i = 0; i < results.size(); ++i) {
-        const double x = gates[i / 32 % gates.size()];
-        const double exact = x * x / (1 + std::exp(-x));
-        // Each of the two sums and of the products is rounded to 11 bits, and SiLU is within 1e-3.
-        ASSERT_NEAR(results[i], exact, exact * 8 * 0x1p-11 + std::abs(x) * 1e-3) << x;
+    // All activations of a token are the same. So many weights are 1, and the others cancel. If all
+    // are, the sums are the largest that there are, and wrap.
+    for (const int64_t ones : {int64_t{64}, depth}) {
+        const Fill weights = [&](int64_t i, Random&) {
+            return i % depth < ones || i / 32 % 2 == 0 ? 1.0F : -1.0F;
+        };
+        const Fill activations = [&](int64_t i, Random&) {
+            return gates[i / depth % gates.size()] / static_cast<float>(ones);
+        };
+        const Values results = run(backend, [&](Builder& g) {
+            ggml_tensor* x = g.input({depth, tokens}, activations);
+            const auto sums = [&] {
+                return ggml_mul_mat(g, g.weight(q4, {depth, 32}, weights), x);
+            };
+            g.output(ggml_swiglu_split(g, sums(), sums()));
+        })[0];
+        plan_of(backend.plan());
+        for (size_t i = 0; i < results.size(); ++i) {
+            const double x = gates[i / 32 % gates.size()];
+            const double exact = x * x / (1 + std::exp(-x));
+            // Each of the two sums and of the products is rounded to 11 bits, and SiLU is within
+            // 1e-3.
+            ASSERT_NEAR(results[i], exact, exact * 8 * 0x1p-11 + std::abs(x) * 1e-3) << x;
+        }
     }
 }
 
@@ -172,8 +247,12 @@ TEST_F(WideGemm, KeepsSmallActivationsBesideAnyOutlier) {
         const Fill activations = [&](int64_t i, Random& random) {
             return i == 40 * depth + 7 || i == 66 * depth + 9 ? outlier : random.real(-1, 1);
         };
-        expect_close(weights, activations, 32, 1.5 * byte_rounding);
+        expect_close(weights, activations, 32, 1.5 * digit_rounding);
     }
+    const Fill in_every_token = [](int64_t i, Random& random) {
+        return i % depth == 7 ? 200 : random.real(-1, 1);
+    };
+    expect_close(weights, in_every_token, 32, 1.5 * digit_rounding);
 }
 
 TEST_F(WideGemm, KeepsSmallWeightsBesideAnOutlier) {
@@ -183,8 +262,8 @@ TEST_F(WideGemm, KeepsSmallWeightsBesideAnOutlier) {
     const Fill activations = [](int64_t i, Random& random) {
         return i % depth < 32 ? 0 : random.real(-1, 1);
     };
-    // In bytes alone, that row would be 60 times as far off. Now the 16 bits of its sums show.
-    expect_close(weights, activations, 32, 3 * byte_rounding);
+    // Without its remainders, that row would be 60 times as far off.
+    expect_close(weights, activations, 32, 1.5 * digit_rounding);
 }
 
 TEST_F(WideGemm, TakesTokensOfAnySizeAndKeepsANanInItsOwn) {
@@ -193,31 +272,31 @@ TEST_F(WideGemm, TakesTokensOfAnySizeAndKeepsANanInItsOwn) {
     const Values sums = run(backend, [&](Builder& g) {
         const Fill fill = [&](int64_t i, Random&) {
             const int64_t token = i / depth;
-            return (token % 32 == 1 ? sizes[token / 32] : 1) *
+            return (token % 64 == 1 ? sizes[token / 64] : 1) *
                    static_cast<float>(i % depth % 7 - 2);
         };
         g.output(ggml_mul_mat(g, g.weight(q4, {depth, 64}),
-                              g.input({depth, 32 * std::ssize(sizes)}, fill)));
+                              g.input({depth, 64 * std::ssize(sizes)}, fill)));
     })[0];
     plan_of(backend.plan());
     // The weights are about 0.58, and the activations 2.24.
-    const double bound = 2 * byte_rounding * depth * 0.58 * 2.24;
+    const double bound = 2 * digit_rounding * depth * 0.58 * 2.24;
     for (size_t i = 0; i < sums.size(); ++i) {
-        const double size = i / 64 % 32 == 1 ? sizes[i / 64 / 32] : 1;
+        const double size = i / 64 % 64 == 1 ? sizes[i / 64 / 64] : 1;
         ASSERT_EQ(std::isnan(sums[i]), std::isnan(size)) << i;
         ASSERT_FALSE(std::abs(sums[i] - size * sums[i % 64]) > size * bound) << i;
     }
 }
 
-TEST_F(WideGemm, IsNotUsedUnlessItIsAskedFor) {
+TEST_F(WideGemm, TakesALongPromptUnasked) {
     const Backend backend(targets().front());
     run(backend, [](Builder& g) {
-        g.output(ggml_mul_mat(g, g.weight(q4, {depth, 64}), g.input({depth, 256})));
+        g.output(ggml_mul_mat(g, g.weight(q4, {1024, 1024}), g.input({1024, 128})));
     });
     Machine machine = backend.plan().machine;
     machine.preferred.reset();
-    machine.switched_off.set().reset(static_cast<size_t>(code_of<MatmulHmxWideKernel>));
-    EXPECT_FALSE(solve(backend.plan().ops[0].op, machine));
+    machine.costs = &costs_of(73);
+    EXPECT_STREQ(solve(backend.plan().ops[0].op, machine)->kernel->name, kernel);
 }
 
 } // namespace

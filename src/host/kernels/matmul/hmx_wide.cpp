@@ -18,11 +18,13 @@ constexpr uint64_t least_wide_columns = 512;
 /// A command numbers its phases in a byte.
 constexpr uint64_t most_wide_rounds = 126;
 constexpr uint64_t most_wide_chunks = 16;
-constexpr uint64_t wide_slot_bytes = 16 << 10;
+/// A block of outputs is once or twice as large.
+constexpr uint64_t least_slot_bytes = 16 << 10;
 
 // Assumed, and enough to compare tilings.
 constexpr double wide_tile_packets = 36;
 constexpr double wide_output_packets = 4; ///< for a vector
+constexpr double wide_block_packets = 150;
 
 /// As `has_even_rows` on the device.
 bool is_evenly_spaced(const View& view) {
@@ -77,10 +79,16 @@ public:
         Result<Solved<WideGemmPlan>> best = declined();
         const uint64_t rows = ceil_div(pairs, wide_panel_tokens);
         for (uint64_t most = std::min<uint64_t>(rows, max_wide_rows); most > 0; most /= 2) {
-            Result<Solved<WideGemmPlan>> next = tiled(chunks, ceil_div(rows, ceil_div(rows, most)));
-            if (next && (!best || cycles(*next) < cycles(*best))) {
-                best = std::move(next);
-            } else if (best) {
+            bool gains = false;
+            for (const uint64_t slot : {least_slot_bytes, 2 * least_slot_bytes}) {
+                Result<Solved<WideGemmPlan>> next =
+                    tiled(chunks, ceil_div(rows, ceil_div(rows, most)), slot);
+                if (next && (!best || cycles(*next) < cycles(*best))) {
+                    best = std::move(next);
+                    gains = true;
+                }
+            }
+            if (best && !gains) {
                 break;
             }
         }
@@ -110,14 +118,17 @@ private:
         const WideGemmPlan& plan = solution.plan;
         const Costs& costs = *machine_.costs;
         const double tasks = real(plan.column_tasks * solution.split->rounds);
-        const double unpacking = 2 * plan.chunk_tiles() * wide_tile_packets;
+        const double tiles = real(weight.shape[0]) / matrix_side / plan.chunks;
+        const double unpacking = 2 * tiles * wide_tile_packets;
         const double outputs = 2 * plan.round_rows * wide_panel_tokens;
-        const double vector = unpacking + outputs * wide_output_packets;
-        const double matrix =
-            8.0 * plan.round_rows * plan.chunk_tiles() * costs.wide_product_cycles;
-        const double memory = costs.cycles_to_move(plan.stream.bytes + outputs * region_alignment *
-                                                                           (2 - 1.0 / plan.chunks),
-                                                   costs.dma_rate);
+        const double blocks = ceil_div(plan.round_rows * wide_panel_tokens, plan.token_block);
+        const double vector =
+            unpacking + outputs * wide_output_packets + blocks * wide_block_packets;
+        const double matrix = 8.0 * plan.round_rows * tiles * costs.wide_product_cycles;
+        const double memory =
+            costs.cycles_to_move(plan.stream.bytes * tiles / plan.chunk_tiles() +
+                                     outputs * region_alignment * (2 - 1.0 / plan.chunks),
+                                 costs.dma_rate);
         const double in_turn = vector * costs.thread_cycles + matrix + memory;
         const double issue = vector * costs.core_cycles;
         // The nearer the three come to each other, the more often one waits for another.
@@ -125,7 +136,7 @@ private:
                in_turn * real(solution.split->rounds);
     }
 
-    void take_regions(Solved<WideGemmPlan>& solution) const {
+    void take_regions(Solved<WideGemmPlan>& solution, uint64_t slot_bytes) const {
         WideGemmPlan& plan = solution.plan;
         uint64_t strip = 0;
         uint64_t steps = 0;
@@ -136,14 +147,14 @@ private:
             steps = std::max(steps, plan.steps_bytes(type));
         }
         const uint64_t panel_sums = uint64_t{wide_panel_tokens} * plan.task_columns * sizeof(float);
-        plan.token_block = static_cast<uint32_t>(wide_slot_bytes / panel_sums * wide_panel_tokens);
+        plan.token_block = static_cast<uint32_t>(slot_bytes / panel_sums * wide_panel_tokens);
         // The program runs while no weights do, and so both regions start the scratch.
         ScratchLayout program;
         plan.pieces = plan_program(op, machine_, plan.chunk_columns, params.activations, program);
         plan.stream = solution.scratch.take(
             "stream", std::max(2 * strip, align_up(program.bytes(), 2 * region_alignment)));
         plan.steps = solution.scratch.take("steps", steps);
-        plan.sums = solution.scratch.take("sums", wide_output_slots * wide_slot_bytes);
+        plan.sums = solution.scratch.take("sums", wide_output_slots * slot_bytes);
         plan.partner = solution.scratch.take("partner", params.paired ? panel_sums : 0);
         plan.spare = solution.scratch.take("operands", panel_sums);
     }
@@ -176,7 +187,8 @@ private:
         return false;
     }
 
-    [[nodiscard]] Result<Solved<WideGemmPlan>> tiled(uint64_t chunks, uint64_t round_rows) const {
+    [[nodiscard]] Result<Solved<WideGemmPlan>> tiled(uint64_t chunks, uint64_t round_rows,
+                                                     uint64_t slot_bytes) const {
         const uint64_t columns = weight.shape[0];
         const uint64_t chunk =
             std::min(columns, align_up(ceil_div(columns, chunks), wide_piece_columns));
@@ -196,7 +208,7 @@ private:
         plan.group_tokens = static_cast<uint32_t>(pairs);
         plan.folded_steps = starts_by_adding() ? 1 : 0;
         cut_columns(params.paired ? 1 : 2, plan);
-        take_regions(solution);
+        take_regions(solution, slot_bytes);
         if (!place_pieces(solution)) {
             return declined();
         }

@@ -1,6 +1,8 @@
-// The rows of a block of sums are a few vectors each, too short to pay for a call. So each step
-// takes the whole block as one row, with its operand gathered into the same shape.
+// matmul/epilogue.h says what an epilogue means. The rows of a block of sums are a few vectors
+// each, too short to pay for a call. So here each step takes the whole block as one row, with its
+// operand gathered into the same shape.
 
+#include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/hmx_gemm/gemm.h"
 #include "device/kernels/matmul/rough_swiglu.h"
 #include "device/kernels/quant/convert.h"
@@ -55,6 +57,33 @@ void gather(const GemmEpilogue& at, const Tensor& operand, float* to) {
     }
 }
 
+__attribute__((noinline)) void step_block(const GemmEpilogue& at, const Step& step, float* sums) {
+    const Call& call = at.call;
+    float* spare = call.scratch(at.params.spare);
+    if (needs_position(step.op)) {
+        for (size_t i = 0; i < at.rows.count; ++i, sums += at.width()) {
+            elementwise_step(call, step, position_of(at.rows[i], at.shape, at.left, at.columns),
+                             sums, sums, spare);
+        }
+        return;
+    }
+    const float* other = step.operand == partner_operand ? call.scratch(at.params.partner) : spare;
+    if (step.operand < partner_operand) {
+        gather(at, call.tensor(step.operand), spare);
+    }
+    const uint32_t count = at.rows.count * at.width();
+    const bool rounded = !has_exact_sums(at.params.format);
+    auto* own = reinterpret_cast<F32*>(sums);
+    const auto* others = reinterpret_cast<const F32*>(other);
+    if (step.op == StepOp::Add && rounded) {
+        add_block(others, count / lanes, own);
+    } else if (step.op == StepOp::Swiglu && rounded) {
+        rough_swiglu(step.swapped ? others : own, step.swapped ? own : others, count / lanes, own);
+    } else {
+        flat_step(step, sums, other, count, sums);
+    }
+}
+
 } // namespace
 
 bool has_even_rows(const Tensor& tensor, const uint32_t* shape) {
@@ -68,30 +97,10 @@ bool has_even_rows(const Tensor& tensor, const uint32_t* shape) {
     return tensor.type() == Type::F32 && tensor.dense_rows();
 }
 
-void GemmEpilogue::run(const Step& step, float* sums) const {
-    float* spare = call.scratch(params.spare);
-    if (needs_position(step.op)) {
-        for (size_t i = 0; i < rows.count; ++i, sums += width()) {
-            elementwise_step(call, step, position_of(rows[i], shape, left, columns), sums, sums,
-                             spare);
-        }
-        return;
-    }
-    const float* other = step.operand == partner_operand ? call.scratch(params.partner) : spare;
-    if (step.operand < partner_operand) {
-        gather(*this, call.tensor(step.operand), spare);
-    }
-    const uint32_t count = rows.count * width();
-    const bool rounded = !has_exact_sums(params.format);
-    auto* own = reinterpret_cast<F32*>(sums);
-    const auto* others = reinterpret_cast<const F32*>(other);
-    if (step.op == StepOp::Add && rounded) {
-        add_block(others, count / lanes, own);
-    } else if (step.op == StepOp::Swiglu && rounded) {
-        rough_swiglu(step.swapped ? others : own, step.swapped ? own : others, count / lanes, own);
-    } else {
-        flat_step(step, sums, other, count, sums);
-    }
+void GemmEpilogue::run(const MatMulPart& part, float* sums) const {
+    each_epilogue_step(call.params<MatMulOp>(), part, params.folded_steps, sums,
+                       call.scratch(params.partner),
+                       [&](const Step& step, float* values) { step_block(*this, step, values); });
 }
 
 bool GemmEpilogue::write(const Tensor& output, const float* sums, CopyTicket& ticket) const {

@@ -2,7 +2,6 @@
 // and meanwhile the others unpack, drain and wait for DMA.
 
 #include "device/exec/kernel.h"
-#include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/hmx_gemm/drain.h"
 #include "device/kernels/matmul/hmx_gemm/round.h"
 #include "device/simd/nonfinite.h"
@@ -64,8 +63,7 @@ private:
             sum_block(params_.parts[1], block, epilogue, partner);
         }
         sum_block(part, block, epilogue, sums);
-        each_epilogue_step(params_, part, params_.folded_steps, sums, partner,
-                           [&](const Step& step, float* values) { epilogue.run(step, values); });
+        epilogue.run(part, sums);
         F32 largest = largest_token_factor_;
         unrolled<max_gemm_strips>([&](int i) HEXLOOM_LAMBDA {
             largest = larger_magnitude(largest, largest_factors_[i]);

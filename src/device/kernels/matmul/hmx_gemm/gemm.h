@@ -112,7 +112,8 @@ struct GemmEpilogue {
 
     [[nodiscard]] uint32_t width() const { return align_up(columns, lanes); }
 
-    void run(const Step& step, float* sums) const;
+    /// The steps that the plan has not folded. A pair's other sums are in its `partner`.
+    void run(const MatMulPart& part, float* sums) const;
     /// True if the results are still on their way: then the sums must stay until `ticket`.
     bool write(const Tensor& output, const float* sums, CopyTicket& ticket) const;
 };

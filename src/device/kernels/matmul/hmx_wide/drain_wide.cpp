@@ -46,7 +46,7 @@ template <int Sides, bool Halves, bool Adds> void drain(const WideSums* sums, F3
     const F32 columns[2] = {*sums[0].columns, *sums[Sides - 1].columns};
     const U32* from[2][2];
     unrolled_grid<Sides, 2>([&](size_t side, size_t tile) HEXLOOM_LAMBDA {
-        from[side][tile] = vectors_of(sums[side].tiles + tile);
+        from[side][tile] = rebased(vectors_of(sums[side].tiles), tile * matrix_tile_bytes);
     });
     const U32* tokens = sums->tokens;
 #pragma GCC unroll 1
@@ -67,17 +67,36 @@ template <int Sides, bool Halves, bool Adds> void drain(const WideSums* sums, F3
     }
 }
 
-/// Beyond this, the sigmoid is 0 or 1 in 15 bits.
-constexpr float widest_gate = 11;
+/// What 2^15 stands for in a gate of fixed point. From 9.75 on, its sigmoid is 0 or 1.
+constexpr float widest_gate = 12;
 
-/// 1 / (1 + e^x), for x from 0 to `widest_gate` in 15 bits. Its eighth root is nearly a polynomial.
-HEXLOOM_INLINE I16 lower_sigmoid(I16 x) {
-    constexpr int16_t factors[] = {-3450, 3850, -10879, 16514};
-    const auto centred = bits_as<I16>((bits_as<U16>(x) + bits_as<U16>(x)) ^ 0x8000);
-    I16 root = I16{} - 4639;
-    unrolled<4>([&](int i) HEXLOOM_LAMBDA { root = multiply_q15(root, centred) + factors[i]; });
-    unrolled<3>([&](int) HEXLOOM_LAMBDA { root = multiply_q15(root, root); });
-    return root;
+/// The sigmoid in 15 bits, as cubics through Chebyshev's nodes: [power][n % 16] is for the gates
+/// that are nearest to n * 2^12, and its variable runs from -1 to 1 among those.
+alignas(vector_bytes) constexpr int32_t sigmoid_cubics[4][lanes] = {
+    {16384, 26786, 31215, 32408, 32687, 32750, 32764, 32767, 0, 0, 4, 18, 81, 360, 1553, 5982},
+    {6142, 3666, 1110, 267, 61, 14, 3, 0, 0, 0, 3, 14, 61, 267, 1110, 3666},
+    {0, -841, -385, -102, -24, -5, -1, 0, 0, 0, 1, 5, 24, 102, 385, 841},
+    {-273, 29, 75, 24, 6, 1, 0, 0, 0, 0, 0, 1, 6, 24, 75, 29},
+};
+
+/// For two vectors of gates, each below 7.5 * 2^12 in size.
+HEXLOOM_INLINE void take_sigmoids(I16* both) {
+    const U32 tops = swap_runs<1>(words_of(both[0]), words_of(both[1])).second;
+    const U32 nearest = words_of(bits_as<U8>(tops) + 8) >> 4;
+    const auto factors = [&](int power) HEXLOOM_LAMBDA {
+        return look_up_nibbles(read_aligned<U32>(sigmoid_cubics[power]), nearest);
+    };
+    unrolled<2>([&](size_t i) HEXLOOM_LAMBDA {
+        const auto own = [&](int power) HEXLOOM_LAMBDA {
+            return bits_as<I16>(i == 0 ? factors(power).first : factors(power).second);
+        };
+        const auto within = bits_as<I16>(bits_as<U16>(both[i]) << 4);
+        I16 sum = own(3);
+        unrolled<3>([&](int step) HEXLOOM_LAMBDA {
+            sum = add_saturated(multiply_q15(sum, within), own(2 - step));
+        });
+        both[i] = sum;
+    });
 }
 
 } // namespace
@@ -110,32 +129,37 @@ void drain_sides(const WideSums (&sums)[2], bool in_halves, bool adds, F32* to) 
 // The sigmoid takes 64 gates at once, in 16 bits. All factors are positive, and only the last
 // product needs their range.
 void gate_wide(const WideSums& gates, const WideSums& ups, F32* __restrict to) {
-    constexpr int pairs = 4;
-    const auto below_2_to_15 = [](U32 halves) HEXLOOM_LAMBDA {
-        return lane_smaller(bits_as<U16>(halves), U16{} + 0x77FF);
-    };
+    constexpr int pairs = 2;
+    constexpr int16_t widest_half = 0x777F; // just under 7.5 * 2^12
     const F32 to_fixed = *gates.columns * (32768 / widest_gate);
     const F32 columns = *gates.columns * *ups.columns;
-    const U32* planes[4] = {vectors_of(gates.tiles), vectors_of(gates.tiles + 1),
-                            vectors_of(ups.tiles), vectors_of(ups.tiles + 1)};
+    const U32* lows[2] = {vectors_of(gates.tiles), vectors_of(ups.tiles)};
+    const U32* planes[4] = {lows[0], rebased(lows[0], matrix_tile_bytes), lows[1],
+                            rebased(lows[1], matrix_tile_bytes)};
     const auto* tokens = reinterpret_cast<const F32*>(gates.tokens);
-    const F32* squares = tokens + wide_panel_tokens;
+    const F32* squares = rebased(tokens, size_t{wide_panel_tokens} * vector_bytes);
 #pragma GCC unroll 1
     for (uint32_t first = 0; first < vectors_per_tile; first += pairs / 2) {
-        U32 gated[pairs];
+        I16 sums[pairs];
+        I16 sigmoids[pairs];
         unrolled<pairs>([&](size_t i) HEXLOOM_LAMBDA {
-            const I16 sums = pair_of_planes(planes[0] + first, planes[1] + first, i);
-            const U16 factors = below_2_to_15(
-                scaled_halves({to_fixed, to_fixed}, {tokens[2 * i], tokens[2 * i + 1]}));
-            const I16 lower = lower_sigmoid(integers_of_halves(below_2_to_15(
-                multiply_halves(halves_of_integers(sums), words_of(factors)) & 0x7FFF7FFFU)));
-            gated[i] = halves_of_integers(multiply_q15(sums, sums < 0 ? lower : lower ^ 0x7FFF));
+            sums[i] = pair_of_planes(planes[0] + first, planes[1] + first, i);
+            const U16 factors =
+                lane_smaller(bits_as<U16>(scaled_halves({to_fixed, to_fixed},
+                                                        {tokens[2 * i], tokens[2 * i + 1]})),
+                             U16{} + widest_half);
+            const auto gate =
+                bits_as<I16>(multiply_halves(halves_of_integers(sums[i]), words_of(factors)));
+            sigmoids[i] = integers_of_halves(
+                lane_smaller(bits_as<U16>(lane_smaller(gate, I16{} + widest_half)),
+                             U16{} + (0x8000 | widest_half)));
         });
+        unrolled<pairs / 2>([&](size_t i) HEXLOOM_LAMBDA { take_sigmoids(sigmoids + 2 * i); });
         store_group<2 * pairs>(to, 1, [&](size_t i) HEXLOOM_LAMBDA {
+            const U32 gated = halves_of_integers(multiply_q15(sums[i / 2], sigmoids[i / 2]));
             const U32 up =
                 halves_of_integers(pair_of_planes(planes[2] + first, planes[3] + first, i / 2));
-            return rounded(half_product(gated[i / 2], up, i % 2 != 0) *
-                           product(columns, squares[i]));
+            return rounded(half_product(gated, up, i % 2 != 0) * product(columns, squares[i]));
         });
         tokens += 2 * pairs;
         squares += 2 * pairs;

@@ -1,7 +1,6 @@
 // The phase that multiplies. While the unit works for a worker, DMA brings that worker the next
 // task's weights, and the first blocks of what this task's sums are added to.
 
-#include "device/kernels/matmul/epilogue.h"
 #include "device/kernels/matmul/hmx_wide/wide.h"
 #include "device/simd/nonfinite.h"
 
@@ -298,10 +297,7 @@ private:
                                     left_,
                                     params_.task_columns};
         if (chunk_ + 1 == params_.chunks) {
-            each_epilogue_step(
-                params_, *part_, params_.folded_steps, reinterpret_cast<float*>(to),
-                call_.scratch(params_.partner),
-                [&](const Step& step, float* values) { epilogue.run(step, values); });
+            epilogue.run(*part_, reinterpret_cast<float*>(to));
         }
         if (form == Halves || has_nonfinite_row_) {
             write_nans(sums, to);

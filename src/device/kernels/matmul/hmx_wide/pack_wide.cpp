@@ -12,9 +12,12 @@ constexpr float top_activation = 1824;
 constexpr int fraction_bits = 4;
 /// One step of a block of ggml's that holds the token's largest.
 constexpr uint16_t coarsest_step = static_cast<uint16_t>(top_activation / 127) << fraction_bits;
-/// A token goes to halves if its activations, each counted as `coarsest_step` at most, are below
-/// this on average. From there on, ggml's blocks of 32 lose less beside an outlier than digits do.
-constexpr uint16_t least_typical = 2 << fraction_bits;
+/// A token's typical activation is their mean, each counted as `coarsest_step` at most. Beside an
+/// outlier, digits lose as much as ggml's blocks of 32 where that is 3, and twice as much here.
+constexpr uint16_t least_typical = 5 << (fraction_bits - 2);
+/// A channel that stands out in all tokens may meet only small weights, and cost ggml nothing. So
+/// their mean must be higher.
+constexpr uint16_t least_mean_typical = 6 << fraction_bits;
 /// Groups of four tokens that are on their way at once.
 constexpr uint32_t quad_slots = 4;
 
@@ -124,10 +127,19 @@ public:
         if (row >= rows_) {
             return;
         }
-        U32 faults{};
-        each_quad(row, [&](uint32_t quad, Quad& tokens)
-                           HEXLOOM_LAMBDA { faults |= pack_digits(row, quad, tokens); });
-        if (lane_bits(faults) != 0) {
+        const uint32_t samples = ceil_div(columns_.count, 4 * lanes);
+        constexpr uint16_t most_quads = wide_panel_tokens / 4;
+        U16 least = ~U16{};
+        U16 mean{};
+        each_quad(row, [&](uint32_t quad, Quad& tokens) HEXLOOM_LAMBDA {
+            const U16 typical = pack_digits(row, quad, tokens);
+            least = lane_smaller(least, typical);
+            mean += typical / most_quads;
+        });
+        const uint32_t least_mean =
+            samples * least_mean_typical * ceil_div(tokens_of(row).count, 4U) / most_quads;
+        if (any_lane(bits_as<I32>((least < static_cast<uint16_t>(samples * least_typical)) |
+                                  (mean < static_cast<uint16_t>(least_mean))))) {
             __atomic_fetch_or(counter(PanelsInHalves), 1U << row, __ATOMIC_RELAXED);
             each_quad(row, [&](uint32_t quad, Quad& tokens)
                                HEXLOOM_LAMBDA { pack_halves(row, quad, tokens); });
@@ -135,9 +147,10 @@ public:
     }
 
 private:
-    /// Gives something other than zero if a token is better packed as halves. Its frame is large,
-    /// and must not lie under a row program's.
-    __attribute__((noinline)) U32 pack_digits(uint32_t row, uint32_t quad, const Quad& given) {
+    /// Gives each token's typical activation, in every fourth lane and times the samples that a
+    /// lane has taken: one from every four tiles. Some lanes are zero if a token is out of range.
+    /// Its frame is large, and must not lie under a row program's.
+    __attribute__((noinline)) U16 pack_digits(uint32_t row, uint32_t quad, const Quad& given) {
         const uint32_t vectors = columns_.count / lanes;
         Quad tokens = {given[0], given[1], given[2], given[3]};
         F32 lacking = 1.0F;
@@ -158,11 +171,9 @@ private:
         F32 down[4];
         spread(rough_inverse(step) * float{1 << fraction_bits}, down);
 
-        // What is typical is judged from about a quarter of the activations.
         U16 sizes[2] = {};
-        uint32_t samples = 0;
         each_piece(row, [&](Tile* piece, uint32_t first, uint32_t count) HEXLOOM_LAMBDA {
-            in_blocks<8, 2>(count, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
+            in_blocks<4, 2>(count, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
                 const size_t skipped = first + at;
                 const Quad own = {tokens[0] + skipped, tokens[1] + skipped, tokens[2] + skipped,
                                   tokens[3] + skipped};
@@ -172,12 +183,11 @@ private:
                     unrolled<2>([&](size_t pair) HEXLOOM_LAMBDA {
                         fixed[pair] =
                             integers_of_halves(bits_as<U16>(scaled_pair(own, down, pair, i)));
-                        if (i % 4 == 1) {
+                        if (i == 1) {
                             sizes[pair] +=
                                 lane_smaller(magnitudes(fixed[pair]), U16{} + coarsest_step);
                         }
                     });
-                    samples += i % 4 == 1 ? 1 : 0;
                     digits[i] = digits_of(fixed);
                 });
                 U32* to = vectors_of(piece + size_t{2} * at) + quad;
@@ -189,11 +199,10 @@ private:
         });
         const VectorPair halved = swap_runs<4>(words_of((sizes[0] + lanes / 2) / lanes),
                                                words_of((sizes[1] + lanes / 2) / lanes));
-        const auto means = bits_as<U16>(bits(across_lanes<2>(
+        const F32 means = across_lanes<2>(
             from_bits(halved.first + halved.second),
-            [](F32 a, F32 b) HEXLOOM_LAMBDA { return from_bits(bits(a) + bits(b)); })));
-        return words_of(means < static_cast<uint16_t>(samples * least_typical)) |
-               words_of(~in_range | is_nonfinite(lacking));
+            [](F32 a, F32 b) HEXLOOM_LAMBDA { return from_bits(bits(a) + bits(b)); });
+        return bits_as<U16>(bits(means) & words_of(in_range & ~is_nonfinite(lacking)));
     }
 
     /// Each token is scaled to below 2, so that a sum of `max_wide_chunk` is as gemm.h wants it.

@@ -25,19 +25,6 @@ template <class Q> struct UnmaskedBlock {
     [[nodiscard]] HEXLOOM_INLINE Unmasked word(size_t i) const { return {block.word(i)}; }
 };
 
-/// The halfwords that the even and the odd bytes name. Entry i is the low half of word i.
-HEXLOOM_INLINE VectorPair look_up_nibbles(U32 table, U32 bytes) {
-#ifdef __HVX__
-    return pair_of(Q6_Wh_vlut16_VbVhR_nomatch(raw(bytes), raw(table), 0));
-#else
-    U16 found[2];
-    for (uint32_t i = 0; i < vector_bytes; ++i) {
-        found[i % 2][i / 2] = static_cast<uint16_t>(table[bits_as<U8>(bytes)[i] % 16]);
-    }
-    return {words_of(found[0]), words_of(found[1])};
-#endif
-}
-
 /// Turns planes of quants into planes of both digits, and adds those up.
 template <class Q, bool Remainders> struct Rounder {
     static constexpr bool has_nibbles = Q::largest == 15;
@@ -234,12 +221,13 @@ template <class Q> HEXLOOM_INLINE U32 scales_at(Tiles<Q> tiles, size_t tile) {
 
 /// As `find_steps`, which it spares those types.
 template <class Q> HEXLOOM_INLINE F32 bound_halves(Tiles<Q> tiles, uint32_t blocks) {
-    U32 largest{};
+    U32 largest[2] = {};
     in_blocks<16, 2>(blocks, [&]<int N>(Constant<N>, uint32_t first) HEXLOOM_LAMBDA {
-        unrolled<N>([&](size_t i)
-                        HEXLOOM_LAMBDA { see_halves(largest, scales_at(tiles, first + i)); });
+        unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+            see_halves(largest[i % 2], scales_at(tiles, first + i));
+        });
     });
-    const U32 each = zip<2>(largest, U32{}).first;
+    const U32 each = zip<2>(larger_as<U16>(largest[0], largest[1]), U32{}).first;
     const U32 bound = bits(rounded(finite_half(each, false)) * float{Centred<Q>::reach});
     return from_bits(each < 0x7C00U ? bound : U32{} + 0x7F800000U);
 }
@@ -252,28 +240,30 @@ __attribute__((noinline)) U32 fix_steps(Tiles<Q> tiles, uint32_t blocks, F32* st
     const F32 step_down = from_bits(bits(down) + ((7 - C::shift) << 23));
     auto* fixed = reinterpret_cast<I16*>(steps);
     I32 bounds{};
-    in_blocks<8, 2>(blocks * C::sub_blocks, [&]<int N>(Constant<N>, uint32_t first) HEXLOOM_LAMBDA {
-        const size_t at = first * C::kept;
-        store_group<N * C::kept>(fixed + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
-            if constexpr (has_one_half<Q>) { // a step of 11 bits is as good as its scale
-                const size_t pair = first + i / 2 * 2;
-                const U32 scales = zip<2>(scales_at(tiles, pair), scales_at(tiles, pair + 1)).first;
-                const Unrounded factor = product(step_down, 1.0F / (1 << guard_bits));
-                const Unrounded odd = finite_half(scales, true) * factor;
-                const I16 both = integers_of_halves(
-                    bits_as<U16>(pack_pair(finite_half(scales, false) * factor, odd)));
-                if (i % 2 == 0) {
-                    bounds = add_dot_pairs(bounds, words_of(magnitudes(both)), 0x00010001);
+    in_blocks<has_one_half<Q> ? 16 : 4, 2>(
+        blocks * C::sub_blocks, [&]<int N>(Constant<N>, uint32_t first) HEXLOOM_LAMBDA {
+            const size_t at = first * C::kept;
+            store_group<N * C::kept>(fixed + at, 1, [&](size_t i) HEXLOOM_LAMBDA {
+                if constexpr (has_one_half<Q>) { // a step of 11 bits is as good as its scale
+                    const size_t pair = first + i / 2 * 2;
+                    const U32 scales =
+                        zip<2>(scales_at(tiles, pair), scales_at(tiles, pair + 1)).first;
+                    const Unrounded factor = product(step_down, 1.0F / (1 << guard_bits));
+                    const Unrounded odd = finite_half(scales, true) * factor;
+                    const I16 both = integers_of_halves(
+                        bits_as<U16>(pack_pair(finite_half(scales, false) * factor, odd)));
+                    if (i % 2 == 0) {
+                        bounds = add_dot_pairs(bounds, words_of(magnitudes(both)), 0x00010001);
+                    }
+                    const VectorPair twice = swap_runs<2>(words_of(both), words_of(both));
+                    return bits_as<I16>(i % 2 == 0 ? twice.first : twice.second);
+                } else {
+                    const I16 own = fixed_point(steps[at + i], i % C::kept == 0 ? step_down : down);
+                    bounds = add_dot_pairs(bounds, words_of(magnitudes(own)), 1);
+                    return own;
                 }
-                const VectorPair twice = swap_runs<2>(words_of(both), words_of(both));
-                return bits_as<I16>(i % 2 == 0 ? twice.first : twice.second);
-            } else {
-                const I16 own = fixed_point(steps[at + i], i % C::kept == 0 ? step_down : down);
-                bounds = add_dot_pairs(bounds, words_of(magnitudes(own)), 1);
-                return own;
-            }
+            });
         });
-    });
     return words_of(bounds);
 }
 
