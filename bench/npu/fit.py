@@ -79,7 +79,7 @@ SAMPLES = {
     "matmul-hmx-int8": _GEMM,
     "matmul-hmx-int16": [*_GEMM, *(f"matmul {kind} 768 768 64" for kind in TYPES[4:15])],
     "matmul-hmx-wide": [
-        *(f"matmul {kind} 1152 1536 96" for kind in (*TYPES[:9], *TYPES[11:15])),
+        *(f"matmul {kind} 1152 1536 96" for kind in (*TYPES[:8], *TYPES[11:15])),
         *("matmul Q4_0 2304 768 448", "matmul Q4_0 384 3584 448", "matmul Q4_K 1152 1536 320"),
         *("normed Q4_0 1152 1792 448", "normed Q4_0 768 768 160", "gated Q4_0 1728 1792 448"),
         *("gated Q4_K 1152 768 192", "residual Q4_0 1536 768 160", "residual Q6_K 1536 1536 480"),

@@ -67,6 +67,13 @@ struct WideGemmPlan : GemmPlan {
     }
 };
 
+/// The levels of the other quantised types would get too little of a digit's range for the
+/// accuracy bound.
+constexpr bool fills_digits(Type type) {
+    return info(type).quantised() && !is_expanded(type) && type != Type::Q1_0 &&
+           type != Type::Q2_0 && type != Type::MXFP4;
+}
+
 /// Whether all that follows a pair's products is SwiGLU of one by the other.
 constexpr bool only_gates(const MatMulOp& op) {
     const Step& step = op.parts[0].epilogue.at[0];

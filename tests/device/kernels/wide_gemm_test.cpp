@@ -79,7 +79,8 @@ const double digit_rounding = 6 * std::hypot(0.5 / 238, 0.5 / 1200) / std::sqrt(
 std::vector<ggml_type> wide_types() {
     std::vector<ggml_type> types;
     std::ranges::copy_if(weight_types, std::back_inserter(types), [](ggml_type type) {
-        return ggml_is_quantized(type) && type != GGML_TYPE_Q1_0 && type != GGML_TYPE_Q2_0;
+        return ggml_is_quantized(type) && type != GGML_TYPE_Q1_0 && type != GGML_TYPE_Q2_0 &&
+               type != GGML_TYPE_MXFP4;
     });
     return types;
 }
@@ -117,8 +118,6 @@ double error_over_ggmls(const Backend& backend, ggml_type type, int64_t width,
     };
     const double ours = error(run(backend, build(false))[0]);
     EXPECT_EQ(count_kernel(backend.plan(), kernel), backend.plan().ops.size());
-    std::printf("RATIO %s %g\n", ggml_type_name(type),
-                ours / error(Program::reference(build(false))[0].values));
     return ours / error(Program::reference(build(false))[0].values);
 }
 
@@ -142,7 +141,7 @@ TEST_F(WideGemm, KeepsTheAccuracyBoundOnAWideRandomLayer) {
     EXPECT_LE(error_over_ggmls(wide(), q4, 2048, feed_forward), allowed_ratio);
 }
 
-TEST_F(WideGemm, MultipliesEveryTypeThatFillsAByte) {
+TEST_F(WideGemm, MultipliesEveryTypeThatFillsADigit) {
     const Backend backend = wide();
     for (const ggml_type type : wide_types()) {
         plan_of(check(backend, [&](Builder& g) {
@@ -221,13 +220,14 @@ TEST_F(WideGemm, GatesOverTheWholeRange) {
         const Fill activations = [&](int64_t i, Random&) {
             return gates[i / depth % gates.size()] / static_cast<float>(ones);
         };
-        const Values results = run(backend, [&](Builder& g) {
-            ggml_tensor* x = g.input({depth, tokens}, activations);
-            const auto sums = [&] {
-                return ggml_mul_mat(g, g.weight(q4, {depth, 32}, weights), x);
-            };
-            g.output(ggml_swiglu_split(g, sums(), sums()));
-        })[0];
+        const Values results =
+            run(backend, [&](Builder& g) {
+                ggml_tensor* x = g.state(GGML_TYPE_F32, {depth, tokens}, activations);
+                const auto sums = [&] {
+                    return ggml_mul_mat(g, g.weight(q4, {depth, 32}, weights), x);
+                };
+                g.output(ggml_swiglu_split(g, sums(), sums()));
+            }).back();
         plan_of(backend.plan());
         for (size_t i = 0; i < results.size(); ++i) {
             const double x = gates[i / 32 % gates.size()];
@@ -291,7 +291,7 @@ TEST_F(WideGemm, TakesTokensOfAnySizeAndKeepsANanInItsOwn) {
 TEST_F(WideGemm, TakesALongPromptUnasked) {
     const Backend backend(targets().front());
     run(backend, [](Builder& g) {
-        g.output(ggml_mul_mat(g, g.weight(q4, {1024, 1024}), g.input({1024, 128})));
+        g.output(ggml_mul_mat(g, g.weight(q4, {depth, 512}), g.input({depth, 128})));
     });
     Machine machine = backend.plan().machine;
     machine.preferred.reset();

@@ -40,22 +40,17 @@ public:
 
     [[nodiscard]] bool accepts() const {
         const uint64_t rows = params.paired ? tile_rows : 2 * tile_rows;
-        const auto is_whole = [&](const View& view) {
-            return view.tiled && view.shape[1] % rows == 0;
-        };
-        // The levels of the two narrowest types would get a half or a quarter of a byte's range.
-        const auto fills_bytes = [](const View& view) {
-            return info(view.type).quantised() && view.type != Type::Q1_0 &&
-                   view.type != Type::Q2_0;
+        const auto takes = [&](const View& view) {
+            return view.tiled && view.shape[1] % rows == 0 && fills_digits(view.type);
         };
         const auto writes_floats = [&](const MatMulPart& part) {
             return part.output == no_operand || is_evenly_spaced(op.operands[part.output]);
         };
         return machine_.hmx_halves && machine_.matmul >= Ceiling::Matrix && !routed &&
-               matrices == 1 && !params.float_activations && !params.exact_sums && !expands() &&
+               matrices == 1 && !params.float_activations && !params.exact_sums &&
                pairs >= least_wide_tokens && weight.shape[0] >= least_wide_columns &&
-               weight.shape[0] % (2 * matrix_side) == 0 && every_weight(is_whole) &&
-               every_weight(fills_bytes) && std::ranges::all_of(parts, writes_floats);
+               weight.shape[0] % (2 * matrix_side) == 0 && every_weight(takes) &&
+               std::ranges::all_of(parts, writes_floats);
     }
 
     /// The number of chunks that is fastest, or 0 if none fits.

@@ -211,8 +211,7 @@ HEXLOOM_INLINE U32 round_super_blocks(Tiles<Q> tiles, uint32_t blocks, F32 down,
 }
 
 /// Whether all that a type has beside its quants is a half for each 32 of them.
-template <class Q>
-constexpr bool has_one_half = Q::block == matrix_side && !Q::has_minimum && Q::type != Type::MXFP4;
+template <class Q> constexpr bool has_one_half = Q::block == matrix_side && !Q::has_minimum;
 
 /// Those of a tile, in the first half of a vector. The tile's padding is the rest.
 template <class Q> HEXLOOM_INLINE U32 scales_at(Tiles<Q> tiles, size_t tile) {
@@ -331,9 +330,11 @@ __attribute__((noinline)) void unpack_digits(Tiles<Q> tiles, uint32_t blocks, F3
 
 void unpack_wide(const WeightChunk& chunk, bool remainders, F32* steps, U32* to, DigitRows& rows) {
     quant::All::with(chunk.type, [&]<class Q>(Q) {
-        (remainders ? unpack_digits<true, Q> : unpack_digits<false, Q>)({chunk.piece.data},
-                                                                        chunk.columns / Q::block,
-                                                                        steps, to, rows);
+        if constexpr (fills_digits(Q::type)) {
+            (remainders ? unpack_digits<true, Q>
+                        : unpack_digits<false, Q>)({chunk.piece.data}, chunk.columns / Q::block,
+                                                   steps, to, rows);
+        }
     });
 }
 
