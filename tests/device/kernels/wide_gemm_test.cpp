@@ -1,5 +1,6 @@
 // The wide GEMM: two digits on either side, and its ways around outliers.
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 

@@ -2,6 +2,7 @@
 
 #include "batch/plans/hmx_wide.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "batch/plans/kernels.h"

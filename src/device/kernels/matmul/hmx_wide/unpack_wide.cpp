@@ -50,13 +50,13 @@ template <class Q, bool Remainders> struct Rounder {
             const I16 product =
                 multiply_q15(bits_as<I16>(i == 0 ? quants.first : quants.second), step);
             weights[i] = Q::has_minimum ? add_saturated(product, middle) : product;
-            totals[i] = multiply_q15(weights[i], I16{} + (256 - 128 / wide_radix));
+            totals[i] = multiply_q15(weights[i], I16{} + int16_t{256 - 128 / wide_radix});
         });
         const U32 first = rounded_bytes(weights[0], weights[1]);
         const U32 total = swap_runs<1>(words_of(totals[0]), words_of(totals[1])).first;
         const U32 second = words_of(bits_as<U8>(total) - bits_as<U8>(first));
         if constexpr (Remainders) {
-            const I16 less = I16{} + (32768 - 32768 / wide_radix);
+            const I16 less = I16{} + int16_t{32768 - 32768 / wide_radix};
             return {
                 left_over(weights[0], weights[1], first),
                 left_over(multiply_q15(weights[0], less), multiply_q15(weights[1], less), second)};
