@@ -51,11 +51,9 @@ def test_a_chip_is_planned_for_with_its_own_units(name: str) -> None:
     assert plan["machine"]["name"] == subject.machine
     assert plan["machine"]["workers"] == workers
     assert workers * plan["machine"]["worker_scratch_bytes"] == pytest.approx(vtcm << 20, abs=1024)
-    suffixes = (
-        ("", "")
-        if "HMX" in expected_paths(subject.library, subject.machine)
-        else ("-int16", "-int8")
-    )
+    paths = expected_paths(subject.library, subject.machine)
+    gemm = "-wide" if "HMX int8" in paths else ""
+    suffixes = (gemm, "") if "HMX" in paths else ("-int16", "-int8")
     assert {f"matmul-hmx{suffixes[0]}", f"prefill-hmx{suffixes[1]}"} <= {
         op["kernel"] for op in plan["ops"]
     }
@@ -73,7 +71,7 @@ def test_a_real_model_is_accurate_on_each_chip(model: str, tmp_path: Path) -> No
 
 def test_a_prompt_takes_the_matrix_units_lock_once() -> None:
     counts = Op.parse("gated Q4_0 2048 1024 128").count(Chip())
-    assert counts["half_products"] > 0
+    assert counts["drains"] > 0
     assert counts["matrix_locks"] == 1
     assert counts["system_calls"] < 8 * counts.chip["workers"]
 
