@@ -2,6 +2,7 @@
 
 #include "batch/plans/hmx_wide.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "batch/plans/kernels.h"
@@ -18,11 +19,13 @@ constexpr uint64_t least_wide_columns = 512;
 /// A command numbers its phases in a byte.
 constexpr uint64_t most_wide_rounds = 126;
 constexpr uint64_t most_wide_chunks = 16;
-constexpr uint64_t wide_slot_bytes = 16 << 10;
+/// A block of outputs is once or twice as large.
+constexpr uint64_t least_slot_bytes = 16 << 10;
 
 // Assumed, and enough to compare tilings.
-constexpr double wide_tile_packets = 30;
+constexpr double wide_tile_packets = 36;
 constexpr double wide_output_packets = 4; ///< for a vector
+constexpr double wide_block_packets = 150;
 
 /// As `has_even_rows` on the device.
 bool is_evenly_spaced(const View& view) {
@@ -38,26 +41,17 @@ public:
 
     [[nodiscard]] bool accepts() const {
         const uint64_t rows = params.paired ? tile_rows : 2 * tile_rows;
-        const auto is_whole = [&](const View& view) {
-            return view.tiled && view.shape[1] % rows == 0;
-        };
-        // The levels of the two narrowest types would get a half or a quarter of a byte's range.
-        const auto fills_bytes = [](const View& view) {
-            return info(view.type).quantised() && view.type != Type::Q1_0 &&
-                   view.type != Type::Q2_0;
+        const auto takes = [&](const View& view) {
+            return view.tiled && view.shape[1] % rows == 0 && fills_digits(view.type);
         };
         const auto writes_floats = [&](const MatMulPart& part) {
             return part.output == no_operand || is_evenly_spaced(op.operands[part.output]);
         };
-        // Rounding the weights again can add twice the error that a default may have.
-        const bool is_asked_for =
-            machine_.matmul == Ceiling::Integers ||
-            machine_.preferred[static_cast<size_t>(code_of<MatmulHmxWideKernel>)];
-        return is_asked_for && machine_.hmx_halves && machine_.matmul >= Ceiling::Matrix &&
-               !routed && matrices == 1 && !params.float_activations && !params.exact_sums &&
-               !expands() && pairs >= least_wide_tokens && weight.shape[0] >= least_wide_columns &&
-               weight.shape[0] % (2 * matrix_side) == 0 && every_weight(is_whole) &&
-               every_weight(fills_bytes) && std::ranges::all_of(parts, writes_floats);
+        return machine_.hmx_halves && machine_.matmul >= Ceiling::Matrix && !routed &&
+               matrices == 1 && !params.float_activations && !params.exact_sums &&
+               pairs >= least_wide_tokens && weight.shape[0] >= least_wide_columns &&
+               weight.shape[0] % (2 * matrix_side) == 0 && every_weight(takes) &&
+               std::ranges::all_of(parts, writes_floats);
     }
 
     /// The number of chunks that is fastest, or 0 if none fits.
@@ -79,12 +73,18 @@ public:
 
     [[nodiscard]] Result<Solved<WideGemmPlan>> in_chunks(uint64_t chunks) const {
         Result<Solved<WideGemmPlan>> best = declined();
-        const uint64_t rows = ceil_div(pairs, matrix_side);
+        const uint64_t rows = ceil_div(pairs, wide_panel_tokens);
         for (uint64_t most = std::min<uint64_t>(rows, max_wide_rows); most > 0; most /= 2) {
-            Result<Solved<WideGemmPlan>> next = tiled(chunks, ceil_div(rows, ceil_div(rows, most)));
-            if (next && (!best || cycles(*next) < cycles(*best))) {
-                best = std::move(next);
-            } else if (best) {
+            bool gains = false;
+            for (const uint64_t slot : {least_slot_bytes, 2 * least_slot_bytes}) {
+                Result<Solved<WideGemmPlan>> next =
+                    tiled(chunks, ceil_div(rows, ceil_div(rows, most)), slot);
+                if (next && (!best || cycles(*next) < cycles(*best))) {
+                    best = std::move(next);
+                    gains = true;
+                }
+            }
+            if (best && !gains) {
                 break;
             }
         }
@@ -114,14 +114,17 @@ private:
         const WideGemmPlan& plan = solution.plan;
         const Costs& costs = *machine_.costs;
         const double tasks = real(plan.column_tasks * solution.split->rounds);
-        const double unpacking = 2 * plan.chunk_tiles() * wide_tile_packets;
-        const double outputs = 2 * plan.round_rows * matrix_side;
-        const double vector = unpacking + outputs * wide_output_packets;
-        const double matrix =
-            4.0 * plan.round_rows * plan.chunk_tiles() * costs.wide_product_cycles;
-        const double memory = costs.cycles_to_move(plan.stream.bytes + outputs * region_alignment *
-                                                                           (2 - 1.0 / plan.chunks),
-                                                   costs.dma_rate);
+        const double tiles = real(weight.shape[0]) / matrix_side / plan.chunks;
+        const double unpacking = 2 * tiles * wide_tile_packets;
+        const double outputs = 2 * plan.round_rows * wide_panel_tokens;
+        const double blocks = ceil_div(plan.round_rows * wide_panel_tokens, plan.token_block);
+        const double vector =
+            unpacking + outputs * wide_output_packets + blocks * wide_block_packets;
+        const double matrix = 8.0 * plan.round_rows * tiles * costs.wide_product_cycles;
+        const double memory =
+            costs.cycles_to_move(plan.stream.bytes * tiles / plan.chunk_tiles() +
+                                     outputs * region_alignment * (2 - 1.0 / plan.chunks),
+                                 costs.dma_rate);
         const double in_turn = vector * costs.thread_cycles + matrix + memory;
         const double issue = vector * costs.core_cycles;
         // The nearer the three come to each other, the more often one waits for another.
@@ -129,7 +132,7 @@ private:
                in_turn * real(solution.split->rounds);
     }
 
-    void take_regions(Solved<WideGemmPlan>& solution) const {
+    void take_regions(Solved<WideGemmPlan>& solution, uint64_t slot_bytes) const {
         WideGemmPlan& plan = solution.plan;
         uint64_t strip = 0;
         uint64_t steps = 0;
@@ -139,40 +142,39 @@ private:
                                                   align_up(tile_bytes(type), region_alignment));
             steps = std::max(steps, plan.steps_bytes(type));
         }
-        const uint64_t panel_sums = uint64_t{matrix_side} * plan.task_columns * sizeof(float);
-        plan.token_block = static_cast<uint32_t>(wide_slot_bytes / panel_sums * matrix_side);
+        const uint64_t panel_sums = uint64_t{wide_panel_tokens} * plan.task_columns * sizeof(float);
+        plan.token_block = static_cast<uint32_t>(slot_bytes / panel_sums * wide_panel_tokens);
         // The program runs while no weights do, and so both regions start the scratch.
         ScratchLayout program;
         plan.pieces = plan_program(op, machine_, plan.chunk_columns, params.activations, program);
         plan.stream = solution.scratch.take(
             "stream", std::max(2 * strip, align_up(program.bytes(), 2 * region_alignment)));
         plan.steps = solution.scratch.take("steps", steps);
-        plan.sums = solution.scratch.take("sums", wide_output_slots * wide_slot_bytes);
+        plan.sums = solution.scratch.take("sums", wide_output_slots * slot_bytes);
         plan.partner = solution.scratch.take("partner", params.paired ? panel_sums : 0);
         plan.spare = solution.scratch.take("operands", panel_sums);
     }
 
-    /// Finds the largest crew that leaves room for the panels.
-    [[nodiscard]] bool place_panels(Solved<WideGemmPlan>& solution) const {
+    /// Finds the largest crew that leaves room for the pieces.
+    [[nodiscard]] bool place_pieces(Solved<WideGemmPlan>& solution) const {
         WideGemmPlan& plan = solution.plan;
-        const uint64_t panel = uint64_t{plan.wide_panel_tiles()} * matrix_tile_bytes;
+        constexpr uint64_t piece = uint64_t{wide_piece_tiles} * matrix_tile_bytes;
+        const uint32_t pieces = plan.round_pieces();
         // One tile is lost to the alignment.
         const uint64_t room =
             std::max<uint64_t>(machine_.worker_scratch(), matrix_tile_bytes) - matrix_tile_bytes;
         const uint64_t own =
-            solution.scratch.bytes() + uint64_t{plan.crew_panels_at()} * matrix_tile_bytes;
+            solution.scratch.bytes() + uint64_t{plan.pieces_at()} * matrix_tile_bytes;
         for (plan.crew = workers_; own <= room && plan.crew > 0; --plan.crew) {
             const uint32_t others = workers_ - plan.crew;
             plan.other_slots =
-                others == 0
-                    ? 0
-                    : static_cast<uint32_t>(std::min<uint64_t>(room / panel, plan.round_rows));
-            plan.panel_slots = ceil_div(
-                plan.round_rows - std::min(plan.round_rows, others * plan.other_slots), plan.crew);
-            if (own + plan.panel_slots * panel <= room) {
-                plan.tiles = solution.scratch.take_tiles(
-                    plan.crew_panels_at() + plan.panel_slots * plan.wide_panel_tiles());
-                const uint64_t most = plan.other_slots * panel + matrix_tile_bytes;
+                others == 0 ? 0 : static_cast<uint32_t>(std::min<uint64_t>(room / piece, pieces));
+            plan.panel_slots =
+                ceil_div(pieces - std::min(pieces, others * plan.other_slots), plan.crew);
+            if (own + plan.panel_slots * piece <= room) {
+                plan.tiles = solution.scratch.take_tiles(plan.pieces_at() +
+                                                         plan.panel_slots * wide_piece_tiles);
+                const uint64_t most = plan.other_slots * piece + matrix_tile_bytes;
                 solution.scratch.take("panels of the others",
                                       most - std::min(most, solution.scratch.bytes()));
                 return true;
@@ -181,10 +183,12 @@ private:
         return false;
     }
 
-    [[nodiscard]] Result<Solved<WideGemmPlan>> tiled(uint64_t chunks, uint64_t round_rows) const {
+    [[nodiscard]] Result<Solved<WideGemmPlan>> tiled(uint64_t chunks, uint64_t round_rows,
+                                                     uint64_t slot_bytes) const {
         const uint64_t columns = weight.shape[0];
-        const uint64_t chunk = std::min(columns, align_up(ceil_div(columns, chunks), span_columns));
-        const uint64_t passes = ceil_div(pairs, round_rows * matrix_side);
+        const uint64_t chunk =
+            std::min(columns, align_up(ceil_div(columns, chunks), wide_piece_columns));
+        const uint64_t passes = ceil_div(pairs, round_rows * wide_panel_tokens);
         if (chunk > max_wide_chunk || ceil_div(columns, chunk) != chunks ||
             chunks * passes > most_wide_rounds) {
             return declined();
@@ -200,13 +204,13 @@ private:
         plan.group_tokens = static_cast<uint32_t>(pairs);
         plan.folded_steps = starts_by_adding() ? 1 : 0;
         cut_columns(params.paired ? 1 : 2, plan);
-        take_regions(solution);
-        if (!place_panels(solution)) {
+        take_regions(solution, slot_bytes);
+        if (!place_pieces(solution)) {
             return declined();
         }
         const Costs& costs = *machine_.costs;
         const uint64_t added = plan.folded_steps != 0 || chunks > 1 ? weight.shape[1] : 0;
-        const double read = real(round_rows * matrix_side * (chunk + added) * sizeof(float));
+        const double read = real(round_rows * wide_panel_tokens * (chunk + added) * sizeof(float));
         plan.flushes =
             (read / costs.cached_dma_rate - read / costs.dma_rate) / 1e3 > costs.flush_microseconds
                 ? 1
@@ -214,7 +218,7 @@ private:
 
         solution.shares_scratch = true;
         finish(plan, solution);
-        solution.task.tokens = plan.round_rows * matrix_side;
+        solution.task.tokens = plan.round_rows * wide_panel_tokens;
         solution.split->rounds = chunks * passes;
         solution.counters = solution.split->rounds * WideCounters;
         for (uint64_t round = 0; round < solution.split->rounds; ++round) {
@@ -246,7 +250,7 @@ Result<Solved<WideGemmPlan>> solve_wide(const Op& op, const MatMulOp& params,
 void price_wide(const WideGemmParams& params, Terms& terms) {
     const MatMulShape in(terms.op, params);
     const double tokens = real(in.pairs);
-    const double rows = std::ceil(tokens / matrix_side);
+    const double rows = std::ceil(tokens / wide_panel_tokens);
     const double passes = std::ceil(rows / params.round_rows);
     const double depth = params.activations.shape[0] / vector_floats;
     const char* source = params.flushes != 0 ? "flushed" : "cached";
@@ -265,7 +269,7 @@ void price_wide(const WideGemmParams& params, Terms& terms) {
                   {.packets = wide_tile_packets,
                    .direct_bytes =
                        real(tile_bytes(weight.type)) / info(weight.type).block * vector_floats});
-        terms.add("product", strips * depth * rows, {.wide_products = 2});
+        terms.add("product", strips * depth * rows, {.wide_products = 4});
         terms.add("output", outputs * params.chunks,
                   {.packets = wide_output_packets, .direct_bytes = region_alignment});
         terms.add(source, "addend", outputs * (params.chunks - 1 + params.folded_steps),
@@ -300,9 +304,13 @@ WrittenBack flushed_operands(const WideGemmParams& params, uint32_t /*phase*/) {
 } // namespace
 
 template <> Definition<MatmulHmxWideKernel> define() {
-    return {"matmul-hmx-wide", "A long prompt in 16-bit integers, by weights in 8.",
-            solve_wide,        price_wide,
-            try_wide,          flushed_operands};
+    return {"matmul-hmx-wide",
+            "A long prompt in integers, each number as two bytes.",
+            solve_wide,
+            price_wide,
+            try_wide,
+            flushed_operands,
+            /*needs_no_option=*/true};
 }
 
 } // namespace hexloom
