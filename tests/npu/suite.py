@@ -16,7 +16,7 @@ SELF_TEST = "the self-test"
 _TESTS = BUILD / "hexloom-tests"
 # Beside the tests for every target, the suites for the NPU's own kernels.
 _MATRIX_SUITES = ("Gemm", "MatrixUnit", "TiledAttention", "Int8Attention", "Qfloat")
-_CHOSEN = ("*/npu", "Heads.*", *(f"{suite}.*" for suite in _MATRIX_SUITES))
+_CHOSEN = ("*/npu", "Heads.*", "WideGemm.*", *(f"{suite}.*" for suite in _MATRIX_SUITES))
 # These skip themselves: one needs AMX, and one an op of ggml 1.1.
 _LEFT_OUT = ("*OnAmx/npu", "Pieces.KeepTheChosenColumnsOfAMask/npu")
 EVERY_KERNEL = f"{':'.join(_CHOSEN)}-{':'.join(_LEFT_OUT)}"
@@ -91,6 +91,8 @@ class Subject:
             return log
         if check == SELF_TEST:
             whole = "HTP0:" in log and paths_of(log) == expected_paths(self.library, self.machine)
+        elif check.startswith("WideGemm.") and version_of(self.library) < 73:
+            whole = "[  SKIPPED ]" in log  # their units have halves or bytes, but not both
         else:
             whole = "[       OK ]" in log
         return None if whole else log

@@ -31,4 +31,11 @@ struct MatMulOp {
     Steps<2> after_mixing;
 };
 
+/// Whether all that follows a pair's products is SwiGLU of one by the other.
+constexpr bool only_gates(const MatMulOp& op) {
+    const Step& step = op.parts[0].epilogue.at[0];
+    return op.paired && op.parts[1].epilogue.count == 0 && op.parts[0].epilogue.count == 1 &&
+           step.op == StepOp::Swiglu && step.operand == partner_operand;
+}
+
 } // namespace hexloom

@@ -74,13 +74,6 @@ constexpr bool fills_digits(Type type) {
            type != Type::Q2_0 && type != Type::MXFP4;
 }
 
-/// Whether all that follows a pair's products is SwiGLU of one by the other.
-constexpr bool only_gates(const MatMulOp& op) {
-    const Step& step = op.parts[0].epilogue.at[0];
-    return op.paired && op.parts[1].epilogue.count == 0 && op.parts[0].epilogue.count == 1 &&
-           step.op == StepOp::Swiglu && step.operand == partner_operand;
-}
-
 using WideGemmParams = Params<MatMulOp, WideGemmPlan>;
 struct MatmulHmxWideKernel : Row<MatMulOp, WideGemmPlan, Unit::HmxBytes> {};
 

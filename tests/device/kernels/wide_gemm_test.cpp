@@ -93,17 +93,29 @@ Fill normal(float deviation) {
     };
 }
 
+/// Student's t with six degrees of freedom.
+Fill heavy_tailed(float scale) {
+    return [=](int64_t i, Random& random) {
+        float product = 1; // of uniform numbers, whose logarithms add up to a chi-squared one
+        for (int k = 0; k < 3; ++k) {
+            product *= random.real(0x1p-24F, 0.999F);
+        }
+        return normal(scale)(i, random) / std::sqrt(-std::log(product) / 3);
+    };
+}
+
 using Times = std::function<ggml_tensor*(int64_t rows, ggml_tensor* x)>;
 
 /// The squared error of some layers over that of ggml's CPU backend, both against the same weights
 /// in F32. No outlier makes ggml's rounding coarser, so this is the hardest case for the bound.
 double error_over_ggmls(const Backend& backend, ggml_type type, int64_t width,
-                        ggml_tensor* (*layers)(Builder&, const Times&, ggml_tensor*)) {
+                        ggml_tensor* (*layers)(Builder&, const Times&, ggml_tensor*),
+                        Fill (*weights)(float) = normal) {
     const auto build = [&](bool in_floats) {
         return [&, in_floats](Builder& g) {
             const Times times = [&](int64_t rows, ggml_tensor* x) {
                 const float deviation = 1 / std::sqrt(static_cast<float>(x->ne[0]));
-                ggml_tensor* weight = g.weight(type, {x->ne[0], rows}, normal(deviation));
+                ggml_tensor* weight = g.weight(type, {x->ne[0], rows}, weights(deviation));
                 return ggml_mul_mat(g, in_floats ? ggml_cast(g, weight, GGML_TYPE_F32) : weight, x);
             };
             g.output(layers(g, times, g.input({width, 64}, normal(1))));
@@ -131,6 +143,11 @@ TEST_F(WideGemm, KeepsTheAccuracyBoundOnTheLongestRowsOfEveryType) {
     for (const ggml_type type : wide_types()) {
         EXPECT_LE(error_over_ggmls(backend, type, max_wide_chunk, product), allowed_ratio)
             << ggml_type_name(type);
+    }
+    for (const ggml_type type : {q4, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}) {
+        EXPECT_LE(error_over_ggmls(backend, type, max_wide_chunk, product, heavy_tailed),
+                  allowed_ratio)
+            << ggml_type_name(type) << " with heavy tails";
     }
 }
 

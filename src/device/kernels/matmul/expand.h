@@ -1,7 +1,7 @@
 #pragma once
 
 #include "batch/codebook.h"
-#include "device/kernels/matmul/micro_kernel.h"
+#include "device/kernels/matmul/weight_sources.h"
 
 namespace hexloom::HEXLOOM_ISA {
 

@@ -6,7 +6,7 @@
 // of that largest before it is rounded to a half or a byte, or split into two bytes.
 
 #include "device/kernels/matmul/hmx_gemm/gemm.h"
-#include "device/kernels/matmul/micro_kernel.h"
+#include "device/kernels/matmul/weight_sources.h"
 
 namespace hexloom::HEXLOOM_ISA {
 

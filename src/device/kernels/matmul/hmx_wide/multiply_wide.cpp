@@ -1,6 +1,7 @@
 // The phase that multiplies. While the unit works for a worker, DMA brings that worker the next
 // task's weights, and the first blocks of what this task's sums are added to.
 
+#include "batch/plans/hvx_gemv.h"
 #include "device/kernels/matmul/hmx_wide/wide.h"
 #include "device/simd/nonfinite.h"
 
@@ -9,6 +10,10 @@ namespace {
 
 /// A row whose blocks reach less than this of 127 on average has its remainders multiplied too.
 constexpr uint32_t least_mean_reach = 16;
+
+/// So has a strip whose rows have heavy tails, as Student's t with 10 degrees of freedom has.
+/// Normal rows of 4,096 reach 79, or 70 by runs of 16, and the squared error grows as that falls.
+constexpr uint32_t least_strip_reach(Type type) { return has_short_sub_blocks(type) ? 54 : 62; }
 /// As much as one of normally distributed weights reaches.
 constexpr float usual_reach = 75;
 /// The unit's third plane ends at bit 32 of a sum, or before.
@@ -106,7 +111,12 @@ private:
             const I32 nonfinite = is_nonfinite(rows.step);
             factors_[Planes][side] = select(nonfinite, not_a_number, factor);
             factors_[JoinedPlanes][side] = select(nonfinite, not_a_number, factor * 256.0F);
-            const I32 is_coarse = rows.envelope - 1 < least_mean_reach * columns_.count;
+            const U32 reach = rows.envelope == 0 ? U32{} + 127 * columns_.count : rows.envelope;
+            const U32 of_strip =
+                across_words(reach, [](U32 a, U32 b) HEXLOOM_LAMBDA { return a + b; });
+            const I32 is_coarse =
+                (reach < least_mean_reach * columns_.count) |
+                (of_strip < least_strip_reach(strips_[side].type) * columns_.count * lanes);
             findings |= (words_of(is_coarse) & 1) | (words_of(nonfinite) & 2);
         }
         const uint32_t found = lane_bits(findings);

@@ -198,9 +198,7 @@ private:
         const uint32_t tokens = tokens_of(chunk);
         // The exact step would take a tenth of the time of eight tokens.
         const Step& first = part.epilogue.at[0];
-        const bool rough = diagonal_ != nullptr && !any_nonfinite_ && params_.paired &&
-                           params_.parts[1].epilogue.count == 0 && part.epilogue.count == 1 &&
-                           first.op == StepOp::Swiglu && first.operand == partner_operand;
+        const bool rough = diagonal_ != nullptr && !any_nonfinite_ && only_gates(params_);
         if (rough) {
             auto* own = reinterpret_cast<F32*>(sums_);
             const auto* other = reinterpret_cast<const F32*>(sums_of(chunk, 1, 0));

@@ -4,7 +4,7 @@
 // them, and is given Fields for its words. A packet has four slots but one shifter, and so a Field
 // has its own, cheaper way to the same sums.
 
-#include "device/kernels/matmul/micro_kernel.h"
+#include "device/kernels/matmul/weight_sources.h"
 #include "device/kernels/quant/expanded_formats.h"
 #include "device/simd/npu_extras.h"
 
