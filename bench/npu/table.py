@@ -24,8 +24,8 @@ _ROWS = [
     *(
         Model(name, kind, tokens)
         for name, kind in (
-            *(("llama-1b", "Q4_K_M"), ("qwen3-4b", "Q4_0")),
-            *(("qwen3-8b", "Q4_0"), ("moe-1b", "Q4_K_M")),
+            *(("llama-1b", "Q4_K_M"), ("qwen3-4b", "Q4_0"), ("qwen3-4b", "Q4_K_M")),
+            *(("qwen3-8b", "Q4_0"), ("qwen3-8b", "Q4_K_M"), ("moe-1b", "Q4_K_M")),
         )
         for tokens in (1, 512)
     ),
