@@ -100,6 +100,29 @@ TEST_P(Neon, MultipliesEveryTypeByOneTokenAndByMany) {
     }
 }
 
+// One token has a loop of its own, and several go through a panel.
+TEST_P(Neon, GivesExpandedTypesTheSameBitsForOneTokenAsForMany) {
+    constexpr ggml_type types[] = {
+        GGML_TYPE_IQ1_S,   GGML_TYPE_IQ1_M, GGML_TYPE_IQ2_XXS, GGML_TYPE_IQ2_XS, GGML_TYPE_IQ2_S,
+        GGML_TYPE_IQ3_XXS, GGML_TYPE_IQ3_S, GGML_TYPE_TQ1_0,   GGML_TYPE_TQ2_0,  GGML_TYPE_NVFP4};
+    const Build build = [&](Builder& g) {
+        for (const ggml_type type : types) {
+            const int64_t columns = align_up(int64_t{320}, ggml_blck_size(type));
+            ggml_tensor* weight = g.weight(type, {columns, 69});
+            ggml_tensor* x = g.input({columns, 7}, byte_grid());
+            g.output(ggml_mul_mat(g, weight, ggml_view_1d(g, x, columns, 0)));
+            g.output(ggml_mul_mat(g, weight, x));
+        }
+    };
+    check(build);
+    const std::vector<Values> results = run(backend_on(GetParam().processor), build);
+    for (size_t i = 0; i < std::size(types); ++i) {
+        const Values& many = results.at(2 * i + 1);
+        EXPECT_EQ(results.at(2 * i), Values(many.begin(), many.begin() + 69))
+            << ggml_type_name(types[i]);
+    }
+}
+
 TEST_P(Neon, RunsRowProgramsAndAttention) {
     check([](Builder& g) {
         ggml_tensor* normal = ggml_rms_norm(g, g.input({70, 3, 2}), 1e-6F);

@@ -18,4 +18,4 @@ def test_the_plugin_is_an_arm_library_that_ggml_can_load() -> None:
 def test_both_sets_of_kernels_agree_with_ggml() -> None:
     programs = Programs("CPU", {"HEXLOOM_TEST_REPLAY": str(ARM_BUILD / "hexloom-replay")})
     report = programs.run(BUILD / "hexloom-tests", "--gtest_filter=Neon.*").stdout
-    assert "[  PASSED  ] 6 tests" in report
+    assert "[  PASSED  ] 8 tests" in report

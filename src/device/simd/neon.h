@@ -6,6 +6,8 @@
 
 #include "device/simd/ieee.h"
 
+#define HEXLOOM_NEON
+
 namespace hexloom::HEXLOOM_ISA {
 
 template <int Largest> struct NeonDot : Portable::Dot<0> {

@@ -2,8 +2,8 @@
 
 // The types whose numbers take too much work to decode inside a product: those with a codebook, the
 // ternary ones and NVFP4. A matmul expands their tiles into a panel of bytes, so they share a few
-// micro-kernels; only the NPU's GEMV takes the planes as they come. As in formats.h, `b` is one
-// plain block or a vector of rows in a tile.
+// micro-kernels; only the NPU's and Arm's GEMVs take the planes as they come. As in formats.h, `b`
+// is one plain block or a vector of rows in a tile.
 //
 // Each type gives, for run r of 16 columns, four planes of quants and a scale:
 //
@@ -27,14 +27,15 @@ template <class Word> HEXLOOM_INLINE Word moved(Word word, int from, int to) {
     return from >= to ? word >> (from - to) : word << (to - from);
 }
 
-/// Of the low nibble of each byte.
-template <class Word> HEXLOOM_INLINE Word lookup_nibbles(const uint8_t* table, Word bytes) {
+/// Of the nibble at `shift` in each byte.
+template <class Word>
+HEXLOOM_INLINE Word lookup_nibbles(const uint8_t* table, Word bytes, int shift = 0) {
 #ifdef __HVX__
     if constexpr (sizeof(Word) == vector_bytes) {
-        return lookup_low_nibbles(table, bytes);
+        return lookup_low_nibbles(table, bytes >> shift);
     }
 #endif
-    return lookup(table, bytes & 0x0F0F0F0FU);
+    return lookup(table, in_bytes<4>(bytes, shift));
 }
 
 /// Two fields of `bits` bits that are `step` apart, at bit `to` of each half.
@@ -45,6 +46,16 @@ HEXLOOM_INLINE Word in_halves(Word word, int first, int step, int bits, int to =
     if constexpr (sizeof(Word) == vector_bytes) {
         const auto half = [&](int at) HEXLOOM_LAMBDA { return moved(word, at, to); };
         return low_halves(half(first), half(first + step)) & mask * 0x10001U;
+    }
+#elif defined(HEXLOOM_NEON)
+    if constexpr (sizeof(Word) == vector_bytes) { // whose halves can each have their own shift
+        const int second = first + step;
+        const int from = first % 16 + step + bits <= 16 ? first / 16 * 16 : first / 8 * 8;
+        const int at = second + bits - from <= 16 ? from : second / 8 * 8;
+        const Word both = pick_bytes(word, from / 8, from / 8 + 1, at / 8, at / 8 + 1);
+        const U32 shifts = U32{} + (((to - first + from) & 0xFF) | (to - second + at) << 16);
+        return bits_as<U32>(vshlq_u16(bits_as<uint16x8_t>(both), bits_as<int16x8_t>(shifts))) &
+               mask * 0x10001U;
     }
 #endif
     return (moved(word, first, to) & mask) | (moved(word, first + step, to + 16) & mask << 16);
@@ -70,43 +81,51 @@ template <Type T, int Largest, int SubBlock, class Self> struct Coded {
     /// Words of indices, and then of entries, in a run.
     static constexpr int words = 8 / levels.columns;
 
-    static constexpr Table table{[](int nibble) { return levels.of_nibble(nibble) + Shape::zero; }};
+    template <int Zero>
+    static constexpr Table table{[](int nibble) { return levels.of_nibble(nibble) + Zero; }};
 
     HEXLOOM_INLINE static auto d(const auto& b) { return b.half(0) * levels.unit; }
     HEXLOOM_INLINE static auto scale(const auto& b, int r) {
         return Self::half_scale(b, r) << 1 | 1U;
     }
 
-    template <class Word>
+    /// A product of signed bytes may ask for another zero.
+    template <int Zero = Shape::zero, class Word>
     HEXLOOM_INLINE static Planes<Word> planes(const auto& b, int r, const Word* entries) {
         // Nibble n of a half is to hold a code and its sign: of column 0, 4, 1, 5 in `front`, and
         // of two columns on in `back`.
-        const Word bytes = Self::signs(b, r);
-        const Word signs = bytes | bytes << 7;
+        const Word signs = repeated_7_up<Word>(Self::signs(b, r));
         Word front;
         Word back;
         if constexpr (words == 1) {
-            front = (entries[0] & 0x33333333U) | (signs << 2 & 0x44444444U);
-            back = (entries[0] >> 2 & 0x33333333U) | (signs & 0x44444444U);
+            front = merged<0x33333333U, 0x44444444U>(entries[0], signs << 2);
+            back = merged<0x33333333U, 0x44444444U>(entries[0] >> 2, signs);
         } else {
-            front = (entries[0] & 0x0F0F0F0FU) | (entries[1] << 4 & 0xF0F0F0F0U) |
-                    (signs << 3 & 0x88888888U);
-            back = (entries[0] >> 4 & 0x0F0F0F0FU) | (entries[1] & 0xF0F0F0F0U) |
-                   (signs << 1 & 0x88888888U);
+            front = merged<0x0F0F0F0FU, 0xF0F0F0F0U>(entries[0], entries[1] << 4);
+            back = merged<0x0F0F0F0FU, 0xF0F0F0F0U>(entries[0] >> 4, entries[1]);
+            front = merged<~0U, 0x88888888U>(front, signs << 3);
+            back = merged<~0U, 0x88888888U>(back, signs << 1);
         }
-        const auto quants = [](Word nibbles) HEXLOOM_LAMBDA {
+        const auto quants = [](Word nibbles, int shift) HEXLOOM_LAMBDA {
             // With codes of two bits no byte has its top bit.
             const bool as_they_are = words == 1 && Isa::lookup_ignores_bits_4_to_6;
-            return as_they_are ? lookup(table.at, nibbles) : lookup_nibbles(table.at, nibbles);
+            return as_they_are ? lookup(table<Zero>.at, nibbles >> shift)
+                               : lookup_nibbles(table<Zero>.at, nibbles, shift);
         };
         const Word first = low_halves(front, back);
         const Word second = high_halves(front, back);
-        return {{quants(first), quants(first >> 4), quants(second), quants(second >> 4)}};
+        return {{quants(first, 0), quants(first, 4), quants(second, 0), quants(second, 4)}};
     }
 };
 
 /// Seven sign bits in each half; the eighth makes the number of negative weights even.
 template <class Word> HEXLOOM_INLINE Word with_parity(Word seven) {
+#ifdef HEXLOOM_NEON
+    if constexpr (sizeof(Word) == vector_bytes) {
+        const auto bytes = bits_as<uint8x16_t>(seven);
+        return bits_as<U32>(vsliq_n_u8(bytes, vcntq_u8(bytes), 7));
+    }
+#endif
     static constexpr uint8_t odd[16] = {0,   128, 128, 0,   128, 0,   0,   128,
                                         128, 0,   0,   128, 0,   128, 128, 0};
 #ifdef __HVX__
@@ -123,6 +142,10 @@ template <class Word> HEXLOOM_INLINE Word two_bytes(Word word, int r) {
         const VectorPair apart = swap_runs<1>(word, U32{});
         return r % 2 == 0 ? low_halves(apart.first, apart.second)
                           : high_halves(apart.first, apart.second);
+    }
+#elif defined(HEXLOOM_NEON)
+    if constexpr (sizeof(Word) == vector_bytes) {
+        return pick_bytes(word, r % 2 * 2, no_byte, r % 2 * 2 + 1, no_byte);
     }
 #endif
     return in_halves(word, r % 2 * 16, 8, 8);
@@ -227,8 +250,9 @@ template <Type T, class PanelFormat, class Self> struct Uncoded {
     using Shape = PanelFormat;
     static constexpr int words = 0;
 
-    template <class Word>
+    template <int Zero = Shape::zero, class Word>
     HEXLOOM_INLINE static Planes<Word> planes(const auto& b, int r, const Word* /*entries*/) {
+        static_assert(Zero == Shape::zero);
         return {{Self::quants(b, 4 * r), Self::quants(b, 4 * r + 1), Self::quants(b, 4 * r + 2),
                  Self::quants(b, 4 * r + 3)}};
     }
@@ -253,6 +277,12 @@ struct TQ1_0 : Ternary<Type::TQ1_0, TQ1_0> {
         const int word = p < 40 ? p % 8 : (p < 60 ? 8 + p % 4 : 12);
         const int digit = p < 40 ? p / 8 : (p < 60 ? (p - 40) / 4 : p - 60);
         constexpr uint32_t powers[] = {1, 3, 9, 27, 81};
+#ifdef HEXLOOM_NEON
+        if constexpr (sizeof(b.word(0)) == vector_bytes) { // the top two bits of 3/4 of a fraction
+            const auto fraction = bits_as<U8>(b.word(word)) * static_cast<uint8_t>(powers[digit]);
+            return bits_as<U32>(vhaddq_u8(fraction, fraction >> 1) >> 6);
+        }
+#endif
         const auto leading = [&](auto bytes) HEXLOOM_LAMBDA {
             const auto fraction = times_halves(bytes & 0x00FF00FFU, powers[digit]) & 0x00FF00FFU;
             return times_halves(fraction, 3);
@@ -277,6 +307,14 @@ struct NVFP4 : Uncoded<Type::NVFP4, Format<Type::NVFP4, 24, 12, false, 16>, NVFP
     /// Half of an unsigned E4M3, since the levels are doubled. ggml takes its NaN for zero.
     HEXLOOM_INLINE static auto step(const auto& b, int r) {
         using Word = decltype(b.word(0));
+#ifdef HEXLOOM_NEON
+        if constexpr (sizeof(Word) ==
+                      vector_bytes) { // seven bits up, it is a half, subnormal or not
+            const auto bytes = bits_as<U8>(b.word(0));
+            const U32 codes = bits_as<U32>(bytes & 0x7F & ~bits_as<U8>(bytes == 0x7F));
+            return float_of_half(moved(codes, r * 8, 7) & 0x3F80U) * 0x1p7F;
+        }
+#endif
         const Word byte = field(b.word(0), r * 8, 8);
         const Word code = byte == 0x7FU ? Word{} : byte & 0x7FU;
         const auto normal = b.as_float((code << 20) + (119U << 23));
