@@ -60,10 +60,9 @@ template <class Q> struct TileBlock {
     const uint8_t* tile;
     size_t row;
 
-    [[nodiscard]] HEXLOOM_INLINE const uint8_t* words(size_t i) const {
-        return tile + plane_of(Q::type, i) * plane_bytes + row * 4;
+    [[nodiscard]] HEXLOOM_INLINE U32 word(size_t i) const {
+        return read_as<U32>(tile + plane_of(Q::type, i) * plane_bytes + row * 4);
     }
-    [[nodiscard]] HEXLOOM_INLINE U32 word(size_t i) const { return read_as<U32>(words(i)); }
     [[nodiscard]] HEXLOOM_INLINE const uint8_t* halves(size_t i) const {
         return tile + scales_at + (i * tile_rows + row) * 2;
     }

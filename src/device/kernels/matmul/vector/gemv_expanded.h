@@ -35,7 +35,7 @@ template <class Q> struct Expanding {
         size_t lane;
 
         [[nodiscard]] HEXLOOM_INLINE uint32_t word(size_t i) const {
-            return lane_at(rows.words(i), lane);
+            return lane_at(rows.tile + plane_of(Q::type, i) * plane_bytes + rows.row * 4, lane);
         }
     };
 
