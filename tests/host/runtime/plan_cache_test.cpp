@@ -39,10 +39,15 @@ TEST(CacheOfPlans, BoundsTheOpsOfAllPlansButKeepsOneThatIsLarger) {
     EXPECT_EQ(cache.find(key(2)), &large);
 }
 
-TEST(CacheOfPlans, DropsAPlanWhenTheLayoutOfItsBufferChanges) {
+TEST(CacheOfPlans, DropsAPlanWhenTheLayoutOfItsOperandChanges) {
     Buffer buffer(std::make_unique<Memory>(std::span<uint8_t>()));
+    BoundPlan bound = plan_of(1, {&buffer});
+    bound.plan.graph.values.push_back({.bytes = 64});
+    bound.plan.ops[0].op.operands.push_back(
+        {.use = Use::Read, .type = Type::F32, .shape = {16, 1, 1, 1}, .stride = {4, 64, 64, 64}});
     PlanCache cache;
-    cache.add(key(0), plan_of(1, {&buffer}));
+    cache.add(key(0), bound);
+    buffer.assume_tiled(4096, {Type::Q8_0, 32, 32, 1});
     EXPECT_NE(cache.find(key(0)), nullptr);
     buffer.assume_tiled(0, {Type::Q8_0, 32, 32, 1});
     EXPECT_EQ(cache.find(key(0)), nullptr);
