@@ -71,7 +71,8 @@ def test_a_q8_0_cache_is_close_to_the_cpu_target_in_f16_and_in_int8(
     trial = Trial.of(stock, text_model("Q4_0"), tmp_path, 128, 1)
     cache = ["-ctk", "q8_0", "-ctv", "q8_0"]
     cpu, _ = trial.run(hexloom, *cache, working=1)
-    checked = hexloom.with_settings(HEXLOOM_TARGET="checked")
+    # With matmuls in F16, since the wide GEMM's rounding would hide that of attention.
+    checked = hexloom.with_settings(HEXLOOM_TARGET="checked", HEXLOOM_KERNELS="-matmul-hmx-wide")
     halves, _ = trial.run(checked, *cache, working=1)
     int8, _ = trial.run(checked.with_settings(HEXLOOM_FA_SELECT="3"), *cache, working=1)
     assert min(halves, int8) > 0

@@ -85,6 +85,13 @@ def hard_words(vectors: int) -> NDArray[np.uint32]:
     return np.choose(generator.integers(0, 3, shape), kinds).astype(np.uint32)
 
 
+def test_a_scaled_sum_is_rounded_only_once(tmp_path: Path) -> None:
+    # Half of 113 least subnormals is a tie, which a far smaller product breaks.
+    steps = "r1 = #1; r2 = #113; p0 = r3; r2 += sfmpy(r1,r1,p0):scale; memw(r0) = r2"
+    ran = on_executor(f"r3 = #-1; {steps}", bytes(VECTOR), tmp_path)
+    assert ran.stdout[0] == 57, ran.stderr
+
+
 def test_each_instruction_that_qemu_has_gives_qemus_result(tmp_path: Path) -> None:
     instructions = [DIVISION if "sfrecipa" in each else each for each in shipped_instructions()]
     assert len(instructions) > 500

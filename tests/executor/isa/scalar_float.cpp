@@ -1,6 +1,7 @@
 // The scalar unit's float instructions, which follow IEEE and round to nearest.
 
 #include <cmath>
+#include <limits>
 
 #include "isa/form.h"
 
@@ -65,6 +66,18 @@ template <class T> T truncated(float value) {
     return std::isnan(value) ? static_cast<T>(-1) : saturated<T, double>(value);
 }
 
+/// If bits are lost, the last one is set, so that a later rounding meets no false tie.
+long double sum_rounded_to_odd(long double a, long double b) {
+    const long double sum = a + b;
+    const long double lost = std::abs(a) > std::abs(b) ? b - (sum - a) : a - (sum - b);
+    if (!std::isfinite(sum) || lost == 0) {
+        return sum;
+    }
+    const int last_bit = std::ilogb(sum) + 1 - std::numeric_limits<long double>::digits;
+    const bool is_odd = std::fmod(std::scalbn(sum, -last_bit), 2) != 0;
+    return is_odd ? sum : std::nextafter(sum, lost * INFINITY);
+}
+
 } // namespace
 
 Forms scalar_float_forms() {
@@ -97,7 +110,7 @@ Forms scalar_float_forms() {
         {"R-=sfmpy(R,R):lib", [](float sum, float a, float b) { return library_step(sum, -a, b); }},
         {"R+=sfmpy(R,R,P):scale",
          [](float sum, float a, float b, uint32_t scale) {
-             const long double exact = static_cast<long double>(a) * b + sum;
+             const long double exact = sum_rounded_to_odd(static_cast<long double>(a) * b, sum);
              return result(sum == 0 && exact == 0
                                ? sum
                                : static_cast<float>(std::ldexp(exact, static_cast<int8_t>(scale))));
