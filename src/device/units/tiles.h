@@ -294,7 +294,9 @@ __attribute__((noinline)) void multiply_shallow(Unit& unit, const TileProduct& p
         const Tile* right = own.right.first;
         const uint32_t needed = room(left) >= own.depth - 1 ? own.depth - 1 : UINT32_MAX;
         for (const Tile* end = sum + own.columns; sum != end;) {
+#ifdef __clang__ // GCC refuses it before a loop with two conditions
 #pragma GCC unroll 1
+#endif
             for (; sum != end && room(right) >= needed; right += own.right.pitch) {
                 unit.clear();
                 unit.accumulate(left, right, own.depth);
