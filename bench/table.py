@@ -3,13 +3,13 @@
 import statistics
 
 from bench.contenders import MIB
+from bench.markdown import markdown_table
 from bench.results import Results, Samples
 
 
 def _table(rows: list[dict[str, str]]) -> str:
     names = max((list(row) for row in rows), key=len)
-    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return markdown_table(names, ([row.get(name, "") for name in names] for row in rows))
 
 
 def _against(row: Samples, baseline: str) -> str:

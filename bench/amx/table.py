@@ -10,6 +10,7 @@ import numpy as np
 from bench.amx import listing
 from bench.amx.core import Core, Executed
 from bench.contenders import BenchError
+from bench.markdown import markdown_table
 from bench.stock import BUILD
 
 TYPES = ("Q4_0", "Q8_0", "Q4_K", "Q6_K")
@@ -84,7 +85,6 @@ def markdown() -> str:
             trace = traces.read(process.stdout)
             worst, best = (span_cycles(*trace, renames_tiles=way) for way in (False, True))
             cells.append(f"{vectors:,.0f}: {vectors / worst:.1f} to {vectors / best:.1f}")
-    rows = [["Cycles without AMX: speed-up", *(f"{tokens} tokens" for tokens in TOKENS)]]
-    rows.append(["---"] * len(rows[0]))
-    rows += [[kind, *cells[at * len(TOKENS) :][: len(TOKENS)]] for at, kind in enumerate(TYPES)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    head = ["Cycles without AMX: speed-up", *(f"{tokens} tokens" for tokens in TOKENS)]
+    rows = [[kind, *cells[at * len(TOKENS) :][: len(TOKENS)]] for at, kind in enumerate(TYPES)]
+    return markdown_table(head, rows)

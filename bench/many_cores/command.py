@@ -15,6 +15,7 @@ import numpy as np
 
 from bench import contenders
 from bench.hollow_model import hollow_model
+from bench.markdown import markdown_table
 from bench.random_model import SHAPES, Shape
 from bench.stock import BUILD, environment
 
@@ -106,9 +107,7 @@ def simulate(
 
 
 def _print_table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    for row in (head, ["---"] * len(head), *rows):
-        print("|", " | ".join(map(str, row)), "|")
-    print()
+    print(markdown_table(head, rows), end="\n\n")
 
 
 def _print_layer(title: str, run: Run) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.contenders import BenchError
+from bench.markdown import markdown_table
 from bench.neon import mca, stream
 from bench.stock import BUILD, ROOT, STOCK_BIN, environment
 
@@ -98,7 +99,7 @@ def markdown(types: list[str]) -> str:
     with ThreadPoolExecutor() as pool:
         cycles = list(pool.map(lambda job: per_tile(system, job[0], job[1], cases), jobs))
     headings = ["Hexloom / stock", "Tokens", *(core for isa in SETS for core in isa.cores)]
-    rows = [headings, ["---"] * len(headings)]
+    rows = []
     for at, (kind, tokens) in enumerate(cases):
         cells = [
             f"{own:.0f} / {other:.0f}"
@@ -106,4 +107,4 @@ def markdown(types: list[str]) -> str:
             for own, other in zip(ours[at], stock[at], strict=True)
         ]
         rows.append([kind.upper(), str(tokens), *cells])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown_table(headings, rows)

@@ -3,6 +3,7 @@
 import json
 import re
 
+from bench.markdown import markdown_row
 from bench.npu.count import Chip, Counts, in_parallel
 from bench.npu.fit import TYPES
 from bench.npu.planner import plan_of
@@ -61,10 +62,6 @@ def hold() -> None:
     HELD.write_text(json.dumps(held, indent=1) + "\n")
 
 
-def _line(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
 def _row(model: Model) -> str:
     counts = [model.count(Chip(machine)) for machine in _MACHINES]
     plans = [plan_of(model, machine) for machine in _MACHINES]
@@ -73,7 +70,7 @@ def _row(model: Model) -> str:
     roofs = [each.roof_seconds(model.streamed_bytes()) / each.seconds for each in counts]
     busy = [each["matrix_ticks"] / each["ticks"] for each in counts]
     last = counts[_MACHINES.index("v79")]
-    row = _line(
+    row = markdown_row(
         [
             f"{model.name} {model.kind}",
             work,
@@ -94,15 +91,17 @@ def _row(model: Model) -> str:
 
 def rewrite_page() -> None:
     rows = in_parallel(_row, [(model,) for model in _ROWS])
-    table = "\n".join([_line(_HEADINGS), _line(["---"] * len(_HEADINGS)), *rows])
+    table = "\n".join([markdown_row(_HEADINGS), markdown_row(["---"] * len(_HEADINGS)), *rows])
     pattern = r"^\| Model \| Work \| Counted.*\n(?:\|.*\n)*"
     PAGE.write_text(re.sub(pattern, table + "\n", PAGE.read_text(), flags=re.MULTILINE))
 
 
 def of_types(chip: Chip) -> str:
     """Packets for a tile of each type, over a whole matmul of 4,096 by 2,048."""
-    lines = [_line(["Type", "1 token", "128 tokens"]), _line(["---"] * 3)]
+    lines = [markdown_row(["Type", "1 token", "128 tokens"]), markdown_row(["---"] * 3)]
     for kind in TYPES[:-1]:
         ops = [Op("matmul", kind, (4096, 2048, tokens)) for tokens in (1, 128)]
-        lines.append(_line([kind, *(f"{op.count(chip).packets / op.tiles():.1f}" for op in ops)]))
+        lines.append(
+            markdown_row([kind, *(f"{op.count(chip).packets / op.tiles():.1f}" for op in ops)])
+        )
     return "\n".join(lines)
