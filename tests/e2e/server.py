@@ -14,11 +14,14 @@ from typing import Any
 from bench.stock import STOCK_BIN, environment
 from tests.e2e.programs import HANG_SECONDS, Programs
 
+LOG_LAG_SECONDS = 60
+
 
 @dataclass(frozen=True)
 class Server:
     port: int
     pid: int
+    log: Path
 
     def connect(self) -> "closing[HTTPConnection]":
         return closing(HTTPConnection("127.0.0.1", self.port, timeout=HANG_SECONDS))
@@ -33,6 +36,14 @@ class Server:
         status, answer = self.ask(path, **body)
         assert status == 200, answer
         return answer
+
+    def log_with(self, text: str) -> str:
+        """Waits for `text`, since the server writes its log on a thread that lags its answers."""
+        deadline = time.monotonic() + LOG_LAG_SECONDS
+        while text not in (log := self.log.read_text(errors="replace")):
+            assert time.monotonic() < deadline, log[-4000:]
+            time.sleep(0.05)
+        return log
 
     def is_ready(self) -> bool:
         with suppress(ConnectionError), self.connect() as connection:
@@ -62,7 +73,7 @@ def llama_server(
             stderr=out,
         )
     try:
-        started = Server(port, process.pid)
+        started = Server(port, process.pid, log)
         deadline = time.monotonic() + HANG_SECONDS
         while not started.is_ready():
             assert process.poll() is None, log.read_text()

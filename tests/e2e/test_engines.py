@@ -120,7 +120,7 @@ def test_a_server_answers_on_when_the_npu_is_killed(
             killer.join()
             assert_same(answers, right)
             assert_same(list(conversation(server)), right)
-        assert (tmp_path / f"server-{server.port}.log").read_text().count(LOST) == 1, seed
+            assert server.log_with(LOST).count(LOST) == 1, seed
 
 
 @pytest.mark.parametrize("fault", ["", "no-kill"])
@@ -134,6 +134,6 @@ def test_a_silent_npu_is_replaced_only_if_it_can_be_ended(
             server.ask("/completion", prompt=list(range(1000, 1000 + count)), n_predict=1)[0]
             for count in (32, 1)
         ]
-    assert statuses == ([500, 500] if fault else [200, 200])
-    log = (tmp_path / f"server-{server.port}.log").read_text()
-    assert ("cannot be stopped" if fault else f"{LOST}, and the host's cores") in log
+        assert statuses == ([500, 500] if fault else [200, 200])
+        log = server.log_with("cannot be stopped" if fault else f"{LOST}, and the host's cores")
+    assert (LOST in log) == (not fault)
