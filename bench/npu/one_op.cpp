@@ -6,6 +6,8 @@
 //   gated TYPE ROWS COLUMNS TOKENS      a norm, two matmuls and SwiGLU, which fuse
 //   normed TYPE ROWS COLUMNS TOKENS     a norm and a matmul
 //   residual TYPE ROWS COLUMNS TOKENS   a matmul and a sum
+//   chained TYPE ROWS COLUMNS TOKENS    the same as gated, and then a matmul back to the columns
+//   queries TYPE ROWS COLUMNS TOKENS    a matmul, and a norm and rope of its heads of 128
 //   experts TYPE ROWS COLUMNS TOKENS EXPERTS USED
 //   attention TYPE HEADS KV_HEADS HEAD_SIZE KEYS TOKENS
 //   copy, add, silu, norm, softmax, rope, normed-rope, sum, sort or hadamard TYPE COLUMNS ROWS
@@ -40,9 +42,7 @@ public:
     }
 
     ggml_tensor* normed(ggml_type type, int64_t rows, int64_t columns, int64_t tokens, bool gated) {
-        ggml_tensor* x =
-            ggml_mul(others_, ggml_rms_norm(others_, floats(columns, tokens, 1), 1e-5F),
-                     floats(columns, 1, 1));
+        ggml_tensor* x = with_norm(floats(columns, tokens, 1));
         ggml_tensor* first = ggml_mul_mat(others_, blocks(weights_, type, columns, rows, 1), x);
         return gated ? ggml_swiglu_split(
                            others_, first,
@@ -54,18 +54,27 @@ public:
         return ggml_add(others_, matmul(type, rows, columns, tokens), floats(rows, tokens, 1));
     }
 
+    ggml_tensor* chained(ggml_type type, int64_t rows, int64_t columns, int64_t tokens) {
+        has_temporaries_ = true;
+        return ggml_mul_mat(others_, blocks(weights_, type, rows, columns, 1),
+                            normed(type, rows, columns, tokens, true));
+    }
+
+    ggml_tensor* queries(ggml_type type, int64_t rows, int64_t columns, int64_t tokens) {
+        constexpr int64_t head = 128;
+        require(rows % head == 0, "the rows are not whole heads");
+        has_temporaries_ = true;
+        ggml_tensor* x = matmul(type, rows, columns, tokens);
+        return turned(with_norm(ggml_reshape_3d(others_, x, head, rows / head, tokens)),
+                      GGML_ROPE_TYPE_NEOX);
+    }
+
     /// Only a copy has a result of another type than F32.
     ggml_tensor* on_rows(std::string_view name, ggml_type type, int64_t columns, int64_t rows,
                          int64_t tokens) {
         ggml_tensor* x = floats(columns, rows, tokens);
-        if (name == "normed-rope") {
-            x = ggml_mul(others_, ggml_rms_norm(others_, x, 1e-5F), floats(columns, 1, 1));
-        }
         if (name.ends_with("rope")) {
-            ggml_tensor* positions = ggml_new_tensor_1d(others_, GGML_TYPE_I32, tokens);
-            std::vector<int32_t> numbers(tokens);
-            std::iota(numbers.begin(), numbers.end(), 0);
-            return ggml_rope(others_, x, filled(positions, numbers), static_cast<int>(columns), 0);
+            return turned(name == "normed-rope" ? with_norm(x) : x, GGML_ROPE_TYPE_NORMAL);
         }
         if (name == "hadamard") { // after a rope, as for a quantised cache
             ggml_tensor* matrix = ggml_new_tensor_2d(others_, GGML_TYPE_F32, columns, columns);
@@ -127,7 +136,13 @@ public:
             require(buffer != nullptr, "the weights are too large");
             ggml_backend_buffer_set_usage(buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
         }
-        require(ggml_backend_alloc_ctx_tensors(others_, backend) != nullptr, "it is too large");
+        ggml_cgraph* graph = ggml_new_graph(others_);
+        ggml_build_forward_expand(graph, result);
+        require(has_temporaries_
+                    ? ggml_gallocr_alloc_graph(
+                          ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend)), graph)
+                    : ggml_backend_alloc_ctx_tensors(others_, backend) != nullptr,
+                "it is too large");
         for (const auto& [tensor, pattern] : patterns_) {
             std::vector<uint8_t> bytes(ggml_nbytes(tensor));
             for (size_t at = 0; at < bytes.size(); at += pattern.size()) {
@@ -136,8 +151,6 @@ public:
             }
             ggml_backend_tensor_set(tensor, bytes.data(), 0, bytes.size());
         }
-        ggml_cgraph* graph = ggml_new_graph(others_);
-        ggml_build_forward_expand(graph, result);
         require(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS, "the op failed");
         std::vector<float> values = values_of(*result);
         ggml_backend_free(backend);
@@ -146,6 +159,17 @@ public:
 
 private:
     static constexpr size_t period = 997;
+
+    ggml_tensor* with_norm(ggml_tensor* x) {
+        return ggml_mul(others_, ggml_rms_norm(others_, x, 1e-5F), floats(x->ne[0], 1, 1));
+    }
+
+    ggml_tensor* turned(ggml_tensor* x, int mode) {
+        ggml_tensor* positions = ggml_new_tensor_1d(others_, GGML_TYPE_I32, x->ne[2]);
+        std::vector<int32_t> numbers(x->ne[2]);
+        std::iota(numbers.begin(), numbers.end(), 0);
+        return ggml_rope(others_, x, filled(positions, numbers), static_cast<int>(x->ne[0]), mode);
+    }
 
     static std::vector<float> values_of(const ggml_tensor& tensor) {
         std::vector<int32_t> words(ggml_nbytes(&tensor) / 4 + 1);
@@ -164,6 +188,7 @@ private:
 
     template <class T> ggml_tensor* filled(ggml_tensor* tensor, const std::vector<T>& pattern) {
         const auto* bytes = reinterpret_cast<const uint8_t*>(pattern.data());
+        ggml_set_input(tensor);
         patterns_.emplace_back(tensor, std::vector(bytes, bytes + pattern.size() * sizeof(T)));
         return tensor;
     }
@@ -199,7 +224,8 @@ private:
     ggml_context* weights_ = ggml_init({1 << 20, nullptr, true});
     ggml_context* others_ = ggml_init({1 << 20, nullptr, true});
     std::vector<std::pair<ggml_tensor*, std::vector<uint8_t>>> patterns_;
-    std::mt19937 random_{0}; // NOLINT(cert-msc32-c, cert-msc51-cpp): counts must repeat
+    bool has_temporaries_ = false; ///< which only ggml's graph allocator leaves to the backend
+    std::mt19937 random_{0};       // NOLINT(cert-msc32-c, cert-msc51-cpp): counts must repeat
 };
 
 std::vector<float> run_on(const char* device, int count, char** arguments) {
@@ -216,6 +242,8 @@ std::vector<float> run_on(const char* device, int count, char** arguments) {
         name == "matmul" || exact   ? graph.matmul(type, size(0), size(1), size(2), exact)
         : name == "normed" || gated ? graph.normed(type, size(0), size(1), size(2), gated)
         : name == "residual"        ? graph.residual(type, size(0), size(1), size(2))
+        : name == "chained"         ? graph.chained(type, size(0), size(1), size(2))
+        : name == "queries"         ? graph.queries(type, size(0), size(1), size(2))
         : name == "experts"   ? graph.experts(type, size(0), size(1), size(2), size(3), size(4))
         : name == "attention" ? graph.attention(type, size(0), size(1), size(2), size(3), size(4))
                               : graph.on_rows(name, type, size(0), size(1), size(2)));

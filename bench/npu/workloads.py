@@ -17,7 +17,7 @@ from bench.stock import BUILD
 
 _ONE_BATCH = BUILD / "hexloom-one-batch"
 _HEAD_ROWS = 3072  # that are counted with the layers
-MATMULS = ("matmul", "exact", "normed", "gated", "residual", "experts")
+MATMULS = ("matmul", "exact", "normed", "gated", "residual", "chained", "queries", "experts")
 ROW_OPS = (
     "copy",
     "add",
@@ -89,7 +89,8 @@ class Op:
         rows, columns, tokens, *experts = self.sizes
         if self.name not in MATMULS:
             return rows * columns * tokens / 1024
-        matrices = min(experts[0], experts[1] * tokens) if experts else 1 + (self.name == "gated")
+        dense = {"gated": 2, "chained": 3}.get(self.name, 1)
+        matrices = min(experts[0], experts[1] * tokens) if experts else dense
         return rows * columns / 1024 * matrices
 
     def streamed_bytes(self) -> float:

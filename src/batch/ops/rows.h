@@ -88,7 +88,20 @@ struct RopeParams {
     float ramp_start = 0;
     float ramp_length = 0;
     float magnitude = 0;
-    float direction = 1; ///< -1 turns back
+    float direction = 1;    ///< -1 turns back
+    uint32_t has_table = 0; ///< 1 if the step's operand is the output of an AnglesOp
+};
+
+/// The floats that a token's angles take.
+inline constexpr uint32_t angles_of_a_pair = 4;
+
+/// A row of cosines and sines for each token, for all ropes that turn alike.
+struct AnglesOp {
+    RopeParams rope;
+    Operand positions = no_operand;
+    Operand factors = no_operand; ///< of the frequencies
+    Operand output = no_operand;
+    uint8_t padding = 0;
 };
 
 /// A source or a sink. With an index, the position along `dimension` is looked up there.

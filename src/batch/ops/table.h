@@ -20,6 +20,6 @@ namespace hexloom {
 using OpTable = Table<RowsOp, MatMulOp, AttentionOp, AllReduceOp, FenceOp, MoveOp, ReduceOp, SortOp,
                       ShortConvOp, RecurrenceOp, SolveTriOp, WindowOp, ResampleOp, RampOp,
                       TimestepOp, WeightedSumOp, SinkhornOp, OverlapAddOp, TopKMaskOp,
-                      LinearAttentionOp, IndexerOp, RankKeysOp>;
+                      LinearAttentionOp, IndexerOp, RankKeysOp, AnglesOp>;
 
 } // namespace hexloom

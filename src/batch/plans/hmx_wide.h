@@ -23,6 +23,7 @@ namespace hexloom {
 inline constexpr uint32_t max_wide_chunk = 2 * max_gemm_chunk;
 inline constexpr uint32_t max_wide_rows = 8; ///< of panels, in a round
 inline constexpr uint32_t wide_panel_tokens = 2 * matrix_side;
+static_assert(wide_panel_tokens == halves_panel_tokens);
 inline constexpr uint32_t wide_piece_tiles = 32;
 inline constexpr uint32_t wide_piece_columns = wide_piece_tiles / 2 * matrix_side;
 /// A vector with each token's factor, and then one with its square, which a product of two sums
@@ -38,6 +39,8 @@ inline constexpr uint32_t wide_output_slots = 4;
 enum WideCounter : uint32_t {
     CacheIsClean,
     PanelsInHalves, ///< a bit for each
+    CrewStarted,
+    CrewUnpacked, ///< tasks
     WideCounters,
 };
 
@@ -48,6 +51,9 @@ struct WideGemmPlan : GemmPlan {
     uint32_t other_slots = 0; ///< for pieces, in the scratch of each worker that is not of the crew
     /// 1 if each round starts by writing the cache back, so that DMA can read around it.
     uint32_t flushes = 0;
+    HalvesFactors source_factors;
+    HalvesFactors output_factors[max_matmul_parts];
+    uint16_t padding = 0;
 
     [[nodiscard]] constexpr uint32_t panel_pieces() const {
         return ceil_div(chunk_columns, wide_piece_columns);

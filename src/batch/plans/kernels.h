@@ -22,7 +22,7 @@ namespace hexloom {
 
 // clang-format off
 using KernelTable = Table<
-    RowsKernel, RowsShortKernel, RowsSingleKernel, RowsHeadsKernel,
+    RowsKernel, RowsShortKernel, RowsSingleKernel, RowsHeadsKernel, AnglesKernel,
     MatmulKernel, MatmulAmxKernel, MatmulFloatDotsKernel, MatmulFloatPanelsKernel,
     MatmulFloatStripsKernel, MatmulGemvKernel, MatmulGemvHmxKernel, MatmulGemvHalvesKernel,
     MatmulHmxKernel, MatmulHmxExactKernel, MatmulHmxInt8Kernel, MatmulHmxInt16Kernel,

@@ -2,6 +2,7 @@
 
 #include "batch/ops/pieces.h"
 #include "batch/ops/reduce.h"
+#include "batch/scaled_halves.h"
 
 namespace hexloom {
 
@@ -37,9 +38,25 @@ struct RowsShortKernel : Row<RowsOp, PiecesPlan> {};
 struct RowsSingleKernel : Row<RowsOp, PiecesPlan> {};
 
 /// A head is a few vectors, too short to pay for a DMA or a call of its own. So in this kernel a
-/// piece is wider than a row: it is all heads of one token.
-struct RowsHeadsKernel : Row<RowsOp, PiecesPlan, Unit::Hvx> {};
+/// piece is all heads of one token, or its one row.
+struct HeadsPlan {
+    RowPieces pieces;
+    uint32_t token_axis = 2;
+    /// 1 if it starts by writing the cache back, so that DMA can read around it.
+    uint32_t flushes = 0;
+    HalvesFactors factors; ///< of the source
+    uint16_t padding = 0;
+    Region relative; ///< for those of the columns, as halves
+};
+
+enum HeadsCounter : uint32_t { HeadsWorkers, HeadsCacheIsClean, HeadsCounters };
+
+using HeadsParams = Params<RowsOp, HeadsPlan>;
+struct RowsHeadsKernel : Row<RowsOp, HeadsPlan, Unit::Hvx> {};
 inline constexpr uint32_t max_head_pairs = 128;
+
+inline constexpr uint32_t angle_task_tokens = 8;
+struct AnglesKernel : Row<AnglesOp, NoPlan, Unit::Hvx> {};
 
 using ReduceParams = Params<ReduceOp, PiecesPlan>;
 struct ReduceKernel : Row<ReduceOp, PiecesPlan> {};

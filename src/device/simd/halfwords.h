@@ -74,8 +74,10 @@ template <int Size> HEXLOOM_INLINE VectorPair unzip(U32 a, U32 b) {
 /// a / 2^Shift to the nearest half, ties to even. Up to a shift of 14, none is subnormal.
 template <int Shift = 0> HEXLOOM_INLINE U32 halves_of_integers(I16 a) {
 #if defined(HEXLOOM_SILICON) && __HVX_ARCH__ >= 73
-    static_assert(Shift == 0);
-    return words_of(__builtin_HEXAGON_V6_vconv_hf_h_128B(raw(a)));
+    const HVX_Vector halves = __builtin_HEXAGON_V6_vconv_hf_h_128B(raw(a));
+    // Saturation keeps a zero as it is.
+    return words_of(Shift == 0 ? halves
+                               : Q6_Vuh_vsub_VuhVuh_sat(halves, Q6_Vh_vsplat_R(Shift << 10)));
 #else
     const auto magnitude = bits_as<U16>(Q6_Vh_vabs_Vh(raw(a)));
     const auto zeros = bits_as<U16>(Q6_Vuh_vcl0_Vuh(raw(magnitude | 1)));

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "batch/codebook.h"
+#include "batch/scaled_halves.h"
 
 namespace hexloom {
 
@@ -24,11 +25,13 @@ struct View {
     Shape shape{1, 1, 1, 1};
     Shape stride{};                          ///< in bytes; stride[0] leads from block to block
     const CodebookEntry* codebook = nullptr; ///< if its type has one; it outlives all graphs
+    HalvesFactors factors;                   ///< among the operands of the same op
 
     [[nodiscard]] uint64_t rows() const { return shape[1] * shape[2] * shape[3]; }
     [[nodiscard]] uint64_t elements() const { return shape[0] * rows(); }
     /// Of its elements alone.
     [[nodiscard]] uint64_t bytes() const { return row_bytes(type, shape[0]) * rows(); }
+    [[nodiscard]] uint64_t stored_bytes() const { return factors ? bytes() / 2 : bytes(); }
     /// From its first byte to its last.
     [[nodiscard]] uint64_t extent() const;
     [[nodiscard]] bool dense_rows() const { return stride[0] == info(type).bytes; }

@@ -25,6 +25,8 @@ template <class Row> struct Definition {
     WrittenBack (*written_back)(const Params<Kind, Plan>& params, uint32_t phase) = nullptr;
     /// It uses int8 where no option allows that, so its offer does not displace those in halves.
     bool needs_no_option = false;
+    /// Its solver is asked about operands in scaled halves too.
+    bool takes_halves = false;
 };
 
 template <class Row> Definition<Row> define();

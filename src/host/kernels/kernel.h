@@ -20,6 +20,8 @@ class Trial;
 struct Solution : Work {
     const Kernel* kernel = nullptr;
     std::any params; ///< the Params of its row's op and plan
+    /// Its estimate on the machine for which kernels are compared, whatever the workers are.
+    double typical_cycles = 0;
 };
 
 /// What a command has itself written back from the cache by the time that it copies around it.
@@ -42,6 +44,7 @@ struct Kernel {
     std::string_view (*encode)(const Solution& solution);
     WrittenBack (*written_back)(const uint8_t* encoded, uint32_t phase);
     bool needs_no_option;
+    bool takes_halves;
 
     [[nodiscard]] size_t number() const { return static_cast<size_t>(code); }
 };

@@ -1,6 +1,8 @@
 #include "host/kernels/row_programs.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 namespace hexloom {
 namespace {
@@ -25,9 +27,6 @@ Result<> check_step(const Op& op, const Step& step) {
     const bool has_values = step.operand < partner_operand && step.op != StepOp::Rope;
     if (has_values && !is_float(op.operands[step.operand].type)) {
         return error("an operand is {}", info(op.operands[step.operand].type).name);
-    }
-    if (step.op == StepOp::Rope && op.operands[step.operand].type != Type::I32) {
-        return error("its positions are not i32");
     }
     if (step.op == StepOp::AddRow) {
         return check_index(op, {.index = step.second});
@@ -76,8 +75,25 @@ Result<> check_program(const Op& op, const RowProgram& program) {
     if (rows * ceil_div(uint64_t{program.shape[0]}, 256) > max_extent) {
         return error("it has too many rows");
     }
+    if (const Step* rope = std::ranges::find(program.steps, StepOp::Rope, &Step::op);
+        rope != program.steps.end() && program.rope.has_table == 0 &&
+        op.operands[rope->operand].type != Type::I32) {
+        return error("its positions are not i32");
+    }
     HEXLOOM_TRY(check_steps(op, program.steps));
     return check_index(op, program.source);
+}
+
+bool has_halves_only_in(const Op& op, std::initializer_list<Operand> allowed) {
+    return std::ranges::all_of(op.operands, [&](const View& view) {
+        return !view.factors || std::ranges::count(allowed, &view - op.operands.data()) > 0;
+    });
+}
+
+uint64_t bytes_not_named(const Op& op, const RowProgram& program, const RowAccess& access) {
+    const View& table = op.operands[access.tensor];
+    const uint64_t named = row_bytes<uint64_t>(table.type, program.shape[0]) * program.rows();
+    return access.index == no_operand ? 0 : table.bytes() - std::min(named, table.bytes());
 }
 
 RowPieces plan_program(const Op& op, const Machine& machine, uint32_t widest,
@@ -125,6 +141,38 @@ RowPieces plan_short_rows(const RowProgram& program, ScratchLayout& scratch) {
             .per_task = per_task,
             .scratch = {.value = scratch.take("rows", bytes),
                         .operand = scratch.take("operand", bytes)}};
+}
+
+RowsOp& try_rope(Trial& trial, const Shape& shape, bool normed, double tolerance) {
+    constexpr float epsilon = 1e-3F;
+    const auto pairs = static_cast<uint32_t>(shape[0] / 2);
+    auto& rows = trial.begin<RowsOp>("rope");
+    Known x = trial.random(shape);
+    rows.program = rows_of(x);
+    rows.program.rope = known_rope(pairs, normed ? RopeMode::Neox : RopeMode::Normal);
+    if (normed) {
+        const Known weights = trial.random({shape[0], 1, 1, 1});
+        rows.program.steps.push({.op = StepOp::RmsNorm, .a = epsilon});
+        rows.program.steps.push({.op = StepOp::Mul, .operand = weights});
+        x.values = tabulate(shape, [&](const Shape& at) {
+            const double* row = x.row(at[1], at[2]);
+            const double squares = std::transform_reduce(row, row + shape[0], row, 0.0);
+            return row[at[0]] * weights(at[0]) / std::sqrt(squares / real(shape[0]) + epsilon);
+        });
+    }
+    const Known positions = trial.input(Type::I32, {shape[2], 1, 1, 1},
+                                        [](const Shape& at) { return real(3 * at[0]); });
+    rows.program.steps.push({.op = StepOp::Rope, .operand = positions});
+    const auto turned = [&](const Shape& at) {
+        const uint64_t pair = normed ? at[0] % pairs : at[0] / 2;
+        const uint64_t partner = normed ? (at[0] + pairs) % shape[0] : at[0] ^ 1;
+        const double angle = positions(at[2]) * std::pow(rows.program.rope.angle_ratio, pair);
+        const double* row = x.row(at[1], at[2]);
+        return row[at[0]] * std::cos(angle) +
+               row[partner] * std::sin(partner > at[0] ? -angle : angle);
+    };
+    rows.sink = {trial.result(shape, turned, tolerance)};
+    return rows;
 }
 
 } // namespace hexloom

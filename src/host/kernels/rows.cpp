@@ -10,8 +10,6 @@ namespace {
 
 /// A row op of up to so many elements reads its source through the cache, with no DMA.
 constexpr uint64_t cached_elements = 16384;
-constexpr uint64_t head_vector = region_alignment / sizeof(float);
-constexpr uint64_t head_task_bytes = 64 << 10;
 
 /// Whether it is a lookup or a scatter of rows of one element.
 bool has_single_elements(const Op& op, const RowsOp& params) {
@@ -24,13 +22,6 @@ bool has_single_elements(const Op& op, const RowsOp& params) {
            op.operands[indexed.index].shape[1] == program.shape[1] &&
            plain.shape[1] == program.shape[1] && is_float(plain.type) &&
            is_float(op.operands[indexed.tensor].type);
-}
-
-/// Of a table that is read or written through an index, all but as many rows as the program has.
-uint64_t bytes_not_named(const Op& op, const RowProgram& program, const RowAccess& access) {
-    const View& table = op.operands[access.tensor];
-    const uint64_t named = row_bytes<uint64_t>(table.type, program.shape[0]) * program.rows();
-    return access.index == no_operand ? 0 : table.bytes() - std::min(named, table.bytes());
 }
 
 /// Whether each step works on elements alone, and each operand repeats whole, if at all.
@@ -46,12 +37,6 @@ bool has_short_rows(const Op& op, const RowsOp& params) {
            program.source.index == no_operand && params.sink.index == no_operand &&
            std::ranges::none_of(program.steps, needs_position, &Step::op) &&
            std::ranges::all_of(op.operands, is_simple);
-}
-
-bool has_dense_heads(const View& view, const RowProgram& program) {
-    return view.shape[0] == program.shape[0] && view.shape[1] == program.shape[1] &&
-           view.dense_rows() && !view.tiled &&
-           view.stride[1] == row_bytes(view.type, view.shape[0]);
 }
 
 Solved<PiecesPlan> in_pieces(const Op& op, const RowsOp& params, const RowPieces& pieces,
@@ -94,41 +79,6 @@ Result<Solved<PiecesPlan>> solve_short(const Op& op, const RowsOp& params,
     return in_pieces(op, params, pieces, std::move(scratch));
 }
 
-Result<Solved<PiecesPlan>> solve_heads(const Op& op, const RowsOp& params, const Machine& machine) {
-    const RowProgram& program = params.program;
-    const RopeParams& rope = program.rope;
-    const View& source = op.operands[program.source.tensor];
-    const auto has = [&](StepOp step) {
-        return std::ranges::count(program.steps, step, &Step::op) > 0;
-    };
-    const uint64_t turned = uint64_t{rope.pairs} * (rope.mode == RopeMode::Normal ? 2 : 1);
-    const bool by_token =
-        params.sink.index == no_operand ||
-        (params.sink.dimension == 2 && op.operands[params.sink.index].shape[1] == 1);
-    const uint64_t token_bytes = uint64_t{program.shape[0]} * program.shape[1] * sizeof(float);
-    const uint64_t room =
-        std::min(head_task_bytes, with_most_workers(machine).worker_scratch() / 3);
-    // It sums and rounds in an order of its own, so the workers have no say in whether it is taken.
-    if (machine.keeps_to_one_kernel() || !has(StepOp::Rope) || has(StepOp::Softmax) ||
-        rope.pairs > max_head_pairs ||
-        (program.shape[0] | rope.first | turned) % head_vector != 0 || program.shape[1] == 1 ||
-        program.shape[3] != 1 || program.shape[2] < machine.most_workers ||
-        source.shape[2] != program.shape[2] || source.type != Type::F32 ||
-        program.source.index != no_operand || !by_token || !has_dense_heads(source, program) ||
-        !has_dense_heads(op.operands[params.sink.tensor], program) || token_bytes > room) {
-        return declined();
-    }
-    const uint64_t tokens =
-        std::min<uint64_t>(room / token_bytes, ceil_div(program.shape[2], 4 * machine.workers));
-    ScratchLayout scratch;
-    const RowPieces pieces{.chunk = program.shape[0] * program.shape[1],
-                           .count = program.shape[2],
-                           .per_task = static_cast<uint32_t>(tokens),
-                           .scratch = {.value = scratch.take("tokens", 2 * tokens * token_bytes),
-                                       .operand = scratch.take("operand", token_bytes)}};
-    return in_pieces(op, params, pieces, std::move(scratch));
-}
-
 /// A row of a few elements takes a whole vector, and a call for each step.
 template <bool ByRows> void price_rows(const RowsParams& params, Terms& terms) {
     const RowProgram& program = params.program;
@@ -147,7 +97,7 @@ template <bool ByRows> void price_rows(const RowsParams& params, Terms& terms) {
     }
     for (const Step& step : program.steps) {
         terms.add("step-of-row", rows, {50});
-        if (step.op == StepOp::Rope) {
+        if (step.op == StepOp::Rope && program.rope.has_table == 0) {
             terms.add("angles", program.shape[2] * std::ceil(program.rope.pairs / vector_floats),
                       {350});
         }
@@ -169,28 +119,6 @@ void try_silu(Trial& trial, const Shape& shape) {
     try_step(trial, "SiLU", shape, {.op = StepOp::Silu}, 1e-4, [](const Known& x, const Shape& at) {
         return x(at[0], at[1]) / (1 + std::exp(-x(at[0], at[1])));
     });
-}
-
-void try_rope(Trial& trial) {
-    constexpr Shape shape{64, 2, 8, 1};
-    constexpr float ratio = 0.75F;
-    auto& rows = trial.begin<RowsOp>("rope");
-    const Known x = trial.random(shape);
-    rows.program = rows_of(x);
-    rows.program.rope = {.pairs = shape[0] / 2,
-                         .angle_ratio = ratio,
-                         .frequency_scale = 1,
-                         .ramp_length = 1,
-                         .magnitude = 1};
-    const Known positions = trial.input(Type::I32, {shape[2], 1, 1, 1},
-                                        [](const Shape& at) { return real(3 * at[0]); });
-    rows.program.steps.push({.op = StepOp::Rope, .operand = positions});
-    rows.sink = {trial.result(shape, [&](const Shape& at) {
-        const double angle = positions(at[2]) * std::pow(ratio, at[0] / 2);
-        const double* row = x.row(at[1], at[2]);
-        return row[at[0]] * std::cos(angle) +
-               row[at[0] ^ 1] * std::sin(at[0] % 2 == 0 ? -angle : angle);
-    })};
 }
 
 void try_rows(Trial& trial) {
@@ -222,7 +150,7 @@ void try_rows(Trial& trial) {
                  return mean;
              });
     try_silu(trial, shape);
-    try_rope(trial);
+    try_rope(trial, {64, 2, 8, 1});
 }
 
 void try_short_rows(Trial& trial) { try_silu(trial, {3, 50, 1, 1}); }
@@ -262,11 +190,6 @@ template <> Definition<RowsShortKernel> define() {
 template <> Definition<RowsSingleKernel> define() {
     return {"rows-single", "Looks up or scatters rows of one element.",
             solve_short<has_single_elements>, price_rows<false>, try_single_elements};
-}
-
-template <> Definition<RowsHeadsKernel> define() {
-    return {"rows-heads", "A prompt's rope, all heads of a token at a time.", solve_heads,
-            price_rows<true>, try_rope};
 }
 
 } // namespace hexloom

@@ -34,7 +34,8 @@ template <class Row> Kernel erased() {
                 return row.written_back ? row.written_back(read_as<Own>(encoded), phase)
                                         : WrittenBack{};
             },
-        .needs_no_option = row.needs_no_option};
+        .needs_no_option = row.needs_no_option,
+        .takes_halves = row.takes_halves};
 }
 
 template <class... Rows> std::span<const Kernel> erased(Table<Rows...> /*table*/) {

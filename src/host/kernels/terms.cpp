@@ -42,7 +42,7 @@ void Terms::add_steps(std::string_view unit, std::span<const Step> steps, double
 double Terms::least_bytes() const {
     double bytes = -real(work.bytes_skipped);
     for (const View& view : op.operands) {
-        bytes += view.use == Use::None ? 0 : real(view.bytes());
+        bytes += view.use == Use::None ? 0 : real(view.stored_bytes());
     }
     return std::max(bytes, 0.0);
 }

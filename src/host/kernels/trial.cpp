@@ -17,6 +17,19 @@ uint16_t exact_half(double value) {
     return static_cast<uint16_t>(magnitude | (word >> 16 & 0x8000U));
 }
 
+/// Of a finite half.
+double value_of_half(uint16_t half) {
+    const int exponent = half >> 10 & 31;
+    const double size =
+        std::ldexp((half & 1023) + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
+    return half >> 15 != 0 ? -size : size;
+}
+
+/// The place of a number among scaled halves, in bytes.
+size_t half_at(size_t token, size_t column, size_t columns) {
+    return (token / 2 * 2 * columns + column) * sizeof(float) + token % 2 * sizeof(uint16_t);
+}
+
 /// The scale is the smallest power of two that brings the values below 128.
 void write_q8_0(std::span<const double> values, uint8_t* to) {
     const double largest =
@@ -147,6 +160,54 @@ Operand Trial::result(const Shape& shape, Numbers right, double tolerance, Type 
     std::memset(data(operand), 0xFF, view(operand).bytes());
     expected.push_back({graph.ops.size() - 1, view(operand), std::move(right), tolerance});
     return operand;
+}
+
+void Trial::keep_in_halves(Operand operand, uint64_t tokens) {
+    const uint64_t columns = view(operand).elements() / tokens;
+    const uint64_t panels = ceil_div(tokens, halves_panel_tokens);
+    const Shape shapes[2] = {{columns, panels, 1, 1}, {panels * halves_panel_tokens, 1, 1, 1}};
+    if (view(operand).use == Use::Write) {
+        const HalvesFactors factors{place(Type::F32, shapes[0], Use::Write),
+                                    place(Type::F32, shapes[1], Use::Write)};
+        expected.back().view.factors = view(operand).factors = factors;
+        return;
+    }
+    const auto power = [](const Shape& at) { return std::exp2(-real((at[0] + at[1]) % 3 + 3)); };
+    const Known of_columns = input(Type::F32, shapes[0], power);
+    const Known of_tokens = input(Type::F32, shapes[1], power);
+    view(operand).factors = {of_columns, of_tokens};
+    std::vector<float> floats(tokens * columns);
+    std::memcpy(floats.data(), data(operand), floats.size() * sizeof(float));
+    for (size_t i = 0; i < floats.size(); ++i) {
+        const size_t token = i / columns;
+        const double factor =
+            of_columns(i % columns, token / halves_panel_tokens) * of_tokens(token);
+        write_as(data(operand) + half_at(token, i % columns, columns),
+                 exact_half(floats[i] / factor));
+    }
+}
+
+double Trial::element(const Expected& result, size_t i, const uint8_t* copy) const {
+    const View& own = result.view;
+    const auto start = [&](const View& of) { return copy + graph.values[of.value].offset; };
+    const auto float_in = [&](const View& of, size_t at) {
+        return double{read_as<float>(start(of) + at * sizeof(float))};
+    };
+    if (!own.factors) {
+        return own.type == Type::I32 ? read_as<int32_t>(start(own) + i * sizeof(int32_t))
+                                     : float_in(own, i);
+    }
+    const std::vector<View>& views = graph.ops[result.op].operands;
+    const size_t columns = own.shape[0];
+    const size_t token = i / columns;
+    const size_t panel = token / halves_panel_tokens;
+    const View& tokens = views[own.factors.tokens];
+    if (float_in(tokens, panel * halves_panel_tokens) == panel_in_floats) {
+        return float_in(own, i);
+    }
+    return value_of_half(read_as<uint16_t>(start(own) + half_at(token, i % columns, columns))) *
+           float_in(views[own.factors.columns], panel * columns + i % columns) *
+           float_in(tokens, token);
 }
 
 } // namespace hexloom

@@ -65,6 +65,11 @@ public:
         return result(shape, tabulate(shape, right), tolerance, type);
     }
 
+    /// Gives an F32 input or the latest result the layout of scaled halves.
+    void keep_in_halves(Operand operand, uint64_t tokens);
+    /// An element of a result, from a copy of `bytes` on which the ops have run.
+    [[nodiscard]] double element(const Expected& result, size_t i, const uint8_t* copy) const;
+
     /// An operand of zeros, and its bytes, which stay where they are until the next is placed.
     Operand place(Type type, const Shape& shape, Use use);
     uint8_t* data(Operand operand) { return &bytes[graph.values[view(operand).value].offset]; }

@@ -87,6 +87,10 @@ struct Costs {
     [[nodiscard]] constexpr double cycles_to_move(double bytes, double rate) const {
         return bytes / rate * gigahertz;
     }
+    /// Whether it pays to write the cache back, and then to read so many bytes around it.
+    [[nodiscard]] constexpr bool gains_by_flushing(double bytes) const {
+        return (bytes / cached_dma_rate - bytes / dma_rate) / 1e3 > flush_microseconds;
+    }
     /// For packets that are spread evenly over some workers.
     [[nodiscard]] constexpr double cycles_to_issue(double packets, double workers) const {
         const double each = thread_cycles / workers;

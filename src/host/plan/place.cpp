@@ -155,14 +155,15 @@ std::vector<Allocation> allocations_of(Plan& plan) {
     return allocations;
 }
 
-/// Key ranks are small and serve every layer. Between large values they would split the arena for
-/// good, so they take their places before all others.
-void put_key_ranks_first(const Plan& plan, std::vector<Allocation>& allocations) {
+/// Key ranks and angles are small and serve every layer. Between large values they would split the
+/// arena for good, so they take their places before all others.
+void put_tables_first(const Plan& plan, std::vector<Allocation>& allocations) {
     std::set<const uint64_t*> places;
     for (const PlannedOp& planned : plan.ops) {
-        if (const auto* ranking = std::get_if<RankKeysOp>(&planned.op.meaning)) {
-            for (const Operand result : {ranking->ranks, ranking->order}) {
-                places.insert(&plan.graph.values[planned.op.operands[result].value].offset);
+        for (const View& view : planned.op.operands) {
+            if (view.use == Use::Write &&
+                (planned.op.is<RankKeysOp>() || planned.op.is<AnglesOp>())) {
+                places.insert(&plan.graph.values[view.value].offset);
             }
         }
     }
@@ -178,7 +179,7 @@ void put_key_ranks_first(const Plan& plan, std::vector<Allocation>& allocations)
 
 void place(Plan& plan) {
     std::vector<Allocation> allocations = allocations_of(plan);
-    put_key_ranks_first(plan, allocations);
+    put_tables_first(plan, allocations);
     std::vector<std::vector<const Allocation*>> freed_after(plan.stages);
     Arena arena;
     uint32_t stage = 0;

@@ -32,6 +32,10 @@ Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& o
     Plan plan{.machine = machine};
     reorder(graph);
     plan.attempts = fuse(graph, machine, options.fusions);
+    const bool lays_out = machine.hvx && options.layouts && options.fusions != 0;
+    if (lays_out) {
+        share_angles(graph, machine);
+    }
     plan.ops.reserve(graph.ops.size());
     for (Op& op : graph.ops) {
         Solution solution = HEXLOOM_TRY(solve(op, machine));
@@ -41,6 +45,9 @@ Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& o
     }
     graph.ops = {};
     plan.graph = std::move(graph);
+    if (lays_out) {
+        choose_layouts(plan);
+    }
     schedule(plan);
     place(plan);
     if (!machine.coherent_caches) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// From a graph to batches: reorder, fuse, solve, schedule, place, encode. Placing comes after the
-// schedule, so that reusing the arena's memory never costs a barrier.
+// From a graph to batches: reorder, fuse, solve, lay out, schedule, place, encode. Placing comes
+// after the schedule, so that reusing the arena's memory never costs a barrier.
 
 #include <limits>
 
@@ -66,10 +66,16 @@ struct Plan {
 struct PlanOptions {
     uint32_t fusions = 1;
     uint32_t batch_ops = 2048;
+    /// Without this, or without fusions, each op's results can be read as the graph has them.
+    bool layouts = true;
 };
 
 Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& options);
 
+/// Adds an AnglesOp for each group of ropes that turn alike, if the machine has a kernel for it.
+void share_angles(Graph& graph, const Machine& machine);
+/// Lets the ops that have been solved agree on other layouts for their private values.
+void choose_layouts(Plan& plan);
 /// Puts a barrier before each op that conflicts with one since the last barrier.
 void schedule(Plan& plan);
 /// Gives private values, workspaces and spilled scratch their places in the arena.

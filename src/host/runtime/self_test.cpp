@@ -24,11 +24,10 @@ Machine with_only(const Kernel& kernel, Machine machine) {
 }
 
 Result<> compare(const Trial& trial, const uint8_t* buffer) {
-    for (const auto& [op, view, right, tolerance] : trial.expected) {
-        const uint8_t* at = buffer + trial.graph.values[view.value].offset;
-        for (size_t i = 0; i < right.size(); ++i, at += info(view.type).bytes) {
-            const double got =
-                view.type == Type::I32 ? read_as<int32_t>(at) : double{read_as<float>(at)};
+    for (const Trial::Expected& result : trial.expected) {
+        const auto& [op, view, right, tolerance] = result;
+        for (size_t i = 0; i < right.size(); ++i) {
+            const double got = trial.element(result, i, buffer);
             if (got != right[i] && !(std::abs(got - right[i]) <= tolerance)) {
                 return error("{} gave {:g} in place of {:g} at element {}",
                              trial.graph.ops[op].name, got, right[i], i);

@@ -181,7 +181,7 @@ Result<Verifiable> plan_verified(BoundGraph bound, const SharedDevice& device) {
     }
     std::vector<Op> plain_ops = bound.graph.ops;
     Plan plan = HEXLOOM_TRY(make_plan(std::move(bound.graph), device.device->machine(0),
-                                      {.fusions = device.options.fusions}));
+                                      {.fusions = device.options.fusions, .layouts = false}));
     return Verifiable{std::move(plain_ops), std::move(plan), std::move(bound.buffers)};
 }
 

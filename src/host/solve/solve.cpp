@@ -60,7 +60,7 @@ Result<Solution> solve_with(const Kernel& kernel, const Op& op, const Machine& m
     }
     solution.bytes_moved += 2 * solution.workspace_bytes;
     for (const View& view : op.operands) {
-        solution.bytes_moved += view.use == Use::None ? 0 : view.bytes();
+        solution.bytes_moved += view.use == Use::None ? 0 : view.stored_bytes();
     }
     return solution;
 }
@@ -81,12 +81,15 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
     const Machine typical = for_choosing(machine);
     std::vector<Solution> offers;
     Error refusal;
+    const bool has_halves =
+        std::ranges::any_of(op.operands, [](const View& view) { return bool{view.factors}; });
     for (const Kernel& kernel : kernels()) {
         if (kernel.op != op.meaning.index() || !machine.has(kernel.needs) ||
-            machine.is_switched_off(kernel.code)) {
+            machine.is_switched_off(kernel.code) || (has_halves && !kernel.takes_halves)) {
             continue;
         }
         if (Result<Solution> offer = solve_with(kernel, op, typical)) {
+            offer->typical_cycles = cycles_of(op, *offer, typical);
             offers.push_back(std::move(*offer));
         } else if (refusal.message.empty()) {
             refusal = offer.error();
@@ -98,8 +101,7 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
     });
     const auto rank = [&](const Solution& offer) {
         return std::tuple(!machine.preferred[offer.kernel->number()],
-                          in_bytes && offer.kernel->needs == Unit::HmxHalves,
-                          cycles_of(op, offer, typical));
+                          in_bytes && offer.kernel->needs == Unit::HmxHalves, offer.typical_cycles);
     };
     while (!offers.empty()) {
         const auto best = std::ranges::min_element(offers, {}, rank);
@@ -108,6 +110,7 @@ Result<Solution> cheapest(const Op& op, const Machine& machine) {
         }
         Result<Solution> own = solve_with(*best->kernel, op, machine);
         if (own) {
+            own->typical_cycles = best->typical_cycles;
             return own;
         }
         refusal = own.error();

@@ -45,16 +45,6 @@ bool takes_vector_root(const Step& step, float squares) {
            step.a < 0x1p100F && squares < 0x1p100F;
 }
 
-F32 rms_factor(F32 squares, uint32_t count, float epsilon) {
-    const F32 mean = fma(squares, 1 / static_cast<float>(count), epsilon);
-    const F32 minus_half = mean * -0.5F;
-    F32 factor = from_bits(0x5F3759DFU - (bits(mean) >> 1)); // within 3.5%, which each step squares
-    unrolled<3>([&](int) HEXLOOM_LAMBDA {
-        factor = fma(fma(minus_half * factor, factor, 0.5F), factor, factor);
-    });
-    return factor;
-}
-
 // Softmax takes scores up to the largest float. Qfloat has no infinity, so there they are counted
 // in a unit that leaves room for their differences, and for a finite score below them all.
 constexpr float largest_float = __FLT_MAX__;

@@ -74,6 +74,7 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
     const bool streamed = source.dense_rows() && !source.tiled();
     auto* work = call.scratch(pieces.scratch.value);
     uint32_t angles_token = UINT32_MAX;
+    const float* angles = nullptr;
     PieceCursor ahead(program.shape, pieces.chunk, first);
     PieceCursor cursor = ahead;
 
@@ -110,10 +111,10 @@ void run_program(const Call& call, const RowProgram& program, const RowPieces& p
             float* out =
                 destination != nullptr && &step == &program.steps.back() ? destination : work;
             if (step.op == StepOp::Rope) {
-                auto* angles = call.scratch(pieces.scratch.angles);
                 if (angles_token != at.index[2]) {
                     angles_token = at.index[2];
-                    rope_angles(call, step, program.rope, angles_token, program.shape[2], angles);
+                    angles = rope_angles(call, step, program.rope, angles_token, program.shape[2],
+                                         call.scratch(pieces.scratch.angles));
                 }
                 rope_step(program.rope, angles, at.count, values, out);
             } else {

@@ -61,8 +61,11 @@ HEXLOOM_INLINE void store_interleaved(float* to, F32 even, F32 odd, uint32_t pai
 
 // Where neighbours pair up, the table has a cosine and a signed sine for each column, so that
 // out = value * cosine + partner * sine.
-void rope_angles(const Call& call, const Step& step, const RopeParams& rope, uint32_t token,
-                 uint32_t tokens, float* angles) {
+const float* rope_angles(const Call& call, const Step& step, const RopeParams& rope, uint32_t token,
+                         uint32_t tokens, float* angles) {
+    if (rope.has_table != 0) {
+        return call.tensor(step.operand).row<float>(token);
+    }
     const uint32_t pairs = rope.pairs;
     float* cosines = angles;
     float* sines = angles + size_t{2} * pairs;
@@ -96,6 +99,7 @@ void rope_angles(const Call& call, const Step& step, const RopeParams& rope, uin
             store(sines + at, sine, count);
         }
     }
+    return angles;
 }
 
 void rope_step(const RopeParams& rope, const float* angles, uint32_t count, const float* in,

@@ -65,6 +65,15 @@ void elementwise_step(const Call& call, const Step& step, const Position& at, co
 /// For a step that needs no position. If it has an operand, `other` has its values.
 void flat_step(const Step& step, const float* in, const float* other, uint32_t count, float* out);
 void norm_step(const Step& step, uint32_t count, const float* in, float* out);
+HEXLOOM_INLINE F32 rms_factor(F32 squares, uint32_t count, float epsilon) {
+    const F32 mean = fma(squares, 1 / static_cast<float>(count), epsilon);
+    const F32 minus_half = mean * -0.5F;
+    F32 factor = from_bits(0x5F3759DFU - (bits(mean) >> 1)); // within 3.5%, which each step squares
+    unrolled<3>([&](int) HEXLOOM_LAMBDA {
+        factor = fma(fma(minus_half * factor, factor, 0.5F), factor, factor);
+    });
+    return factor;
+}
 /// What `norm_step` multiplies a row by, given its sum of squares. False if it takes more care.
 bool find_rms_factor(const Step& step, uint32_t count, F32 squares, F32& factor);
 void softmax_step(const Call& call, const Step& step, const Position& at, uint32_t heads,
@@ -86,9 +95,9 @@ HEXLOOM_INLINE void run_step(const Call& call, const Step& step, const Position&
     }
 }
 
-/// Fills `angles` with 2 * pairs cosines and as many sines, for the token of a position.
-void rope_angles(const Call& call, const Step& step, const RopeParams& rope, uint32_t token,
-                 uint32_t tokens, float* angles);
+/// Gives 2 * pairs cosines and as many sines for a token: from the rope's table, or in `angles`.
+const float* rope_angles(const Call& call, const Step& step, const RopeParams& rope, uint32_t token,
+                         uint32_t tokens, float* angles);
 void rope_step(const RopeParams& rope, const float* angles, uint32_t count, const float* in,
                float* out);
 

@@ -51,7 +51,7 @@ public:
                matrices == 1 && !params.float_activations && !params.exact_sums &&
                pairs >= least_wide_tokens && weight.shape[0] >= least_wide_columns &&
                weight.shape[0] % (2 * matrix_side) == 0 && every_weight(takes) &&
-               std::ranges::all_of(parts, writes_floats);
+               std::ranges::all_of(parts, writes_floats) && takes_its_halves();
     }
 
     /// The number of chunks that is fastest, or 0 if none fits.
@@ -92,6 +92,31 @@ public:
     }
 
 private:
+    [[nodiscard]] const View& source() const {
+        return op.operands[params.activations.source.tensor];
+    }
+    [[nodiscard]] HalvesFactors factors_of(const MatMulPart& part) const {
+        return part.output != no_operand ? op.operands[part.output].factors : HalvesFactors{};
+    }
+
+    /// Scaled halves are the products' own operands, with no step between but SwiGLU.
+    [[nodiscard]] bool takes_its_halves() const {
+        const RowProgram& program = params.activations;
+        const auto may_write = [&](const MatMulPart& part) {
+            return !factors_of(part) ||
+                   (params.paired ? only_gates(params) : part.epilogue.count == 0);
+        };
+        const bool may_read =
+            !source().factors ||
+            (program.steps.count == 0 && program.source.index == no_operand &&
+             is_evenly_spaced(source()) && std::ranges::equal(program.shape, source().shape) &&
+             op.operands[source().factors.columns].shape[0] == source().shape[0]);
+        const MatMulPart* all = params.parts;
+        return may_read && std::ranges::all_of(parts, may_write) &&
+               has_halves_only_in(op, {program.source.tensor, all[0].output, all[1].output,
+                                       all[2].output, all[3].output});
+    }
+
     [[nodiscard]] bool starts_by_adding() const {
         const Step& step = parts[0].epilogue.at[0];
         return parts.size() == 1 && parts[0].epilogue.count > 0 && step.op == StepOp::Add &&
@@ -104,7 +129,7 @@ private:
         const auto may_be_output = [&](const Step& step) {
             return step.operand != no_operand && op.operands[step.operand].rows() > 1;
         };
-        return parts.size() == 1 &&
+        return parts.size() == 1 && !factors_of(parts[0]) &&
                std::ranges::none_of(params.activations.steps, needs_whole_row, &Step::op) &&
                std::ranges::none_of(
                    std::span(parts[0].epilogue).subspan(starts_by_adding() ? 1 : 0), may_be_output);
@@ -208,13 +233,15 @@ private:
         if (!place_pieces(solution)) {
             return declined();
         }
-        const Costs& costs = *machine_.costs;
+        plan.source_factors = source().factors;
+        std::ranges::transform(parts, plan.output_factors,
+                               [&](const MatMulPart& part) { return factors_of(part); });
         const uint64_t added = plan.folded_steps != 0 || chunks > 1 ? weight.shape[1] : 0;
-        const double read = real(round_rows * wide_panel_tokens * (chunk + added) * sizeof(float));
-        plan.flushes =
-            (read / costs.cached_dma_rate - read / costs.dma_rate) / 1e3 > costs.flush_microseconds
-                ? 1
-                : 0;
+        const uint64_t floats = (source().factors ? chunk / 2 : chunk) + added;
+        plan.flushes = machine_.costs->gains_by_flushing(
+                           real(round_rows * wide_panel_tokens * floats * sizeof(float)))
+                           ? 1
+                           : 0;
 
         solution.shares_scratch = true;
         finish(plan, solution);
@@ -255,8 +282,13 @@ void price_wide(const WideGemmParams& params, Terms& terms) {
     const double depth = params.activations.shape[0] / vector_floats;
     const char* source = params.flushes != 0 ? "flushed" : "cached";
     terms.serial = true;
-    terms.add(source, "activation", tokens * depth,
-              {.packets = 4, .direct_bytes = region_alignment});
+    if (params.source_factors) {
+        terms.add(source, "halves", tokens * depth,
+                  {.packets = 2.5, .direct_bytes = region_alignment / 2.0});
+    } else {
+        terms.add(source, "activation", tokens * depth,
+                  {.packets = 4, .direct_bytes = region_alignment});
+    }
     terms.add_steps("prologue", params.activations.steps, tokens * depth);
     terms.add("flush", params.flushes * passes * params.chunks, {100});
     terms.serial = false;
@@ -270,8 +302,13 @@ void price_wide(const WideGemmParams& params, Terms& terms) {
                    .direct_bytes =
                        real(tile_bytes(weight.type)) / info(weight.type).block * vector_floats});
         terms.add("product", strips * depth * rows, {.wide_products = 4});
-        terms.add("output", outputs * params.chunks,
-                  {.packets = wide_output_packets, .direct_bytes = region_alignment});
+        if (part.output != no_operand && terms.op.operands[part.output].factors) {
+            terms.add("output-halves", outputs,
+                      {.packets = 1, .direct_bytes = region_alignment / 2.0});
+        } else {
+            terms.add("output", outputs * params.chunks,
+                      {.packets = wide_output_packets, .direct_bytes = region_alignment});
+        }
         terms.add(source, "addend", outputs * (params.chunks - 1 + params.folded_steps),
                   {.packets = 1, .direct_bytes = region_alignment});
         if (only_gates(params)) {
@@ -292,6 +329,14 @@ void try_wide(Trial& trial) {
         try_matmul(trial, type, uint64_t{2} * tile_rows, tokens, int8_tolerance);
     }
     try_matmul(trial, Type::Q4_0, tile_rows, tokens, int8_tolerance, Form::Gated);
+    for (const Form form : {Form::Plain, Form::Gated}) {
+        const MatMulOp& matmul =
+            try_matmul(trial, Type::Q4_0, uint64_t{2} * tile_rows, tokens, int8_tolerance, form);
+        trial.keep_in_halves(matmul.parts[0].output, tokens);
+        if (form == Form::Plain) {
+            trial.keep_in_halves(matmul.activations.source.tensor, tokens);
+        }
+    }
 }
 
 WrittenBack flushed_operands(const WideGemmParams& params, uint32_t /*phase*/) {
@@ -310,7 +355,8 @@ template <> Definition<MatmulHmxWideKernel> define() {
             price_wide,
             try_wide,
             flushed_operands,
-            /*needs_no_option=*/true};
+            /*needs_no_option=*/true,
+            /*takes_halves=*/true};
 }
 
 } // namespace hexloom

@@ -1,4 +1,4 @@
-// From the unit's results to F32.
+// From the unit's results to F32, or to scaled halves.
 
 #include "device/kernels/matmul/hmx_wide/wide.h"
 #include "device/simd/nonfinite.h"
@@ -99,6 +99,59 @@ HEXLOOM_INLINE void take_sigmoids(I16* both) {
     });
 }
 
+// The sigmoid takes 64 gates at once, in 16 bits. All factors are positive, and only the last
+// product needs their range.
+template <bool InHalves> void gate(const WideSums& gates, const WideSums& ups, F32* __restrict to) {
+    constexpr int pairs = InHalves ? 4 : 2; // as many as the registers hold
+    constexpr int16_t widest_half = 0x777F; // just under 7.5 * 2^12
+    const F32 to_fixed = *gates.columns * (32768 / widest_gate);
+    const F32 columns = *gates.columns * *ups.columns;
+    const U32* lows[2] = {vectors_of(gates.tiles), vectors_of(ups.tiles)};
+    const U32* planes[4] = {lows[0], rebased(lows[0], matrix_tile_bytes), lows[1],
+                            rebased(lows[1], matrix_tile_bytes)};
+    const auto* tokens = reinterpret_cast<const F32*>(gates.tokens);
+    const F32* squares = rebased(tokens, size_t{wide_panel_tokens} * vector_bytes);
+#pragma GCC unroll 1
+    for (uint32_t first = 0; first < vectors_per_tile; first += pairs / 2) {
+        I16 sums[pairs];
+        I16 sigmoids[pairs];
+        unrolled<pairs>([&](size_t i) HEXLOOM_LAMBDA {
+            sums[i] = pair_of_planes(planes[0] + first, planes[1] + first, i);
+            const U16 factors =
+                lane_smaller(bits_as<U16>(scaled_halves({to_fixed, to_fixed},
+                                                        {tokens[2 * i], tokens[2 * i + 1]})),
+                             U16{} + widest_half);
+            const auto gate =
+                bits_as<I16>(multiply_halves(halves_of_integers(sums[i]), words_of(factors)));
+            sigmoids[i] = integers_of_halves(
+                lane_smaller(bits_as<U16>(lane_smaller(gate, I16{} + widest_half)),
+                             U16{} + (0x8000 | widest_half)));
+        });
+        unrolled<pairs / 2>([&](size_t i) HEXLOOM_LAMBDA { take_sigmoids(sigmoids + 2 * i); });
+        const auto gated = [&](size_t i)
+                               HEXLOOM_LAMBDA { return multiply_q15(sums[i], sigmoids[i]); };
+        const auto up = [&](size_t i) HEXLOOM_LAMBDA {
+            return pair_of_planes(planes[2] + first, planes[3] + first, i);
+        };
+        if constexpr (InHalves) {
+            store_group<pairs>(to, 2, [&](size_t i) HEXLOOM_LAMBDA {
+                return from_bits(
+                    multiply_halves(halves_of_integers<gated_halves_shift - 8>(gated(i)),
+                                    halves_of_integers<8>(up(i))));
+            });
+        } else {
+            store_group<2 * pairs>(to, 1, [&](size_t i) HEXLOOM_LAMBDA {
+                return rounded(half_product(halves_of_integers(gated(i / 2)),
+                                            halves_of_integers(up(i / 2)), i % 2 != 0) *
+                               product(columns, squares[i]));
+            });
+        }
+        tokens += 2 * pairs;
+        squares += 2 * pairs;
+        to += 2 * pairs;
+    }
+}
+
 } // namespace
 
 U32 find_wraps(const Tile* both, uint32_t tokens) {
@@ -126,44 +179,46 @@ void drain_sides(const WideSums (&sums)[2], bool in_halves, bool adds, F32* to) 
                : (adds ? drain<2, false, true> : drain<2, false, false>))(sums, to);
 }
 
-// The sigmoid takes 64 gates at once, in 16 bits. All factors are positive, and only the last
-// product needs their range.
-void gate_wide(const WideSums& gates, const WideSums& ups, F32* __restrict to) {
-    constexpr int pairs = 2;
-    constexpr int16_t widest_half = 0x777F; // just under 7.5 * 2^12
-    const F32 to_fixed = *gates.columns * (32768 / widest_gate);
-    const F32 columns = *gates.columns * *ups.columns;
-    const U32* lows[2] = {vectors_of(gates.tiles), vectors_of(ups.tiles)};
-    const U32* planes[4] = {lows[0], rebased(lows[0], matrix_tile_bytes), lows[1],
-                            rebased(lows[1], matrix_tile_bytes)};
-    const auto* tokens = reinterpret_cast<const F32*>(gates.tokens);
-    const F32* squares = rebased(tokens, size_t{wide_panel_tokens} * vector_bytes);
+void drain_halves(const Tile* both, U32* __restrict to) {
+    const U32* planes[2][2];
+    unrolled_grid<2, 2>([&](size_t side, size_t plane) HEXLOOM_LAMBDA {
+        planes[side][plane] =
+            rebased(vectors_of(both), (side * byte_planes + plane) * matrix_tile_bytes);
+    });
+    constexpr size_t pairs = 8;
 #pragma GCC unroll 1
-    for (uint32_t first = 0; first < vectors_per_tile; first += pairs / 2) {
-        I16 sums[pairs];
-        I16 sigmoids[pairs];
-        unrolled<pairs>([&](size_t i) HEXLOOM_LAMBDA {
-            sums[i] = pair_of_planes(planes[0] + first, planes[1] + first, i);
-            const U16 factors =
-                lane_smaller(bits_as<U16>(scaled_halves({to_fixed, to_fixed},
-                                                        {tokens[2 * i], tokens[2 * i + 1]})),
-                             U16{} + widest_half);
-            const auto gate =
-                bits_as<I16>(multiply_halves(halves_of_integers(sums[i]), words_of(factors)));
-            sigmoids[i] = integers_of_halves(
-                lane_smaller(bits_as<U16>(lane_smaller(gate, I16{} + widest_half)),
-                             U16{} + (0x8000 | widest_half)));
+    for (uint32_t first = 0; first < vectors_per_tile; first += pairs / 2, to += 4 * pairs) {
+        U32 halves[pairs][2];
+        unrolled_grid<pairs, 2>([&](size_t pair, size_t side) HEXLOOM_LAMBDA {
+            halves[pair][side] = halves_of_integers(
+                pair_of_planes(planes[side][0] + first, planes[side][1] + first, pair));
         });
-        unrolled<pairs / 2>([&](size_t i) HEXLOOM_LAMBDA { take_sigmoids(sigmoids + 2 * i); });
-        store_group<2 * pairs>(to, 1, [&](size_t i) HEXLOOM_LAMBDA {
-            const U32 gated = halves_of_integers(multiply_q15(sums[i / 2], sigmoids[i / 2]));
-            const U32 up =
-                halves_of_integers(pair_of_planes(planes[2] + first, planes[3] + first, i / 2));
-            return rounded(half_product(gated, up, i % 2 != 0) * product(columns, squares[i]));
+        unrolled_grid<pairs, 2>([&](size_t pair, size_t side) HEXLOOM_LAMBDA {
+            nth(to, 4 * pair + side) = halves[pair][side];
         });
-        tokens += 2 * pairs;
-        squares += 2 * pairs;
-        to += 2 * pairs;
+    }
+}
+
+void gate_wide(const WideSums& gates, const WideSums& ups, bool in_halves, F32* to) {
+    (in_halves ? gate<true> : gate<false>)(gates, ups, to);
+}
+
+void shrink_to_halves(F32* rows, size_t pitch, uint32_t count, const F32* tokens, F32& columns) {
+    F32 largest = 0.0F;
+    in_blocks<4, 1>(count, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
+        store_group<N>(rows + at * pitch, pitch, [&](size_t i) HEXLOOM_LAMBDA {
+            const F32 value = rows[(at + i) * pitch];
+            const F32 own = keep_nonfinite(value, value * rough_inverse(tokens[at + i]));
+            largest = larger_magnitude(largest, own);
+            return own;
+        });
+    });
+    const PowerScale<13> scale(largest);
+    columns = scale.up;
+#pragma GCC unroll 1
+    for (uint32_t token = 0; token < count; token += 2) {
+        const FloatPair two{rows[token * pitch], rows[smaller(token + 1, count - 1) * pitch]};
+        rows[token * pitch] = from_bits(scaled_halves(two, {scale.down, scale.down}));
     }
 }
 

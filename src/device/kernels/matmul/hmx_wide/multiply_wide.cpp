@@ -21,6 +21,8 @@ constexpr uint32_t most_dropped_bits = 8;
 /// Each piece may cross a boundary of the unit, and the weights two.
 constexpr uint32_t most_panel_steps = 2 * most_panel_pieces + 2;
 
+constexpr uint32_t most_starting = 3;
+
 /// Of a panel's results.
 enum Form : uint32_t { Planes, JoinedPlanes, Halves };
 
@@ -44,6 +46,7 @@ public:
 
     /// Runs this task and all others that the worker gets.
     void run(Call& call, uint32_t task) {
+        await_turn();
         fetch_weights(task);
         for (CopyTicket& ticket : tickets_) {
             ticket = fetched_;
@@ -51,10 +54,12 @@ public:
         for (bool more = true; more;) {
             const auto [part, left] = params_.columns_of(task);
             part_ = &params_.parts[part];
+            halves_ = params_.output_factors[part];
             left_ = left;
             output_ = call_.tensor(part_->output);
             call_.finish_copy(fetched_);
             multiply([&] {
+                __atomic_fetch_add(counter(CrewUnpacked), 1, __ATOMIC_RELAXED);
                 start_blocks();
                 more = call.next(task);
                 if (more) {
@@ -62,12 +67,26 @@ public:
                 }
             });
             finish_blocks();
+            if (halves_ && left == 0) {
+                write_token_factors();
+            }
         }
         call_.finish_copy(last_copy_);
     }
 
 private:
     static bool has(uint32_t rows, uint32_t row) { return (rows >> row & 1) != 0; }
+
+    /// If the whole crew started at once, all would share the bus and then the issue slots, and
+    /// the unit would wait for all of them. So only a few work on their first weights at a time.
+    void await_turn() const {
+        const uint32_t earlier = __atomic_fetch_add(counter(CrewStarted), 1, __ATOMIC_RELAXED);
+        for (uint32_t spins = 0;
+             __atomic_load_n(counter(CrewUnpacked), __ATOMIC_RELAXED) + most_starting <= earlier;
+             ++spins) {
+            call_.platform().relax(spins);
+        }
+    }
 
     void fetch_weights(uint32_t task) {
         const auto [part, left] = params_.columns_of(task);
@@ -268,23 +287,73 @@ private:
             call_.finish_copy(ticket);
             const Piece rows = block_in(output_, block);
             auto* to = reinterpret_cast<F32*>(slot_of(block));
+            uint32_t shift =
+                halves_ ? 1 : 0; // odd rows are not used, unless a panel stays in floats
             for (const uint32_t end = row + ceil_div(rows.rows, wide_panel_tokens); row < end;
                  ++row, to += panel_vectors) {
                 if (!has(quick_rows, row)) {
                     finish_panel(row, to);
+                    shift = has(packed_in_halves_, row) ? 0 : shift;
                 } else if (gates) {
-                    gate_wide(sums_of(row, gate, Planes), sums_of(row, 1 - gate, Planes), to);
+                    gate_wide(sums_of(row, gate, Planes), sums_of(row, 1 - gate, Planes),
+                              bool{halves_}, to);
+                } else if (halves_) {
+                    drain_halves(results_[row], reinterpret_cast<U32*>(to));
                 } else {
                     drain_sides({sums_of(row, 0, Planes), sums_of(row, 1, Planes)}, false, adds_,
                                 to);
                 }
             }
-            ticket = last_copy_ =
-                call_.start_copy({slot_of(block), rows.rows, row_bytes_, row_bytes_},
-                                 const_cast<uint8_t*>(rows.data), rows.stride);
+            ticket = last_copy_ = call_.start_copy(
+                {slot_of(block), (rows.rows + shift) >> shift, row_bytes_, row_bytes_ << shift},
+                const_cast<uint8_t*>(rows.data), rows.stride << shift);
             if (adds_ && block > 0) {
                 fetch_addend(block - 1 + wide_output_slots);
             }
+        }
+        if (halves_) {
+            write_column_factors(quick_rows);
+        }
+    }
+
+    // The factors of scaled halves.
+
+    [[nodiscard]] F32* column_factors(uint32_t row) const {
+        return call_.tensor(halves_.columns).row<F32>(tokens_.first / wide_panel_tokens + row) +
+               left_ / lanes;
+    }
+    [[nodiscard]] const F32* token_factors(uint32_t row) const {
+        return reinterpret_cast<const F32*>(factors_of(row)) +
+               (params_.paired ? wide_panel_tokens : 0);
+    }
+
+    void write_column_factors(uint32_t rows) const {
+        const F32* own = factors_[Planes];
+        const bool gates = params_.paired;
+        const U32 first =
+            gates ? bits(own[0] * own[1] * float{1 << gated_halves_shift}) : bits(own[0]);
+        const U32 last = gates ? first : bits(own[1]);
+        auto* to = reinterpret_cast<U32*>(column_factors(0));
+        const size_t pitch = call_.tensor(halves_.columns).stride(1) / vector_bytes;
+#pragma GCC unroll 1
+        for (rows &= (1U << rows_) - 1; rows != 0; rows >>= 1, to += pitch) {
+            if (has(rows, 0)) {
+                to[0] = first;
+                to[gates ? 0 : 1] = last;
+            }
+        }
+    }
+
+    __attribute__((noinline)) void write_token_factors() const {
+        F32* to = call_.tensor(halves_.tokens).row<F32>(0) + tokens_.first / lanes;
+        for (uint32_t i = 0; i < 2 * rows_; ++i) {
+            const F32* each = token_factors(i / 2) + size_t{i % 2} * lanes;
+            F32 all = panel_in_floats;
+            for (int32_t lane = 0; !has(packed_in_halves_, i / 2) && lane < int32_t{lanes};
+                 ++lane) {
+                all = select(lane_numbers() == lane, each[lane], all);
+            }
+            to[i] = all;
         }
     }
 
@@ -311,6 +380,11 @@ private:
         }
         if (form == Halves || has_nonfinite_row_) {
             write_nans(sums, to);
+        }
+        const size_t strips = row_bytes_ / vector_bytes;
+        for (size_t i = 0; halves_ && form != Halves && i < strips; ++i) {
+            shrink_to_halves(to + i, strips, tokens.count, token_factors(row),
+                             column_factors(row)[i]);
         }
     }
 
@@ -349,6 +423,7 @@ private:
     const MatMulPart* part_ = nullptr;
     uint32_t left_ = 0;
     Tensor output_;
+    HalvesFactors halves_; ///< of the output
     WeightChunk strips_[2];
     bool has_nonfinite_row_ = false;
     uint32_t in_halves_ = 0; ///< the panels whose results are

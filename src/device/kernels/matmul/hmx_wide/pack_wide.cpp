@@ -1,6 +1,7 @@
 // The phase that packs. A task is one panel, four tokens at a time.
 
 #include "device/kernels/matmul/hmx_wide/wide.h"
+#include "device/kernels/products/hmx/scaled_halves.h"
 #include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -21,7 +22,10 @@ constexpr uint16_t least_mean_typical = 6 << fraction_bits;
 /// Groups of four tokens that are on their way at once.
 constexpr uint32_t quad_slots = 4;
 
-/// Four tokens, of which some may be the same.
+/// A token in scaled halves whose largest is below this has lost digits to subnormal halves.
+constexpr float least_largest_half = 2;
+
+/// Four tokens, of which some may be the same. In scaled halves, the first two are their pairs.
 using Quad = const F32* [4];
 
 /// Combines the lanes of each token's vector. Lane i gets the result of token i % 4.
@@ -93,6 +97,24 @@ HEXLOOM_INLINE F32 weigh_quad(const TrailingNorm& norm, const Quad& tokens, uint
     return largest_of_each(largest);
 }
 
+/// Multiplies two pairs of tokens by their columns' factors, into two neighbouring rows, and gives
+/// the largest of each token.
+HEXLOOM_INLINE F32 weigh_pairs(const U32* relative, const Quad& pairs, uint32_t vectors, U32* to) {
+    U32 largest[2] = {};
+    in_blocks<8, 2>(vectors, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
+        U32 weighted[2][N];
+        unrolled_grid<N, 2>([&](size_t i, size_t pair) HEXLOOM_LAMBDA {
+            weighted[pair][i] = multiply_halves(bits((pairs[pair] + at)[i]), (relative + at)[i]);
+            see_halves(largest[pair], weighted[pair][i]);
+        });
+        unrolled_grid<2, N>([&](size_t pair, size_t i) HEXLOOM_LAMBDA {
+            (to + pair * vectors + at)[i] = weighted[pair][i];
+        });
+    });
+    const FloatPair two[2] = {floats_of_halves(largest[0]), floats_of_halves(largest[1])};
+    return largest_of_each({two[0].even, two[0].odd, two[1].even, two[1].odd});
+}
+
 /// Tokens 2 * pair and 2 * pair + 1.
 HEXLOOM_INLINE U32 scaled_pair(const Quad& tokens, const F32* factors, size_t pair, size_t at) {
     return scaled_halves({tokens[2 * pair][at], tokens[2 * pair + 1][at]},
@@ -127,12 +149,18 @@ public:
         if (row >= rows_) {
             return;
         }
+        in_halves_ = is_in_halves(call_, params_.source_factors, tokens_of(row).first);
+        if (in_halves_) {
+            panel_ = HalvesPanel(call_, params_.source_factors,
+                                 tokens_of(row).first / halves_panel_tokens, columns_);
+        }
         const uint32_t samples = ceil_div(columns_.count, 4 * lanes);
         constexpr uint16_t most_quads = wide_panel_tokens / 4;
         U16 least = ~U16{};
         U16 mean{};
         each_quad(row, [&](uint32_t quad, Quad& tokens) HEXLOOM_LAMBDA {
-            const U16 typical = pack_digits(row, quad, tokens);
+            const U16 typical = in_halves_ ? pack_digits<true>(row, quad, tokens)
+                                           : pack_digits<false>(row, quad, tokens);
             least = lane_smaller(least, typical);
             mean += typical / most_quads;
         });
@@ -150,19 +178,32 @@ private:
     /// Gives each token's typical activation, in every fourth lane and times the samples that a
     /// lane has taken: one from every four tiles. Some lanes are zero if a token is out of range.
     /// Its frame is large, and must not lie under a row program's.
+    template <bool InHalves>
     __attribute__((noinline)) U16 pack_digits(uint32_t row, uint32_t quad, const Quad& given) {
         const uint32_t vectors = columns_.count / lanes;
         Quad tokens = {given[0], given[1], given[2], given[3]};
         F32 lacking = 1.0F;
         F32 largest;
-        if (norm_.weights != nullptr) {
-            auto* weighted = reinterpret_cast<F32*>(weighted_);
+        auto* weighted = reinterpret_cast<F32*>(weighted_);
+        if constexpr (InHalves) {
+            U32* relative = reinterpret_cast<U32*>(weighted) + size_t{2} * vectors;
+            unit_ = quad == 0 ? panel_.relate(relative).unit : unit_;
+            largest = weigh_pairs(relative, tokens, vectors, reinterpret_cast<U32*>(weighted));
+            unrolled<2>([&](size_t i) HEXLOOM_LAMBDA { tokens[i] = weighted + i * vectors; });
+            unrolled<4>([&](int i) HEXLOOM_LAMBDA {
+                lacking = select((lane_numbers() & 3) == i,
+                                 panel_.factor_of(token_in(row, quad, i)), lacking);
+            });
+            lacking = select(bits(largest) >=
+                                 bits(is_moderate<30>(unit_) ? least_largest_half : not_a_number),
+                             lacking * unit_, not_a_number);
+        } else if (norm_.weights != nullptr) {
             largest = weigh_quad(norm_, tokens, vectors, weighted, lacking);
             unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { tokens[i] = weighted + i * vectors; });
         } else {
             largest = find_largest(tokens, vectors);
         }
-        const I32 in_range = bits(largest) - bits(0x1p-30F) < bits(0x1p30F) - bits(0x1p-30F);
+        const I32 in_range = is_moderate<30>(largest);
         const F32 step = select(in_range, largest, 1.0F) * (1 / top_activation);
         const F32 up = step * lacking;
         auto* factors = reinterpret_cast<F32*>(factors_of(row)) + size_t{4} * quad;
@@ -171,6 +212,8 @@ private:
         F32 down[4];
         spread(rough_inverse(step) * float{1 << fraction_bits}, down);
 
+        const U32 half_down[2] = {scaled_halves({down[0], down[1]}, {1.0F, 1.0F}),
+                                  scaled_halves({down[2], down[3]}, {1.0F, 1.0F})};
         U16 sizes[2] = {};
         each_piece(row, [&](Tile* piece, uint32_t first, uint32_t count) HEXLOOM_LAMBDA {
             in_blocks<4, 2>(count, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
@@ -181,8 +224,9 @@ private:
                 unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
                     I16 fixed[2];
                     unrolled<2>([&](size_t pair) HEXLOOM_LAMBDA {
-                        fixed[pair] =
-                            integers_of_halves(bits_as<U16>(scaled_pair(own, down, pair, i)));
+                        fixed[pair] = integers_of_halves(bits_as<U16>(
+                            InHalves ? multiply_halves(bits(own[pair][i]), half_down[pair])
+                                     : scaled_pair(own, down, pair, i)));
                         if (i == 1) {
                             sizes[pair] +=
                                 lane_smaller(magnitudes(fixed[pair]), U16{} + coarsest_step);
@@ -202,11 +246,15 @@ private:
         const F32 means = across_lanes<2>(
             from_bits(halved.first + halved.second),
             [](F32 a, F32 b) HEXLOOM_LAMBDA { return from_bits(bits(a) + bits(b)); });
-        return bits_as<U16>(bits(means) & words_of(in_range & ~is_nonfinite(lacking)));
+        return bits_as<U16>(bits(means) &
+                            words_of(in_range & ~is_nonfinite(lacking) & is_moderate<45>(up)));
     }
 
     /// Each token is scaled to below 2, so that a sum of `max_wide_chunk` is as gemm.h wants it.
     __attribute__((noinline)) void pack_halves(uint32_t row, uint32_t quad, Quad& tokens) {
+        if (in_halves_) {
+            expand(row, quad, tokens);
+        }
         F32 down[4];
 #pragma GCC unroll 1
         for (size_t i = 0; i < 4; ++i) {
@@ -235,6 +283,21 @@ private:
         });
     }
 
+    /// Counting from the panel's first. One past its end is its last again.
+    [[nodiscard]] uint32_t token_in(uint32_t row, uint32_t quad, uint32_t i) const {
+        return smaller(4 * quad + i, tokens_of(row).count - 1);
+    }
+
+    void expand(uint32_t row, uint32_t quad, Quad& tokens) const {
+        const size_t vectors = columns_.count / lanes;
+        auto* rows = reinterpret_cast<F32*>(weighted_);
+        for (uint32_t i = 0; i < 4; i += 2) {
+            panel_.expand(reinterpret_cast<const U32*>(tokens[i / 2]), token_in(row, quad, i),
+                          token_in(row, quad, i + 1), rows + i * vectors, rows + (i + 1) * vectors);
+        }
+        unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { tokens[i] = rows + i * vectors; });
+    }
+
     float* destination(const Position& /*at*/) override { return row_; }
     void put(uint32_t /*row*/, const Position& at, const float* values) override {
         copy_floats(values, row_, at.count);
@@ -244,11 +307,13 @@ private:
     template <class Use> HEXLOOM_INLINE void each_quad(uint32_t row, const Use& use) {
         const Span tokens = tokens_of(row);
         const uint32_t bytes = columns_.count * uint32_t{sizeof(float)};
+        const uint32_t shift = in_halves_ ? 1 : 0;
         const auto count_of = [&](uint32_t quad)
                                   HEXLOOM_LAMBDA { return smaller(4U, tokens.count - 4 * quad); };
         const auto piece_at = [&](uint32_t quad) HEXLOOM_LAMBDA {
             return Piece{source_.row(tokens.first + 4 * quad) + columns_.first * sizeof(float),
-                         is_plain_ ? count_of(quad) : 0, bytes, source_.stride(1),
+                         is_plain_ ? (count_of(quad) + shift) >> shift : 0, bytes,
+                         source_.stride(1) << shift,
                          __atomic_load_n(counter(CacheIsClean), __ATOMIC_ACQUIRE) != 0};
         };
         const auto take = [&](uint32_t quad, const Piece& piece) HEXLOOM_LAMBDA {
@@ -282,6 +347,11 @@ private:
     Region slots_{params_.tiles.offset, 4 * quad_slots* columns_.count* uint32_t{sizeof(float)}};
     float* weighted_ = call_.scratch(Region{slots_.offset + slots_.bytes});
     float* row_ = nullptr; ///< where the program's next result goes
+
+    // Of the panel at hand.
+    bool in_halves_ = false;
+    HalvesPanel panel_;
+    float unit_ = 0;
 };
 
 } // namespace

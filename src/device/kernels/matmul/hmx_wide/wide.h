@@ -123,8 +123,18 @@ void drain_side(const WideSums& sums, bool in_halves, F32* to);
 /// To rows of two vectors. `adds` keeps what they hold.
 void drain_sides(const WideSums (&sums)[2], bool in_halves, bool adds, F32* to);
 
-/// SiLU(gate) * up from planes, to rows of one vector. SiLU is within 1e-3, and half a unit of the
-/// gate's sum.
-void gate_wide(const WideSums& gates, const WideSums& ups, F32* to);
+/// From the planes of both strips to scaled halves, in rows of two vectors.
+void drain_halves(const Tile* both, U32* to);
+
+/// Scaled halves of a gate count in 2^15 times the product of its sums' factors.
+inline constexpr int gated_halves_shift = 15;
+
+/// SiLU(gate) * up from planes, to rows of one vector: floats, or scaled halves. SiLU is within
+/// 1e-3, and half a unit of the gate's sum.
+void gate_wide(const WideSums& gates, const WideSums& ups, bool in_halves, F32* to);
+
+/// Turns one strip of some rows of floats into scaled halves with these factors for the tokens, and
+/// writes those of the columns.
+void shrink_to_halves(F32* rows, size_t pitch, uint32_t count, const F32* tokens, F32& columns);
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -1,10 +1,8 @@
-// Rope for a prompt, a token at a time; see batch/plans/rows.h.
+// Rope and cache writes for a prompt, a token at a time.
 
-#include "device/exec/kernel.h"
-#include "device/exec/stream.h"
+#include "device/kernels/rows/hvx/heads.h"
+
 #include "device/kernels/quant/convert.h"
-#include "device/kernels/rows/program.h"
-#include "device/simd/halfwords.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -65,19 +63,6 @@ void rope_heads(const RopeParams& rope, const float* angles, Deferred factors, F
     }
 }
 
-/// Halves the vectors of partial sums, and so doubles the sums that each has in turn.
-template <int Count, int Bytes> HEXLOOM_INLINE F32 fold_sums(F32* sums) {
-    if constexpr (Count == 1) {
-        return lane_sum<Bytes / 4>(sums[0]);
-    } else {
-        unrolled<Count / 2>([&](size_t i) HEXLOOM_LAMBDA {
-            const VectorPair both = swap_runs<Bytes>(bits(sums[2 * i]), bits(sums[2 * i + 1]));
-            sums[i] = from_bits(both.first) + from_bits(both.second);
-        });
-        return fold_sums<Count / 2, 2 * Bytes>(sums);
-    }
-}
-
 /// What an RMS norm multiplies each head by. False if some head takes more care.
 bool find_head_factors(const Step& step, const F32* values, uint32_t pitch, uint32_t heads,
                        float* factors) {
@@ -113,16 +98,17 @@ bool find_head_factors(const Step& step, const F32* values, uint32_t pitch, uint
     return true;
 }
 
-void run_steps(const Call& call, const RowsParams& params, Position at, float* values) {
-    constexpr uint32_t most_heads = 4 * lanes;
+/// From step `first` on.
+void run_steps(const Call& call, const HeadsParams& params, uint32_t first, Position at,
+               float* values) {
     const RowProgram& program = params.program;
     const uint32_t width = program.shape[0];
-    const uint32_t heads = program.shape[1];
+    const uint32_t heads = params.token_axis == 1 ? 1 : program.shape[1];
     auto* vectors = reinterpret_cast<F32*>(values);
     float* buffer = call.scratch(params.pieces.scratch.operand);
     // Scalar code writes and reads these, which in the scratchpad would stall it.
-    alignas(vector_bytes) float angles[4 * max_head_pairs];
-    alignas(vector_bytes) float factors[most_heads];
+    alignas(vector_bytes) float room[angles_of_a_pair * max_head_pairs];
+    alignas(vector_bytes) float factors[most_quick_heads];
     const auto is_one_row = [&](const Step& step) {
         const Tensor operand = is_binary(step.op) ? call.tensor(step.operand) : Tensor{};
         return operand && operand.shape(0) == width && operand.shape(1) == 1;
@@ -136,14 +122,16 @@ void run_steps(const Call& call, const RowsParams& params, Position at, float* v
                is_one_row(*step);
     };
     Deferred deferred;
-    for (const Step& step : program.steps) {
+    for (uint32_t number = first; number < program.steps.count; ++number) {
+        const Step& step = program.steps.at[number];
         if (step.op == StepOp::Rope) {
-            rope_angles(call, step, program.rope, at.index[2], program.shape[2], angles);
+            const float* angles =
+                rope_angles(call, step, program.rope, at.index[2], program.shape[2], room);
             (deferred.heads != nullptr ? rope_heads<true>
                                        : rope_heads<false>)(program.rope, angles, deferred, vectors,
                                                             width / lanes, heads);
             deferred = {};
-        } else if (step.op == StepOp::RmsNorm && heads <= most_heads &&
+        } else if (step.op == StepOp::RmsNorm && heads <= most_quick_heads &&
                    find_head_factors(step, vectors, width / lanes, heads, factors)) {
             deferred.heads = turns_all(&step + 1) || weighs_for_rope(&step + 1) ? factors : nullptr;
             for (size_t head = 0; deferred.heads == nullptr && head < heads; ++head) {
@@ -172,6 +160,19 @@ void run_steps(const Call& call, const RowsParams& params, Position at, float* v
     }
 }
 
+/// Those of a table, where a token's cosines and its sines each start half a row.
+void prefetch_angles(const Call& call, const RowProgram& program, Span tokens) {
+    for (const Step& step : program.steps) {
+        if (step.op == StepOp::Rope && program.rope.has_table != 0) {
+            const Tensor table = call.tensor(step.operand);
+            const uint32_t used =
+                program.rope.pairs * (program.rope.mode == RopeMode::Normal ? 2 : 1);
+            prefetch_rows({table.row(tokens.first), 2 * tokens.count,
+                           used * uint32_t{sizeof(float)}, table.stride(1) / 2});
+        }
+    }
+}
+
 } // namespace
 
 // A task's tokens come in together while the task before runs, and each leaves as soon as it is
@@ -181,12 +182,17 @@ template <> void kernel<RowsHeadsKernel>(Call& call) {
     if (!call.next(task)) {
         return;
     }
-    const auto& params = call.params<RowsParams>();
+    const auto& params = call.params<HeadsParams>();
+    if (params.flushes != 0 && call.arrives_last(HeadsWorkers, 1)) { // and so first
+        call.platform().sync_cache(nullptr, 0);
+        __atomic_store_n(call.counter(HeadsCacheIsClean), 1, __ATOMIC_RELEASE);
+    }
     const RowProgram& program = params.program;
     const Tensor source = call.tensor(program.source.tensor);
     const Tensor sink = call.tensor(params.sink.tensor);
-    const uint32_t floats = program.shape[1] * program.shape[0];
+    const uint32_t floats = params.pieces.chunk;
     const uint32_t bytes = floats * uint32_t{sizeof(float)};
+    const size_t stride = source.stride(static_cast<int>(params.token_axis));
     const auto slot = [&](size_t turn) {
         return call.scratch(params.pieces.scratch.value) +
                turn % 2 * params.pieces.per_task * floats;
@@ -194,20 +200,35 @@ template <> void kernel<RowsHeadsKernel>(Call& call) {
     Span next{};
     const auto fetch = [&](size_t turn) {
         next = block_of(task, params.pieces.per_task, params.pieces.count);
-        return call.start_copy({source.row(0, next.first), next.count, bytes, source.stride(2)},
-                               slot(turn), bytes);
+        const uint32_t shift = is_in_halves(call, params.factors, next.first) ? 1 : 0;
+        const bool clean = params.flushes != 0 &&
+                           __atomic_load_n(call.counter(HeadsCacheIsClean), __ATOMIC_ACQUIRE) != 0;
+        prefetch_angles(call, program, next);
+        return call.start_copy({source.data + next.first * stride, (next.count + shift) >> shift,
+                                bytes, stride << shift, clean},
+                               slot(turn), bytes << shift);
     };
     CopyTicket ticket = fetch(0);
+    HalvesHeads halves(call, params);
     for (size_t turn = 0, more = 1; more != 0; ++turn) {
         const Span tokens = next;
+        const bool in_halves = halves.start_panel(tokens.first);
         call.finish_copy(ticket); // so the other slot is free, too
         more = call.next(task) ? 1 : 0;
         ticket = more != 0 ? fetch(turn + 1) : ticket;
         float* values = slot(turn);
-        for (uint32_t token = tokens.first; token < tokens.first + tokens.count;
-             ++token, values += floats) {
-            Position at{0, program.shape[0], {0, 0, token, 0}};
-            run_steps(call, params, at, values);
+        const uint32_t end = tokens.first + tokens.count;
+        for (uint32_t token = tokens.first, done = 0; token < end; ++token, values += floats) {
+            if (in_halves && token % 2 == 0) {
+                done = halves.take_pair(token, smaller(token + 1, end - 1),
+                                        reinterpret_cast<F32*>(values));
+            }
+            Position at{0, program.shape[0], {0, 0, 0, 0}};
+            at.index[1] = params.token_axis == 1 ? token : 0;
+            at.index[2] = params.token_axis == 1 ? 0 : token;
+            if (done < program.steps.count) {
+                run_steps(call, params, done, at, values);
+            }
             if (!look_up(call, params.sink, sink, at)) {
                 break;
             }
@@ -220,6 +241,18 @@ template <> void kernel<RowsHeadsKernel>(Call& call) {
         }
     }
     call.finish_copy(ticket);
+}
+
+template <> void kernel<AnglesKernel>(Call& call) {
+    const auto& params = call.params<AnglesKernel>();
+    const Step step{.op = StepOp::Rope, .operand = params.positions, .second = params.factors};
+    for (uint32_t task = 0; call.next(task);) {
+        const Tensor table = call.tensor(params.output);
+        const Span tokens = block_of(task, angle_task_tokens, table.shape(1));
+        for (uint32_t token = tokens.first; token < tokens.first + tokens.count; ++token) {
+            rope_angles(call, step, params.rope, token, table.shape(1), table.row<float>(token));
+        }
+    }
 }
 
 } // namespace hexloom::HEXLOOM_ISA
