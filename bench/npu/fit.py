@@ -87,6 +87,7 @@ SAMPLES = {
         *("residual Q4_0 768 11264 448", "matmul Q4_0 192 512 64"),
         *("matmul Q4_0 1152 5632 64", "matmul Q4_0 4608 512 64", "residual Q4_0 1152 512 128"),
         *("matmul Q4_K 768 3584 128", "matmul Q6_K 768 3584 128", "gated Q4_0 2304 512 256"),
+        *("chained Q4_0 3584 768 448", "chained Q4_0 1152 512 128", "chained Q4_0 5632 512 192"),
     ],
     "matmul-hmx-f32": [
         *("matmul F32 96 1536 448", "matmul F32 384 768 24", "matmul F32 32 768 160"),
@@ -134,7 +135,10 @@ SAMPLES = {
         *_ROPES[2:4],
         _ROPES[-1],
     ],
-    "rows-heads": _ROPES,
+    "rows-heads": [
+        *(*_ROPES, "rope F32 128 24 192", "normed-rope F32 96 36 160"),
+        *("queries Q4_0 3072 512 320", "queries Q4_0 768 512 448", "queries Q4_0 1536 768 96"),
+    ],
     "reduce": ["sum F32 1536 1 96", "sum F32 96 1 1", "sum F32 96 12 48"],
     "sort": ["sort F32 96 12 48", "sort F32 96 1 1"],
 }
@@ -228,7 +232,8 @@ def refit() -> None:
             (row["name"], Op.parse(text), machines[row["needs"]])
             for row in rows
             for text in SAMPLES.get(row["name"], [])
-            if machines[row["needs"]] >= "v73" or row["name"] not in _FROM_V73
+            if machines[row["needs"]] >= "v73"
+            or (row["name"] not in _FROM_V73 and not text.startswith("queries"))
         ]
         _fit(jobs, [row["name"] for row in rows], _FOLDER / file)
 

@@ -24,6 +24,7 @@ inline constexpr uint32_t max_wide_chunk = 2 * max_gemm_chunk;
 inline constexpr uint32_t max_wide_rows = 8; ///< of panels, in a round
 inline constexpr uint32_t wide_panel_tokens = 2 * matrix_side;
 static_assert(wide_panel_tokens == halves_panel_tokens);
+inline constexpr uint32_t wide_pack_tokens = 16; ///< of a task that packs
 inline constexpr uint32_t wide_piece_tiles = 32;
 inline constexpr uint32_t wide_piece_columns = wide_piece_tiles / 2 * matrix_side;
 /// A vector with each token's factor, and then one with its square, which a product of two sums
@@ -37,11 +38,13 @@ inline constexpr uint32_t wide_output_slots = 4;
 
 /// The counters of each round.
 enum WideCounter : uint32_t {
+    Packers,
     CacheIsClean,
     PanelsInHalves, ///< a bit for each
     CrewStarted,
     CrewUnpacked, ///< tasks
-    WideCounters,
+    PanelTasks,   ///< that have packed, for each
+    WideCounters = PanelTasks + max_wide_rows,
 };
 
 /// Its `format` is that of a panel in halves, and `panel_slots` counts pieces. `folded_steps` is 1

@@ -138,7 +138,7 @@ Result<Solved<NoPlan>> solve_angles(const Op& op, const AnglesOp& params,
 
 void price_angles(const Params<AnglesOp, NoPlan>& params, Terms& terms) {
     const double tokens = real(terms.op.operands[params.output].shape[1]);
-    terms.add("angles", tokens * std::ceil(params.rope.pairs / vector_floats), {200});
+    terms.add("angles", tokens * std::ceil(params.rope.pairs / vector_floats), {180});
 }
 
 void try_angles(Trial& trial) {

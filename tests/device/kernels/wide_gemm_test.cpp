@@ -6,7 +6,7 @@
 
 #include "batch/plans/hmx_wide.h"
 #include "host/machine/costs.h"
-#include "support/harness.h"
+#include "support/wide_gemm.h"
 
 namespace hexloom::test::wide_gemm_cases {
 namespace {
@@ -17,25 +17,8 @@ constexpr const char* kernel = "matmul-hmx-wide";
 constexpr int64_t depth = 512;
 constexpr int64_t tokens = 67;
 
-/// Only chips whose unit multiplies both halves and bytes have the kernel.
-class WideGemm : public testing::Test {
+class WideGemm : public WithWideGemm {
 protected:
-    static Backend wide(Settings settings = {}) {
-        settings.emplace("KERNELS", kernel);
-        return Backend(targets().front(), settings);
-    }
-
-    void SetUp() override {
-        static const bool is_there = [] {
-            const Backend backend = wide();
-            run(backend, [](Builder& g) { g.output(ggml_neg(g, g.input({32}))); });
-            return backend.plan().machine.hmx_halves && backend.plan().machine.hmx_bytes;
-        }();
-        if (!is_there) {
-            GTEST_SKIP();
-        }
-    }
-
     /// Of a graph that is one op.
     static WideGemmPlan plan_of(const Plan& plan) {
         EXPECT_EQ(plan.ops.size(), 1U) << describe(plan);
@@ -156,7 +139,10 @@ TEST_F(WideGemm, KeepsTheAccuracyBoundOnAWideRandomLayer) {
         ggml_tensor* gates = times(512, x);
         return times(256, ggml_swiglu_split(g, gates, times(512, x)));
     };
-    EXPECT_LE(error_over_ggmls(wide(), q4, 2048, feed_forward), allowed_ratio);
+    const Backend backend = wide();
+    EXPECT_LE(error_over_ggmls(backend, q4, 2048, feed_forward), allowed_ratio);
+    EXPECT_TRUE(std::any_cast<const WideGemmParams&>(backend.plan().ops.back().solution.params)
+                    .source_factors);
 }
 
 TEST_F(WideGemm, MultipliesEveryTypeThatFillsADigit) {

@@ -249,7 +249,9 @@ private:
         solution.split->rounds = chunks * passes;
         solution.counters = solution.split->rounds * WideCounters;
         for (uint64_t round = 0; round < solution.split->rounds; ++round) {
-            solution.phases.insert(solution.phases.end(), {round_rows, plan.column_tasks});
+            solution.phases.insert(
+                solution.phases.end(),
+                {round_rows * (wide_panel_tokens / wide_pack_tokens), plan.column_tasks});
         }
         for (const MatMulPart& part : parts) {
             solution.bytes_moved += weight_of(part).bytes() * (passes - 1);
@@ -319,7 +321,7 @@ void price_wide(const WideGemmParams& params, Terms& terms) {
         }
     }
     terms.workers = params.crew;
-    terms.serial_in_hand = 1.0 / params.round_rows;
+    terms.serial_in_hand = 1.0 / params.round_rows / 4;
     terms.drains_in_turn = true;
 }
 

@@ -1,4 +1,4 @@
-// The phase that packs. A task is one panel, four tokens at a time.
+// The phase that packs. A task is a part of a panel, four tokens at a time.
 
 #include "device/kernels/matmul/hmx_wide/wide.h"
 #include "device/kernels/products/hmx/scaled_halves.h"
@@ -21,6 +21,8 @@ constexpr uint16_t least_typical = 5 << (fraction_bits - 2);
 constexpr uint16_t least_mean_typical = 6 << fraction_bits;
 /// Groups of four tokens that are on their way at once.
 constexpr uint32_t quad_slots = 4;
+constexpr uint32_t task_quads = wide_pack_tokens / 4;
+constexpr uint32_t panel_quads = wide_panel_tokens / 4;
 
 /// A token in scaled halves whose largest is below this has lost digits to subnormal halves.
 constexpr float least_largest_half = 2;
@@ -97,22 +99,23 @@ HEXLOOM_INLINE F32 weigh_quad(const TrailingNorm& norm, const Quad& tokens, uint
     return largest_of_each(largest);
 }
 
-/// Multiplies two pairs of tokens by their columns' factors, into two neighbouring rows, and gives
-/// the largest of each token.
-HEXLOOM_INLINE F32 weigh_pairs(const U32* relative, const Quad& pairs, uint32_t vectors, U32* to) {
+/// Multiplies two pairs of tokens by their columns' factors, into two rows, and gives the largest
+/// of each token as bits.
+__attribute__((noinline)) U32 weigh_pairs(const U32* relative, const Quad& pairs, uint32_t vectors,
+                                          U32* __restrict first, U32* __restrict second) {
+    const F32* from[2] = {pairs[0], pairs[1]};
     U32 largest[2] = {};
     in_blocks<8, 2>(vectors, [&]<int N>(Constant<N>, uint32_t at) HEXLOOM_LAMBDA {
-        U32 weighted[2][N];
-        unrolled_grid<N, 2>([&](size_t i, size_t pair) HEXLOOM_LAMBDA {
-            weighted[pair][i] = multiply_halves(bits((pairs[pair] + at)[i]), (relative + at)[i]);
-            see_halves(largest[pair], weighted[pair][i]);
-        });
-        unrolled_grid<2, N>([&](size_t pair, size_t i) HEXLOOM_LAMBDA {
-            (to + pair * vectors + at)[i] = weighted[pair][i];
+        unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+            const U32 factors = (relative + at)[i];
+            const U32 two[2] = {multiply_halves(bits((from[0] + at)[i]), factors),
+                                multiply_halves(bits((from[1] + at)[i]), factors)};
+            see_halves(largest[0], (first + at)[i] = two[0]);
+            see_halves(largest[1], (second + at)[i] = two[1]);
         });
     });
     const FloatPair two[2] = {floats_of_halves(largest[0]), floats_of_halves(largest[1])};
-    return largest_of_each({two[0].even, two[0].odd, two[1].even, two[1].odd});
+    return bits(largest_of_each({two[0].even, two[0].odd, two[1].even, two[1].odd}));
 }
 
 /// Tokens 2 * pair and 2 * pair + 1.
@@ -141,40 +144,64 @@ class WidePacker final : WideRound, RowSink {
 public:
     explicit WidePacker(const Call& call) : WideRound(call) {}
 
-    void pack(uint32_t row) {
-        if (row == 0 && params_.flushes != 0) {
+    /// Runs this task and all others that the worker gets.
+    void run(Call& call, uint32_t task) {
+        if (params_.flushes != 0 && call.arrives_last(counter_number(Packers), 1)) { // and so first
             call_.platform().sync_cache(nullptr, 0);
             __atomic_store_n(counter(CacheIsClean), 1, __ATOMIC_RELEASE);
         }
-        if (row >= rows_) {
-            return;
-        }
-        in_halves_ = is_in_halves(call_, params_.source_factors, tokens_of(row).first);
-        if (in_halves_) {
-            panel_ = HalvesPanel(call_, params_.source_factors,
-                                 tokens_of(row).first / halves_panel_tokens, columns_);
-        }
-        const uint32_t samples = ceil_div(columns_.count, 4 * lanes);
-        constexpr uint16_t most_quads = wide_panel_tokens / 4;
-        U16 least = ~U16{};
-        U16 mean{};
-        each_quad(row, [&](uint32_t quad, Quad& tokens) HEXLOOM_LAMBDA {
-            const U16 typical = in_halves_ ? pack_digits<true>(row, quad, tokens)
-                                           : pack_digits<false>(row, quad, tokens);
-            least = lane_smaller(least, typical);
-            mean += typical / most_quads;
+        const uint32_t quads = ceil_div(tokens_.count, 4U);
+        uint32_t quad = task * task_quads;
+        const auto next = [&](uint32_t& own) HEXLOOM_LAMBDA {
+            while (quad >= smaller(quads, (task + 1) * task_quads)) {
+                if (!call.next(task)) {
+                    return false;
+                }
+                quad = task * task_quads;
+            }
+            own = quad++;
+            return true;
+        };
+        each_quad(next, [&](uint32_t row, uint32_t own, Quad& tokens) HEXLOOM_LAMBDA {
+            check(row, own,
+                  in_halves_ ? pack_digits<true>(row, own, tokens)
+                             : pack_digits<false>(row, own, tokens));
         });
-        const uint32_t least_mean =
-            samples * least_mean_typical * ceil_div(tokens_of(row).count, 4U) / most_quads;
-        if (any_lane(bits_as<I32>((least < static_cast<uint16_t>(samples * least_typical)) |
-                                  (mean < static_cast<uint16_t>(least_mean))))) {
-            __atomic_fetch_or(counter(PanelsInHalves), 1U << row, __ATOMIC_RELAXED);
-            each_quad(row, [&](uint32_t quad, Quad& tokens)
-                               HEXLOOM_LAMBDA { pack_halves(row, quad, tokens); });
+        for (; finished_ != 0; finished_ &= finished_ - 1) {
+            pack_again(__builtin_ctz(finished_));
         }
     }
 
 private:
+    /// Looks for outliers at the end of each task.
+    HEXLOOM_INLINE void check(uint32_t row, uint32_t quad, U16 typical) {
+        const uint32_t quads = ceil_div(tokens_of(row).count, 4U);
+        const uint32_t seen = quad % task_quads + 1;
+        least_ = seen == 1 ? typical : lane_smaller(least_, typical);
+        mean_ = (seen == 1 ? U16{} : mean_) + typical / uint16_t{wide_pack_tokens};
+        if (seen < task_quads && quad + 1 < quads) {
+            return;
+        }
+        const uint32_t samples = ceil_div(columns_.count, 4 * lanes);
+        const U32 pairs = (words_of(mean_) & 0xFFFFU) + (words_of(mean_) >> 16);
+        if (any_lane(bits_as<I32>(least_ < static_cast<uint16_t>(samples * least_typical)) |
+                     (pairs + bits(exchange<1>(from_bits(pairs))) <
+                      samples * least_mean_typical * seen / task_quads))) {
+            __atomic_fetch_or(counter(PanelsInHalves), 1U << row, __ATOMIC_RELAXED);
+        }
+        if (call_.arrives_last(counter_number(PanelTasks) + row, ceil_div(quads, task_quads))) {
+            finished_ |= __atomic_load_n(counter(PanelsInHalves), __ATOMIC_RELAXED) & 1U << row;
+        }
+    }
+
+    void pack_again(uint32_t row) {
+        uint32_t quad = row * panel_quads;
+        const uint32_t end = quad + ceil_div(tokens_of(row).count, 4U);
+        each_quad([&](uint32_t& own) HEXLOOM_LAMBDA { return (own = quad++) < end; },
+                  [&](uint32_t, uint32_t own, Quad& tokens)
+                      HEXLOOM_LAMBDA { pack_halves(row, own, tokens); });
+    }
+
     /// Gives each token's typical activation, in every fourth lane and times the samples that a
     /// lane has taken: one from every four tiles. Some lanes are zero if a token is out of range.
     /// Its frame is large, and must not lie under a row program's.
@@ -186,9 +213,8 @@ private:
         F32 largest;
         auto* weighted = reinterpret_cast<F32*>(weighted_);
         if constexpr (InHalves) {
-            U32* relative = reinterpret_cast<U32*>(weighted) + size_t{2} * vectors;
-            unit_ = quad == 0 ? panel_.relate(relative).unit : unit_;
-            largest = weigh_pairs(relative, tokens, vectors, reinterpret_cast<U32*>(weighted));
+            auto* rows = reinterpret_cast<U32*>(weighted);
+            largest = from_bits(weigh_pairs(relative(), tokens, vectors, rows, rows + vectors));
             unrolled<2>([&](size_t i) HEXLOOM_LAMBDA { tokens[i] = weighted + i * vectors; });
             unrolled<4>([&](int i) HEXLOOM_LAMBDA {
                 lacking = select((lane_numbers() & 3) == i,
@@ -303,26 +329,66 @@ private:
         copy_floats(values, row_, at.count);
     }
 
-    /// Calls use(their place in the panel, four tokens).
-    template <class Use> HEXLOOM_INLINE void each_quad(uint32_t row, const Use& use) {
-        const Span tokens = tokens_of(row);
+    [[nodiscard]] U32* relative() const {
+        return reinterpret_cast<U32*>(weighted_ + size_t{4} * columns_.count);
+    }
+
+    void start_panel(uint32_t row) {
+        row_of_panels_ = row;
+        const uint32_t first = tokens_of(row).first;
+        in_halves_ = is_in_halves(call_, params_.source_factors, first);
+        if (in_halves_) {
+            panel_ =
+                HalvesPanel(call_, params_.source_factors, first / halves_panel_tokens, columns_);
+            unit_ = panel_.relate(relative()).unit;
+        }
+    }
+
+    /// Calls use(their panel, their place in it, four tokens) for as long as next(quad) gives
+    /// the number of one in the round. DMA runs ahead from task to task.
+    template <class Next, class Use>
+    HEXLOOM_INLINE void each_quad(const Next& next, const Use& use) {
         const uint32_t bytes = columns_.count * uint32_t{sizeof(float)};
-        const uint32_t shift = in_halves_ ? 1 : 0;
-        const auto count_of = [&](uint32_t quad)
-                                  HEXLOOM_LAMBDA { return smaller(4U, tokens.count - 4 * quad); };
-        const auto piece_at = [&](uint32_t quad) HEXLOOM_LAMBDA {
-            return Piece{source_.row(tokens.first + 4 * quad) + columns_.first * sizeof(float),
-                         is_plain_ ? (count_of(quad) + shift) >> shift : 0, bytes,
+        struct {
+            uint32_t quad;
+            Piece rows;
+            CopyTicket ticket;
+        } slots[quad_slots];
+        uint32_t requested = 0;
+        bool more = true;
+        for (uint32_t turn = 0;; ++turn) {
+            while (more && requested < turn + quad_slots &&
+                   (more = next(slots[requested % quad_slots].quad))) {
+                auto& slot = slots[requested % quad_slots];
+                uint8_t* to =
+                    call_.scratch<uint8_t>(slots_) + size_t{requested++ % quad_slots} * 4 * bytes;
+                const Span own = block_of(slot.quad, 4, tokens_.count);
+                const uint32_t first = tokens_.first + own.first;
+                const uint32_t shift = is_in_halves(call_, params_.source_factors, first) ? 1 : 0;
+                slot.rows = {to, (own.count + shift) >> shift, bytes, bytes};
+                if (is_plain_) {
+                    slot.ticket = call_.start_copy(
+                        {source_.row(first) + columns_.first * sizeof(float), slot.rows.rows, bytes,
                          source_.stride(1) << shift,
-                         __atomic_load_n(counter(CacheIsClean), __ATOMIC_ACQUIRE) != 0};
-        };
-        const auto take = [&](uint32_t quad, const Piece& piece) HEXLOOM_LAMBDA {
+                         __atomic_load_n(counter(CacheIsClean), __ATOMIC_ACQUIRE) != 0},
+                        to, bytes);
+                }
+            }
+            if (turn == requested) {
+                return;
+            }
+            const auto& slot = slots[turn % quad_slots];
+            if (slot.quad / panel_quads != row_of_panels_) {
+                start_panel(slot.quad / panel_quads);
+            }
+            if (is_plain_) {
+                call_.finish_copy(slot.ticket);
+            }
             const Piece rows =
-                is_plain_ ? piece : run_steps(tokens.first + 4 * quad, count_of(quad));
+                is_plain_ ? slot.rows : run_steps(tokens_.first + 4 * slot.quad, slot.rows.rows);
             Quad four = {rows.row<F32>(0), rows.row<F32>(1), rows.row<F32>(2), rows.row<F32>(3)};
-            use(quad, four);
-        };
-        stream<quad_slots>(call_, slots_, ceil_div(tokens.count, 4U), piece_at, take);
+            use(slot.quad / panel_quads, slot.quad % panel_quads, four);
+        }
     }
 
     /// Takes some tokens through all of the program but its trailing norm.
@@ -348,7 +414,15 @@ private:
     float* weighted_ = call_.scratch(Region{slots_.offset + slots_.bytes});
     float* row_ = nullptr; ///< where the program's next result goes
 
+    /// A bit for each panel that must be packed again, and whose last task was this worker's.
+    uint32_t finished_ = 0;
+
+    // Of the task's typical activations.
+    U16 least_{};
+    U16 mean_{};
+
     // Of the panel at hand.
+    uint32_t row_of_panels_ = UINT32_MAX;
     bool in_halves_ = false;
     HalvesPanel panel_;
     float unit_ = 0;
@@ -371,11 +445,6 @@ WideRound::WideRound(const Call& call) : call_(call) {
     }
 }
 
-void pack_wide_panels(Call& call, uint32_t task) {
-    WidePacker packer(call);
-    do {
-        packer.pack(task);
-    } while (call.next(task));
-}
+void pack_wide_panels(Call& call, uint32_t task) { WidePacker(call).run(call, task); }
 
 } // namespace hexloom::HEXLOOM_ISA

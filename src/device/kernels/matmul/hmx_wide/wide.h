@@ -39,8 +39,11 @@ class WideRound {
 protected:
     explicit WideRound(const Call& call);
 
+    [[nodiscard]] uint32_t counter_number(WideCounter which) const {
+        return round_ * WideCounters + which;
+    }
     [[nodiscard]] uint32_t* counter(WideCounter which) const {
-        return call_.counter(round_ * WideCounters + which);
+        return call_.counter(counter_number(which));
     }
     [[nodiscard]] Span tokens_of(uint32_t row) const {
         const Span own = block_of(row, wide_panel_tokens, tokens_.count);
@@ -74,7 +77,7 @@ private:
     Tile* const* factor_pieces_ = pieces_ + size_t{params_.round_rows} * params_.panel_pieces();
 };
 
-/// Runs a task that packs a panel, and all others that the worker gets.
+/// Runs a task that packs, and all others that the worker gets.
 void pack_wide_panels(Call& call, uint32_t task);
 
 /// The halfwords that the even and the odd bytes name. Entry i is the low half of word i.
