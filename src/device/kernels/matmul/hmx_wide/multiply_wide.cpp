@@ -21,6 +21,8 @@ constexpr uint32_t most_dropped_bits = 8;
 /// Each piece may cross a boundary of the unit, and the weights two.
 constexpr uint32_t most_panel_steps = 2 * most_panel_pieces + 2;
 
+/// Workers whose first weights are on their way, or are being unpacked, at once. Counted, taking
+/// turns so pays only if a round has more than half of the most panels.
 constexpr uint32_t most_starting = 3;
 
 /// Of a panel's results.
@@ -46,7 +48,9 @@ public:
 
     /// Runs this task and all others that the worker gets.
     void run(Call& call, uint32_t task) {
-        await_turn();
+        if (rows_ > max_wide_rows / 2) {
+            await_turn();
+        }
         fetch_weights(task);
         for (CopyTicket& ticket : tickets_) {
             ticket = fetched_;
@@ -390,7 +394,12 @@ private:
 
     /// A factor that is NaN does not survive qfloat's products.
     __attribute__((noinline)) void write_nans(const WideSums (&sums)[2], F32* to) const {
-        for (uint32_t side = 0; side < 2; ++side) {
+        F32 largest = larger_magnitude(abs(*sums[0].columns), *sums[1].columns);
+        for (uint32_t token = 0; token < wide_panel_tokens; ++token) {
+            largest = larger_magnitude(largest, from_bits(sums[0].tokens[token]));
+        }
+        const uint32_t sides = any_lane(is_nonfinite(largest)) ? 2 : 0;
+        for (uint32_t side = 0; side < sides; ++side) {
             F32* at = params_.paired ? to : to + side;
             for (uint32_t token = 0; token < wide_panel_tokens;
                  ++token, at += row_bytes_ / vector_bytes) {
