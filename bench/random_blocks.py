@@ -44,8 +44,6 @@ def _blocks(kind: gguf.GGMLQuantizationType) -> npt.NDArray[np.uint8]:
 
 
 def _type_of(name: str, weight_type: str) -> str:
-    if name == "token_embd":
-        return HEAD
     if weight_type != "IQ_MIX":
         return weight_type
     _, layer, role = name.split(".")
@@ -53,7 +51,7 @@ def _type_of(name: str, weight_type: str) -> str:
     return choices[int(layer) % len(choices)]
 
 
-def write(s: Shape, weight_type: str, path: str) -> None:
+def write(s: Shape, weight_type: str, path: str, head: str = HEAD) -> None:
     out = gguf.GGUFWriter(path, s.arch)
     describe(s, out)
     rng = np.random.default_rng(0)
@@ -62,7 +60,8 @@ def write(s: Shape, weight_type: str, path: str) -> None:
             values = rng.standard_normal(shape, dtype=np.float32) * 0.02
             out.add_tensor(f"{name}.weight", values + 1 if len(shape) == 1 else values)
             continue
-        kind = gguf.GGMLQuantizationType[_type_of(name, weight_type)]
+        type_name = head if name == "token_embd" else _type_of(name, weight_type)
+        kind = gguf.GGMLQuantizationType[type_name]
         across, rest = divmod(shape[-1], gguf.GGML_QUANT_SIZES[kind][0])
         if rest:
             sys.exit(f"hexloom: rows of {shape[-1]} are not whole blocks of {kind.name}")

@@ -10,11 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import gguf
-import numpy as np
-
-from bench import contenders
-from bench.hollow_model import hollow_model
+from bench import contenders, random_blocks
 from bench.markdown import markdown_table
 from bench.random_model import SHAPES, Shape
 from bench.stock import BUILD, environment
@@ -76,19 +72,8 @@ class Run:
 
 def two_layers(shape: Shape, path: Path) -> Path:
     """Q4_0 with the head that llama-quantize gives it. Its blocks are random."""
-    hollow_model(path, replace(shape, layers=2), "Q4_0", "Q8_0" if shape.width % 256 else "Q6_K")
-    rng = np.random.default_rng(0)
-    for tensor in gguf.GGUFReader(path, "r+").tensors:
-        kind = tensor.tensor_type
-        if kind == gguf.GGMLQuantizationType.F32:
-            tensor.data[...] = rng.normal(tensor.data.ndim == 1, 0.02, tensor.data.shape)
-            continue
-        blocks = tensor.data.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1])
-        some = rng.integers(256, size=(65521, blocks.shape[1]), dtype=np.uint8)
-        scales = some.view(np.float16)
-        scales[:, -1 if kind.name == "Q6_K" else 0] = 4e-3 if kind.name == "Q4_0" else 1e-4
-        for first in range(0, len(blocks), len(some)):
-            blocks[first : first + len(some)] = some[: len(blocks) - first]
+    head = "Q8_0" if shape.width % 256 else "Q6_K"
+    random_blocks.write(replace(shape, layers=2), "Q4_0", str(path), head)
     return path
 
 
