@@ -84,6 +84,12 @@ HEXLOOM_INLINE constexpr bool is_expanded(Type type) {
     return type >= Type::IQ1_S && type <= Type::NVFP4;
 }
 
+/// Whether it has blocks of 256 whose scales change every 16 columns, and not every 32 or more.
+constexpr bool has_short_sub_blocks(Type type) {
+    return type == Type::Q2_K || type == Type::Q3_K || type == Type::Q6_K || type == Type::IQ1_M ||
+           type == Type::IQ2_XS || type == Type::IQ2_S;
+}
+
 /// Bytes of `elements` neighbours in a row: whole blocks, for a quantised type.
 template <class Count> HEXLOOM_INLINE constexpr Count row_bytes(Type type, Count elements) {
     const TypeInfo& format = info(type);

@@ -35,12 +35,6 @@ inline constexpr uint32_t gemv_quantiser_columns = 1024;
 /// Whether a type has a micro-kernel there.
 constexpr bool has_gemv(Type type) { return type >= Type::Q8_0 && type <= Type::TQ2_0; }
 
-/// Whether its scales change every 16 columns, and not every 32 or more.
-constexpr bool has_short_sub_blocks(Type type) {
-    return type == Type::Q2_K || type == Type::Q3_K || type == Type::Q6_K || type == Type::IQ1_M ||
-           type == Type::IQ2_XS || type == Type::IQ2_S;
-}
-
 /// So many tokens that have chosen the same expert share one copy of its weights.
 inline constexpr uint32_t most_shared_choices = 4;
 /// Of all tokens together.
@@ -97,7 +91,7 @@ struct MatmulGemvHmxKernel : Row<MatMulOp, GemvPlan, Unit::HmxBytes> {};
 struct MatmulGemvHalvesKernel : Row<MatMulOp, GemvPlan, Unit::HmxHalves> {};
 
 /// The counters of a GEMV's command: tasks of the prologue that are claimed, and that are done,
-/// and whether one of them met an activation that is not finite.
-enum GemvCounter : uint8_t { PrologueClaimed, PrologueDone, AnyNonfinite, GemvCounters };
+/// whether one of them met an activation that is not finite, and its own tasks that are claimed.
+enum GemvCounter : uint8_t { PrologueClaimed, PrologueDone, AnyNonfinite, Claimed, GemvCounters };
 
 } // namespace hexloom

@@ -283,21 +283,18 @@ __attribute__((noinline)) void multiply_in_steps(Unit& unit, const TileProduct& 
 template <class Unit>
 __attribute__((noinline)) void multiply_shallow(Unit& unit, const TileProduct& product) {
     const TileProduct own = product;
-    const auto room = [](const Tile* at) {
-        return ~static_cast<uint32_t>(reinterpret_cast<uintptr_t>(at)) % operand_boundary /
-               matrix_tile_bytes;
-    };
+    const uint32_t run_bytes = own.depth * matrix_tile_bytes;
     unit.convert_by(*own.conversions);
     Tile* sum = own.sums;
     for (size_t row = 0; row < own.rows; ++row) {
         const Tile* left = own.left[row];
         const Tile* right = own.right.first;
-        const uint32_t needed = room(left) >= own.depth - 1 ? own.depth - 1 : UINT32_MAX;
+        const uint32_t needed = room_from(left) >= run_bytes ? run_bytes : UINT32_MAX;
         for (const Tile* end = sum + own.columns; sum != end;) {
 #ifdef __clang__ // GCC refuses it before a loop with two conditions
 #pragma GCC unroll 1
 #endif
-            for (; sum != end && room(right) >= needed; right += own.right.pitch) {
+            for (; sum != end && room_from(right) >= needed; right += own.right.pitch) {
                 unit.clear();
                 unit.accumulate(left, right, own.depth);
                 unit.store(*sum++);

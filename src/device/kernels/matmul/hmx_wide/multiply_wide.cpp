@@ -1,7 +1,6 @@
 // The phase that multiplies. While the unit works for a worker, DMA brings that worker the next
 // task's weights, and the first blocks of what this task's sums are added to.
 
-#include "batch/plans/hvx_gemv.h"
 #include "device/kernels/matmul/hmx_wide/wide.h"
 #include "device/simd/nonfinite.h"
 
