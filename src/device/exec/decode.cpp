@@ -12,6 +12,14 @@
 namespace hexloom {
 namespace {
 
+static_assert([] {
+    uint32_t other_bits = 0;
+    for (const TypeInfo& format : type_table) {
+        other_bits |= format.block & (format.block - 1);
+    }
+    return other_bits == 0;
+}());
+
 bool within(uint64_t offset, uint64_t bytes, uint64_t limit) {
     return offset <= limit && bytes <= limit - offset;
 }
@@ -26,18 +34,26 @@ bool tensor_fits(const TensorDesc& tensor, const BatchView& view) {
          tensor.codebook > view.header->bytes - sizeof(BatchHeader))) {
         return false;
     }
-    uint64_t extent = format.bytes;
-    for (int axis = 0; axis < 4; ++axis) {
-        const uint32_t count = tensor.shape[axis] / (axis == 0 ? format.block : 1);
-        uint64_t reach = 0;
-        if (count == 0 ||
-            __builtin_mul_overflow(uint64_t{count - 1}, tensor.stride[axis], &reach) ||
-            __builtin_add_overflow(extent, reach, &extent)) {
-            return false;
-        }
-    }
-    return tensor.shape[0] % format.block == 0 &&
-           within(tensor.offset, extent, view.buffers[tensor.buffer].bytes);
+    const uint32_t blocks = tensor.shape[0] >> __builtin_ctz(format.block); // a power of two
+    // The extent is summed in two digits of 32 bits, which takes the NPU no test for each term.
+    uint64_t low = format.bytes;
+    uint64_t high = 0;
+    uint64_t beyond = 0;
+    bool empty = false;
+    unrolled<4>([&](int axis) HEXLOOM_LAMBDA {
+        const uint32_t count = axis == 0 ? blocks : tensor.shape[axis];
+        const uint64_t steps = count - 1;
+        const uint64_t lower = steps * static_cast<uint32_t>(tensor.stride[axis]);
+        const uint64_t upper = steps * (tensor.stride[axis] >> 32);
+        low += static_cast<uint32_t>(lower);
+        high += upper + (lower >> 32);
+        beyond |= upper; // while each is below 2^32, `high` cannot wrap
+        empty |= count == 0;
+    });
+    high += low >> 32;
+    return !empty && (beyond | high) >> 32 == 0 && blocks * format.block == tensor.shape[0] &&
+           within(tensor.offset, high << 32 | static_cast<uint32_t>(low),
+                  view.buffers[tensor.buffer].bytes);
 }
 
 bool command_fits(const Command& command, const BatchView& view, size_t scratch_bytes) {
@@ -54,10 +70,13 @@ bool command_fits(const Command& command, const BatchView& view, size_t scratch_
         !known(command.workspace) || !known(command.spill)) {
         return false;
     }
+    const auto* operands = reinterpret_cast<const uint32_t*>(view.bytes + command.operands_at);
+    uint32_t end = 0; // of the tensors that they name; `no_tensor` wraps to zero
     for (size_t i = 0; i < command.operand_count; ++i) {
-        if (!known(read_as<uint32_t>(view.bytes + command.operands_at + 4 * i))) {
-            return false;
-        }
+        end = larger(end, operands[i] + 1);
+    }
+    if (end > header.tensors) {
+        return false;
     }
     if (command.spill == no_tensor) {
         return command.scratch_bytes <= scratch_bytes;

@@ -38,6 +38,14 @@ void sync_cache(const void* at, size_t bytes) {
     __asm__ volatile("syncht" : : : "memory");
 }
 
+/// Has the second-level cache fetch the start of a range in the background.
+void prefetch_lines(const uint8_t* start, uint32_t bytes) {
+    constexpr uint32_t most_bytes = 256 << 10; // more would push out what has not been read yet
+    constexpr uint64_t line = cache_line_bytes;
+    __builtin_HEXAGON_Y5_l2fetch(const_cast<uint8_t*>(start),
+                                 line << 32 | line << 16 | smaller(bytes, most_bytes) / line);
+}
+
 void multiply_in_turn(Worker& worker, const TileProduct& product) {
     post_product(worker, product);
     await_product(worker);
@@ -224,6 +232,7 @@ Reply run_job(uint8_t* start) {
         return {Problem::CannotMap};
     }
     const uint8_t* batch = start + job.batch_at;
+    prefetch_lines(batch, job.times_at - job.batch_at); // with its counters
     const uint32_t workers =
         job.batch_bytes < sizeof(BatchHeader) ? 1 : larger(read_as<BatchHeader>(batch).workers, 1U);
     Run run{.platform = job.events > 0  ? &traced_platform
