@@ -72,7 +72,11 @@ Result<Solved<HmxDecodePlan>> solve_hmx_decode(const Op& op, const AttentionOp& 
                             in.value.stride[2] == row_bytes(in.value.type, in.value.shape[0]);
     const uint64_t most_heads =
         neighbours ? std::min(matrix_side / in.group, widest_row_bytes / head_bytes) : 1;
-    const uint64_t teams_per_token = ceil_div(in.key.shape[2], most_heads);
+    // A short cache has one or two segments, and one thread gets only half of the issue slots.
+    const bool is_short =
+        in.key.shape[1] * in.query.shape[1] * in.query.shape[3] <= 2 * uint64_t{max_decode_keys};
+    const uint64_t teams_per_token =
+        std::max<uint64_t>(ceil_div(in.key.shape[2], most_heads), is_short ? 2 : 1);
     const uint64_t heads = ceil_div(in.key.shape[2], teams_per_token);
     const uint64_t packed_row_bytes = align_up(heads * head_bytes, region_alignment);
     const uint64_t block = std::min<uint64_t>(max_decode_keys, block_bytes / packed_row_bytes /

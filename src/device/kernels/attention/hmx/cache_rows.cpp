@@ -252,9 +252,13 @@ void CacheRows::clear(uint32_t row) const {
 }
 
 void CacheRows::pad() const {
-    for (uint32_t row = piece.rows; row % matrix_side != 0; ++row) {
-        clear(row);
-    }
+    auto* vectors =
+        reinterpret_cast<U32*>(const_cast<uint8_t*>(piece.data) + piece.rows * piece.stride);
+    in_blocks<8, 1>(-piece.rows % matrix_side * (piece.stride / vector_bytes),
+                    [&]<int N>(Constant<N>, size_t at) HEXLOOM_LAMBDA {
+                        unrolled<N>([&](size_t i) HEXLOOM_LAMBDA { vectors[at + i] = U32{}; });
+                        __asm__ volatile(""); // as above
+                    });
 }
 
 bool CacheRows::to_halves(U32* to, size_t pitch) const {
