@@ -59,9 +59,6 @@ uint32_t run_command(Run& run, Worker& worker, uint32_t index, State& state) {
         const size_t slot = size_t{index} * run.batch.header->workers + worker.index;
         run.times[slot] = {start, run.platform->nanoseconds()};
     }
-    if (worker.index == 0 && run.aborted != nullptr && run.aborted(run.abort_context)) {
-        call.fail(Status::Aborted);
-    }
     return call.claimed();
 }
 
@@ -75,11 +72,15 @@ template <class State> HEXLOOM_INLINE void run_stages(Run& run, Worker& worker) 
         const Command& command = run.batch.commands[index];
         stage_tasks += command.tasks;
         mine += run_command(run, worker, index, state);
+        if (models_npu && command.barrier_after != 0 && mine > 0) { // a host's Claims count them
+            __atomic_fetch_add(finished + index, mine, __ATOMIC_RELEASE);
+        }
+        // Only now, so that the others need not wait for the answer.
+        if (worker.index == 0 && run.aborted != nullptr && run.aborted(run.abort_context)) {
+            Call(run, worker, index).fail(Status::Aborted);
+        }
         if (command.barrier_after == 0) {
             continue;
-        }
-        if (models_npu && mine > 0) { // a host's Claims have counted them
-            __atomic_fetch_add(finished + index, mine, __ATOMIC_RELEASE);
         }
         for (uint32_t spins = 0;
              __atomic_load_n(finished + index, __ATOMIC_ACQUIRE) != stage_tasks && !failed(run);) {

@@ -107,21 +107,27 @@ public:
         if constexpr (!models_npu) {
             return next_on_host(task);
         }
-        const uint32_t workers = run_.batch.header->workers;
-        const uint32_t length = share();
-        for (; exhausted_ < workers; ++exhausted_) {
-            if (claim_from(owner_, length, task)) {
+        const Runs runs = runs_of_tasks();
+        const uint32_t owners = smaller(run_.batch.header->workers, runs.tasks);
+        for (uint32_t owner = owner_, exhausted = exhausted_; exhausted < owners;
+             ++owner, ++exhausted) {
+            owner = owner < owners ? owner : 0;
+            if (claim_from(runs, owner, task)) {
+                owner_ = owner;
+                exhausted_ = exhausted;
                 ++claimed_;
                 return true;
             }
-            owner_ = owner_ + 1 == workers ? 0 : owner_ + 1;
         }
+        exhausted_ = owners;
         return false;
     }
 
     /// Claims one of the worker's own tasks, even before the command's stage has begun. The kernel
     /// that does the task counts it, with `add_claimed`.
-    bool claim_own(uint32_t& task) const { return claim_from(worker_.index, share(), task); }
+    bool claim_own(uint32_t& task) const {
+        return claim_from(runs_of_tasks(), worker_.index, task);
+    }
     void add_claimed(uint32_t tasks) { claimed_ += tasks; }
 
     /// One of the command's counters, which start at zero.
@@ -147,17 +153,27 @@ public:
 private:
     bool next_on_host(uint32_t& task);
 
-    /// The length of a worker's run. The NPU divides in software, so it does so only if it must.
-    [[nodiscard]] uint32_t share() const {
-        const uint32_t workers = run_.batch.header->workers;
-        return command_.tasks <= workers ? 1 : ceil_div(command_.tasks, workers);
+    /// The workers' runs of tasks. These copies stay in registers across atomic operations.
+    struct Runs {
+        uint32_t tasks;
+        uint32_t length;
+        uint32_t* taken; ///< of the first run
+        size_t pitch;    ///< from there to the next run's
+    };
+
+    /// The NPU divides in software, so it does so only if it must.
+    [[nodiscard]] HEXLOOM_INLINE Runs runs_of_tasks() const {
+        const BatchHeader& header = *run_.batch.header;
+        const uint32_t tasks = command_.tasks;
+        return {tasks, tasks <= header.workers ? 1 : ceil_div(tasks, header.workers),
+                run_.counters + index_, counter_row(header)};
     }
 
-    HEXLOOM_INLINE bool claim_from(uint32_t owner, uint32_t share, uint32_t& task) const {
-        const uint32_t first = smaller(owner * share, command_.tasks);
-        const uint32_t count = smaller(share, command_.tasks - first);
-        uint32_t* taken = run_.counters + owner * counter_row(*run_.batch.header) + index_;
-        if (count == 0 || __atomic_load_n(taken, __ATOMIC_RELAXED) >= count) {
+    HEXLOOM_INLINE bool claim_from(const Runs& runs, uint32_t owner, uint32_t& task) const {
+        const uint32_t first = smaller(owner * runs.length, runs.tasks);
+        const uint32_t count = smaller(runs.length, runs.tasks - first);
+        uint32_t* taken = runs.taken + owner * runs.pitch;
+        if (__atomic_load_n(taken, __ATOMIC_RELAXED) >= count) {
             return false;
         }
         const uint32_t mine = __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED);

@@ -61,7 +61,10 @@ Result<Solved<SortPlan>> solve_sort(const Op& op, const SortOp& params, const Ma
     HEXLOOM_TRY(check_steps(op, {&bias, 1}));
     const bool routes = params.chosen != no_operand;
     const uint64_t width = program.shape[0];
-    plan.pieces = plan_program(op, machine, routes ? program.shape[0] : piece_columns, program,
+    // A router's few scores are still in the cache, and a copy would wait behind queued weights.
+    Machine reader = machine;
+    reader.dma = machine.dma && !routes;
+    plan.pieces = plan_program(op, reader, routes ? program.shape[0] : piece_columns, program,
                                solution.scratch);
     // Sorting a row costs several times as much as a step does.
     plan.pieces.per_task = ceil_div(plan.pieces.per_task, 4);

@@ -7,6 +7,8 @@
 namespace hexloom::HEXLOOM_ISA {
 namespace {
 
+HEXLOOM_INLINE F32 swiglu(F32 gate, F32 up) { return multiply_any(gated(gate, gate), up); }
+
 /// Calls apply(function of one vector) or use(function of two), for a step that is of either kind.
 template <class Apply, class Use>
 HEXLOOM_INLINE void with_function(const Step& step, const Apply& apply, const Use& use) {
@@ -19,9 +21,7 @@ HEXLOOM_INLINE void with_function(const Step& step, const Apply& apply, const Us
     case StepOp::Div:
         use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return restore_exact(x / y, x, y); });
         break;
-    case StepOp::Swiglu:
-        use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return multiply_any(gated(x, x), y); });
-        break;
+    case StepOp::Swiglu: use([=](F32 x, F32 y) HEXLOOM_LAMBDA { return swiglu(x, y); }); break;
     case StepOp::SwigluOai:
         use([=](F32 x, F32 y) HEXLOOM_LAMBDA {
             x = min(b, x);
@@ -101,28 +101,29 @@ template <class Use> HEXLOOM_INLINE void with_binary(const Step& step, const Use
 
 /// Several vectors at a time, for as long as there are so many; returns the elements done. Qfloat's
 /// care for infinities is a long chain, and an in-order core needs others to fill its packets.
-template <class Function>
+template <uint32_t Group, class Function>
 HEXLOOM_INLINE uint32_t in_groups(const float* left, const float* right, uint32_t elements,
                                   float* out, const Function& function) {
-    constexpr uint32_t group = 4;
     uint32_t at = 0;
 #pragma GCC unroll 1
-    for (; at + group * lanes <= elements; at += group * lanes) {
-        F32 results[group];
-        unrolled<group>([&](size_t i) HEXLOOM_LAMBDA {
+    for (; at + Group * lanes <= elements; at += Group * lanes) {
+        F32 results[Group];
+        unrolled<Group>([&](size_t i) HEXLOOM_LAMBDA {
             results[i] = function(load(left + at + i * lanes), load(right + at + i * lanes));
         });
-        unrolled<group>([&](size_t i) HEXLOOM_LAMBDA { store(out + at + i * lanes, results[i]); });
+        unrolled<Group>([&](size_t i) HEXLOOM_LAMBDA { store(out + at + i * lanes, results[i]); });
     }
     return at;
 }
 
 void binary_step(const Step& step, const float* left, const float* right, uint32_t elements,
                  float* out) {
-    if (has_hexagon_loops && (step.op == StepOp::Add || step.op == StepOp::Mul)) {
-        const uint32_t done = step.op == StepOp::Add
-                                  ? in_groups(left, right, elements, out, add_any)
-                                  : in_groups(left, right, elements, out, multiply_any);
+    if constexpr (has_hexagon_loops) {
+        const uint32_t done =
+            step.op == StepOp::Add      ? in_groups<4>(left, right, elements, out, add_any)
+            : step.op == StepOp::Mul    ? in_groups<4>(left, right, elements, out, multiply_any)
+            : step.op == StepOp::Swiglu ? in_groups<2>(left, right, elements, out, swiglu)
+                                        : 0;
         left += done;
         right += done;
         out += done;

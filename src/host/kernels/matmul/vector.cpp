@@ -1,5 +1,6 @@
 // The kernels that take a matmul a strip at a time.
 
+#include "batch/plans/hvx_gemv.h"
 #include "host/kernels/matmul/matmul.h"
 
 namespace hexloom {
@@ -244,11 +245,19 @@ private:
     StripPlan& plan_ = solution_.plan;
 };
 
+/// The GEMV has the same dot products for float weights, and fetches them while earlier ops run,
+/// which the estimate of one op cannot show.
+bool leaves_to_gemv(const Op& op, const Machine& machine) {
+    const Kernel& gemv = kernels()[static_cast<size_t>(code_of<MatmulGemvKernel>)];
+    return !machine.preferred[static_cast<size_t>(code_of<MatmulFloatStripsKernel>)] &&
+           !machine.is_switched_off(gemv.code) && gemv.solve(op, machine);
+}
+
 template <Product Way>
 Result<Solved<StripPlan>> solve_strips(const Op& op, const MatMulOp& params,
                                        const Machine& machine) {
     StripSolver solver({op, params}, machine, Way);
-    if (!solver.accepts()) {
+    if (!solver.accepts() || (Way == Product::Strips && leaves_to_gemv(op, machine))) {
         return declined();
     }
     return solver.best();

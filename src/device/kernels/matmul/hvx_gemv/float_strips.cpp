@@ -67,19 +67,33 @@ template <Type T> HEXLOOM_INLINE F32 dots_of(const Piece& piece, uint32_t top, c
         rows[i] = piece.row(top + i);
         sums[i] = zero_for(rows[i]);
     });
+    const auto add = [&]<int N>(Constant<N>, size_t first) HEXLOOM_LAMBDA {
+        unrolled<N>([&](size_t at) HEXLOOM_LAMBDA {
+            const Products<T> times(x + (first + at) * (vector_bytes / info(T).bytes));
+            unrolled<rows_together>([&](uint32_t i) HEXLOOM_LAMBDA {
+                sums[i] = sums[i] + times(read_aligned<U32>(rows[i] + at * vector_bytes));
+            });
+        });
+        unrolled<rows_together>([&](uint32_t i) HEXLOOM_LAMBDA { rows[i] += N * vector_bytes; });
+    };
+    // With one vector of F32 at a time, the sums would wait for their products.
+    constexpr uint32_t together = T == Type::F32 ? 4 : 1;
+    const uint32_t vectors = ceil_div(piece.row_bytes, vector_bytes);
     uint32_t at = 0;
 #if __HVX_ARCH__ >= 79
 #pragma clang loop pipeline(disable) // its stages would move qfloats between registers
 #endif
 #pragma GCC unroll 1
-    do {
-        const Products<T> times(x + at / info(T).bytes);
-        unrolled<rows_together>([&](uint32_t i) HEXLOOM_LAMBDA {
-            sums[i] = sums[i] + times(read_aligned<U32>(rows[i]));
-            rows[i] += vector_bytes;
-        });
-        at += vector_bytes;
-    } while (at < piece.row_bytes);
+    for (; together > 1 && at + together <= vectors; at += together) {
+        add(Constant<together>{}, at);
+    }
+#if __HVX_ARCH__ >= 79
+#pragma clang loop pipeline(disable)
+#endif
+#pragma GCC unroll 1
+    for (; at < vectors; ++at) {
+        add(Constant<1>{}, at);
+    }
     const auto two = [&](size_t i) HEXLOOM_LAMBDA {
         return folded<1>(rounded(sums[i]), rounded(sums[i + 1]));
     };

@@ -13,6 +13,7 @@
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 #include "device/kernels/matmul/rough_swiglu.h"
 #include "device/simd/nonfinite.h"
+#include "device/simd/npu_extras.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -181,14 +182,56 @@ private:
             smaller(params_.task_columns, call_.tensor(part.output).shape(0) - left);
         const uint32_t slots = ids_.shape(0);
         float* sums = sums_;
-        for (uint32_t token = 0; token < ids_.shape(1); ++token) {
-            for (uint32_t slot = 0; slot < slots; ++slot, sums += width_) {
-                run_epilogue(call_, params_, part, {left, count, {0, slot, token, 0}}, sums,
-                             nullptr, {Type::F32, reinterpret_cast<uint8_t*>(sums), sizeof(float)});
+        for (uint32_t token = 0; token < ids_.shape(1); ++token, sums += slots * width_) {
+            const bool summed = add_weighted_slots(part, token, count, sums);
+            for (uint32_t slot = 0; !summed && slot < slots; ++slot) {
+                float* own = sums + slot * width_;
+                run_epilogue(call_, params_, part, {left, count, {0, slot, token, 0}}, own, nullptr,
+                             {Type::F32, reinterpret_cast<uint8_t*>(own), sizeof(float)});
             }
-            mix_slots(call_, params_, {left, count, {0, token, 0, 0}}, sums - slots * width_,
-                      slots);
+            mix_slots(call_, params_, {left, count, {0, token, 0, 0}}, sums, summed ? 1 : slots);
         }
+    }
+
+    /// The usual mixture, in which each slot only gets a factor, in a tenth of the packets of its
+    /// steps. Leaves the sum in the first slot. False, and no change, for any other epilogue.
+    __attribute__((noinline)) bool add_weighted_slots(const MatMulPart& part, uint32_t token,
+                                                      uint32_t count, float* sums) const {
+        const Step& step = part.epilogue.at[0];
+        if (part.epilogue.count != 1 || step.op != StepOp::Mul) {
+            return false;
+        }
+        const Tensor operand = call_.tensor(step.operand);
+        const uint32_t slots = ids_.shape(0);
+        if (operand.type() != Type::F32 || operand.shape(0) != 1 || operand.shape(1) != slots) {
+            return false;
+        }
+        const uint8_t* factors = operand.repeated_row(0, token, 0);
+        const size_t stride = operand.stride(1);
+        const size_t pitch = width_ / lanes;
+        auto* own = reinterpret_cast<F32*>(sums);
+        const auto add = [&]<int N>(Constant<N>, size_t at) HEXLOOM_LAMBDA {
+            F32 totals[N];
+            F32 largest[N];
+            unrolled<N>([&](int i) HEXLOOM_LAMBDA { totals[i] = largest[i] = 0.0F; });
+#ifdef __HVX__
+#pragma clang loop pipeline(disable) // its stages would move qfloats between registers
+#endif
+#pragma GCC unroll 1
+            for (size_t slot = 0; slot < slots; ++slot) {
+                const F32 factor = read_aligned<float>(factors + slot * stride);
+                unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+                    const F32 sum = own[slot * pitch + at + i];
+                    totals[i] = fma(sum, factor, totals[i]);
+                    largest[i] = larger_magnitude(larger_magnitude(largest[i], factor), sum);
+                });
+            }
+            unrolled<N>([&](size_t i) HEXLOOM_LAMBDA {
+                own[at + i] = keep_nonfinite(largest[i], totals[i]);
+            });
+        };
+        in_blocks<4, 2, 1>(ceil_div(count, lanes), add);
+        return true;
     }
 
     void finish(const Chunk& chunk) const {
@@ -237,8 +280,10 @@ void run_gemv(Call& call, Diagonal* diagonal, HalfProducts* halves) {
     Gemv gemv(call, diagonal, halves);
     call.add_claimed(gemv.drain(call.weight_queue()));
     // Tasks are left only if a worker is absent, or a whole queue behind.
-    WeightQueue stolen(call.run(), call.worker(), &call);
-    gemv.drain(stolen);
+    if (__atomic_load_n(call.counter(Claimed), __ATOMIC_RELAXED) < call.command().tasks) {
+        WeightQueue stolen(call.run(), call.worker(), &call);
+        gemv.drain(stolen);
+    }
 }
 
 } // namespace

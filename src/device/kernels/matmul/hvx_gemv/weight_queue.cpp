@@ -89,7 +89,7 @@ HEXLOOM_INLINE void WeightQueue::push() {
 }
 
 void WeightQueue::fill(uint32_t current) {
-    while (in_task_ || claim_task(current)) {
+    while (in_task_ || (current != stopped_in_ && claim_task(current))) {
         if ((passed_ > current && queued_bytes_ >= params_->queue_bytes) || !find_room()) {
             return;
         }
@@ -124,20 +124,22 @@ bool WeightQueue::claim_task(uint32_t current) {
         if (!is_gemv(call)) {
             const Command& command = call.command();
             if (command.spill == no_tensor && command.scratch_bytes > region_.offset) {
-                return false; // it needs the ring's bytes, or no GEMV has said where they are
+                break; // it needs the ring's bytes, or no GEMV has said where they are
             }
             passed_ = command_;
         } else if (!may_enter(call, current)) {
-            return false;
+            break;
         } else if (region_ = call.params<MatmulGemvKernel>().ring; call.claim_own(task)) {
             start_task(call, task);
             return true;
         }
     }
+    stopped_in_ = current;
     return false;
 }
 
 void WeightQueue::start_task(const Call& call, uint32_t task) {
+    __atomic_fetch_add(call.counter(Claimed), 1, __ATOMIC_RELAXED);
     params_ = &call.params<MatmulGemvKernel>();
     region_ = thief_ != nullptr ? params_->spare : params_->ring;
     ring_ = call.scratch<uint8_t>(region_);
@@ -145,7 +147,10 @@ void WeightQueue::start_task(const Call& call, uint32_t task) {
     chunk_strips_ = small ? 1 : params_->chunk_strips;
     chunk_columns_ = small ? params_->stolen_columns() : params_->chunk_columns;
     is_clean_ = call.reads_clean();
-    next_ = {.command = command_, .starts_task = true};
+    next_.command = command_;
+    next_.first_column = 0;
+    next_.pass = 0;
+    next_.starts_task = true;
     passes_ = params_->paired ? 2 : 1;
     if (const Tensor ids = call.tensor(params_->experts)) {
         if (ids.shape(1) > 1 && shared_for_ != command_) {

@@ -97,6 +97,8 @@ private:
     uint32_t head_ = 0;    ///< where the newest chunk ends
     uint32_t command_ = 0; ///< the first that may have tasks left for this queue
     uint32_t passed_ = 0;  ///< the last before that which is no GEMV
+    /// While the worker is in this command, there is no further task to claim.
+    uint32_t stopped_in_ = UINT32_MAX;
 
     // The task at hand, and its next chunk.
     bool in_task_ = false;
