@@ -49,7 +49,7 @@ inline constexpr uint32_t most_diagonal_spans = 128;
 // What one span takes. The first is also the alignment of the region.
 inline constexpr uint32_t diagonal_left_bytes = span_columns / matrix_side * matrix_tile_bytes;
 inline constexpr uint32_t diagonal_right_bytes = diagonal_left_bytes / 2;
-inline constexpr uint32_t diagonal_factor_bytes = 26 * 128;
+inline constexpr uint32_t diagonal_factor_bytes = 22 * 128;
 
 /// Each takes two columns of a tile.
 inline constexpr uint32_t most_half_tokens = matrix_side / 2;

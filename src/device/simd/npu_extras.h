@@ -54,6 +54,10 @@ HEXLOOM_INLINE I32 add_dot_pairs(I32 sum, U32 halves, uint32_t pair) {
 HEXLOOM_INLINE I32 dot_halves(U32 a, U32 b) {
     return bits_as<I32>(Q6_Vw_vdmpy_VhVh_sat(raw(a), raw(b)));
 }
+template <bool Signed> HEXLOOM_INLINE I32 dot_fours(U32 a, U32 b) {
+    return bits_as<I32>(Signed ? Q6_Vw_vrmpy_VbVb(raw(a), raw(b))
+                               : Q6_Vw_vrmpy_VubVb(raw(a), raw(b)));
+}
 HEXLOOM_INLINE U32 multiply_q15(U32 halves, uint32_t pair) {
     return words_of(Q6_Vh_vmpy_VhRh_s1_rnd_sat(raw(halves), pair));
 }
@@ -89,6 +93,16 @@ inline I32 dot_halves(U32 a, U32 b) {
     const auto x = bits_as<I16>(a);
     const auto y = bits_as<I16>(b);
     return even_halfwords(x) * even_halfwords(y) + odd_halfwords(x) * odd_halfwords(y);
+}
+
+/// Of the four bytes of each word. Those of `b` are signed, and those of `a` only with `Signed`.
+template <bool Signed> I32 dot_fours(U32 a, U32 b) {
+    I32 sums{};
+    for (int shift = 0; shift < 32; shift += 8) {
+        const I32 left = Signed ? bits_as<I32>(a << shift) >> 24 : bits_as<I32>(a << shift >> 24);
+        sums += left * (bits_as<I32>(b << shift) >> 24);
+    }
+    return sums;
 }
 
 /// The low half of each word by that of `pair`, and the high one likewise.

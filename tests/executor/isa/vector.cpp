@@ -100,8 +100,8 @@ template <class Wide, class Narrow> Pair<Lanes<Wide>> unpacked(const Array<Narro
             lanewise<Wide>([&](uint32_t i) { return a[i + a.size() / 2]; })};
 }
 
-/// In each word, four unsigned bytes times four signed ones.
-U32 dot_products(U16 a, I16 b) {
+/// In each word, four bytes times four signed ones.
+template <class Pairs> U32 dot_products(Pairs a, I16 b) {
     const auto evens = as<I32>(as<I16>(even(a)) * even(b));
     const auto odds = as<I32>(as<I16>(odd(a)) * odd(b));
     return as<U32>(even(evens) + odd(evens) + even(odds) + odd(odds));
@@ -262,6 +262,7 @@ Forms arithmetic_forms() {
         {"V.w=vmpyio(V.w,V.h)", [](U32 a, I32 b) { return a * as<U32>(odd(b)); }},
         {"V.w=vmpyieo(V.h,V.h)", [](U32 a, U32 b) { return a * odd(b) << 16; }},
         {"V.w=vrmpy(V.ub,V.b)", [](U16 a, I16 b) { return dot_products(a, b); }},
+        {"V.w=vrmpy(V.b,V.b)", [](I16 a, I16 b) { return dot_products(a, b); }},
         {"V.w=vrmpy(V.ub,R.b)",
          [](U16 a, uint32_t b) { return dot_products(a, as<I16>(bytes_of(b))); }},
         {"V.w=vdmpy(V.h,R.h):sat",

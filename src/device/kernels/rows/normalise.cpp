@@ -122,7 +122,19 @@ void norm_step(const Step& step, uint32_t count, const float* in, float* out) {
         return;
     }
     if (takes_vector_root(step, squares)) {
-        scale_floats(in, out, count, rms_factor(squares, count, step.a));
+        // No load could move up past a store, so several come first.
+        constexpr int group = 8;
+        const F32 factor = rms_factor(squares, count, step.a);
+#pragma GCC unroll 1
+        for (; count >= group * lanes; count -= group * lanes) {
+            F32 some[group];
+            unrolled<group>([&](size_t i)
+                                HEXLOOM_LAMBDA { some[i] = load(in + i * lanes) * factor; });
+            unrolled<group>([&](size_t i) HEXLOOM_LAMBDA { store(out + i * lanes, some[i]); });
+            in += size_t{group} * lanes;
+            out += size_t{group} * lanes;
+        }
+        scale_floats(in, out, count, factor);
         return;
     }
     float epsilon = step.a;

@@ -87,6 +87,7 @@ struct Sums {
     const uint8_t* scales[tokens_together]; ///< in each token's row, from the first span on
     size_t to_sums;                         ///< from there
     float* totals[tokens_together];
+    uint32_t kept; ///< the bits of those that count: none at the start of a row
 };
 
 /// Of a span, for each token.
@@ -102,31 +103,41 @@ HEXLOOM_INLINE WholeSums whole_sums(const Sums& in, const U32* results, const Sp
                                     size_t span) {
     constexpr int quads = span_columns / SubBlock / 4;
     WholeSums whole{};
-    unrolled_grid<quads, tokens_together>([&](size_t quad, size_t t) HEXLOOM_LAMBDA {
-        const size_t low = quad / 2 * 2 * vectors_per_tile + 2 * t + quad % 2;
-        const VectorPair sums =
-            swap_runs<1>(nth(results, low), nth(results, low + vectors_per_tile));
+    I32 highs[tokens_together] = {};
+    unrolled_grid<tokens_together, quads>([&](size_t t, size_t quad) HEXLOOM_LAMBDA {
+        const size_t at = quad / 2 * 2 * vectors_per_tile + 2 * t + quad % 2;
+        const U32 low = nth(results, at);
+        const U32 high = nth(results, at + vectors_per_tile);
         const uint8_t* pairs =
             in.scales[t] + span * span_bytes + in.to_sums + quad * (span_bytes / quads);
+        // A product of two vectors that also accumulates would take both multipliers.
+        if constexpr (!Small) {
+            whole.scaled[t] += dot_fours<false>(low, factors.scales[quad]);
+            highs[t] += dot_fours<true>(high, factors.scales[quad]);
+        }
         unrolled<2>([&](size_t odd) HEXLOOM_LAMBDA {
-            const auto pair = [&](size_t at) HEXLOOM_LAMBDA {
-                return static_cast<uint32_t>(read_aligned<uint64_t>(pairs + at) >> 32 * odd);
+            const auto pair = [&](size_t place) HEXLOOM_LAMBDA {
+                return static_cast<uint32_t>(read_aligned<uint64_t>(pairs + place) >> 32 * odd);
             };
-            const bool first = quad == 0 && odd == 0;
-            const U32 own = odd == 0 ? sums.first : sums.second;
-            U32 scales = factors.scales[2 * quad + odd];
             if constexpr (Small) {
-                scales = multiply_q15(scales, pair(8));
+                const VectorPair sums = swap_runs<1>(low, high);
+                whole.scaled[t] +=
+                    dot_halves(odd == 0 ? sums.first : sums.second,
+                               multiply_q15(factors.scales[2 * quad + odd], pair(8)));
             }
-            // A product that also accumulates would take both multipliers.
-            whole.scaled[t] += dot_halves(own, scales);
             if constexpr (Minimums) {
                 const U32 minimums = factors.minimums[2 * quad + odd];
-                whole.offsets[t] = first ? Isa::dot_pairs(minimums, pair(0))
-                                         : add_dot_pairs(whole.offsets[t], minimums, pair(0));
+                whole.offsets[t] = quad == 0 && odd == 0
+                                       ? Isa::dot_pairs(minimums, pair(0))
+                                       : add_dot_pairs(whole.offsets[t], minimums, pair(0));
             }
         });
     });
+    if constexpr (!Small) {
+        unrolled<tokens_together>([&](size_t t) HEXLOOM_LAMBDA {
+            whole.scaled[t] = add_shifted(whole.scaled[t], highs[t], -8);
+        });
+    }
     return whole;
 }
 
@@ -140,29 +151,31 @@ template <int SubBlock, bool Small, bool Minimums> void add_sums(const Sums& ope
     for (size_t strip = 0; strip < in.strips; ++strip) {
         F32 totals[tokens_together];
         unrolled<tokens_together>([&](int t) HEXLOOM_LAMBDA {
-            totals[t] = read_aligned<Floats>(in.totals[t] + strip * tile_rows);
+            totals[t] = from_bits(read_aligned<U32>(in.totals[t] + strip * tile_rows) & in.kept);
         });
-        const auto add = [&](size_t span, size_t next) HEXLOOM_LAMBDA {
-            unrolled<tokens_together>([&](int t) HEXLOOM_LAMBDA {
-                Unrounded term = product(to_float(whole.scaled[t]), factors->d);
-                if constexpr (Minimums) {
-                    term = term + product(to_float(whole.offsets[t]), factors->m);
-                }
-                totals[t] = fma(rounded(term),
-                                read_aligned<float>(in.scales[t] + span * span_bytes), totals[t]);
-            });
-            // After the last strip this reads a span of other scratch, and its sums are dropped.
-            whole = whole_sums<SubBlock, Small, Minimums>(in, results += span_columns / 4,
-                                                          *++factors, next);
-        };
+        size_t span = 0;
 #ifdef __HVX__
 #pragma clang loop pipeline(disable) // its stages would move qfloats between registers
 #endif
 #pragma GCC unroll 1
-        for (size_t span = 1; span < in.spans; ++span) {
-            add(span - 1, span);
+        for (uint32_t left = in.spans; left > 0; --left) {
+            unrolled<tokens_together>([&](int t) HEXLOOM_LAMBDA {
+                const F32 scale = read_aligned<float>(in.scales[t] + span * span_bytes);
+                const F32 sum = to_float(whole.scaled[t]);
+                if constexpr (Minimums) {
+                    const Unrounded offset = product(to_float(whole.offsets[t]), factors->m);
+                    totals[t] = fma(rounded(product(sum, factors->d) + offset), scale, totals[t]);
+                } else if constexpr (Small) { // the tokens then share a conversion
+                    totals[t] = rounded(fma(product(sum, scale), unrounded(factors->d), totals[t]));
+                } else {
+                    totals[t] = fma(sum * factors->d, scale, totals[t]);
+                }
+            });
+            span = left == 1 ? 0 : span + 1;
+            // After the last strip this reads a span of other scratch, and its sums are dropped.
+            whole = whole_sums<SubBlock, Small, Minimums>(in, results += span_columns / 4,
+                                                          *++factors, span);
         }
-        add(in.spans - 1, 0);
         unrolled<tokens_together>([&](int t) HEXLOOM_LAMBDA {
             write_aligned(in.totals[t] + strip * tile_rows, totals[t].v);
         });
@@ -274,7 +287,8 @@ void Diagonal::multiply(const Chunk& chunk, float* sums, float* unused) const {
                 .factors = unpacked_.factors,
                 .strips = chunk.strips,
                 .spans = spans,
-                .to_sums = (halves ? plan_.half_sums_at() : plan_.sums_at()) - plan_.scales_at()};
+                .to_sums = (halves ? plan_.half_sums_at() : plan_.sums_at()) - plan_.scales_at(),
+                .kept = first_span == 0 ? 0 : UINT32_MAX};
         unrolled<tokens_together>([&](uint32_t t) HEXLOOM_LAMBDA {
             const bool real = first + t < plan_.token_block;
             in.scales[t] = scales + size_t{real ? first + t : 0} * plan_.row_bytes();

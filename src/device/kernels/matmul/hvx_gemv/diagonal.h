@@ -14,8 +14,9 @@
 // So a span is one product, or two if its sub-blocks have 16 columns. Sums come back in 16 bits.
 // Where they could be longer, the bits that are dropped lie far below the activations' rounding.
 //
-// A vector of results has four sub-blocks, and its halves pair the first with the third, and the
-// second with the fourth. All 16-bit factors are kept in such pairs.
+// A word of results has a byte of each of four sub-blocks: the low bytes in one tile, and the high
+// ones in the next. Scales that are bytes meet those as they lie. Joined into halves, they pair the
+// first sub-block with the third, and the second with the fourth; so do all 16-bit factors.
 
 #include "device/kernels/matmul/hvx_gemv/gemv.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
@@ -28,7 +29,7 @@ namespace hexloom::HEXLOOM_ISA {
 struct SpanFactors {
     F32 d;
     F32 m;
-    U32 scales[8];
+    U32 scales[4]; ///< signed bytes for blocks of 256, and else halves
     U32 minimums[8];
 };
 static_assert(sizeof(SpanFactors) + 4 * sizeof(Conversion) == diagonal_factor_bytes);
@@ -62,7 +63,8 @@ public:
 
     /// After this the chunk's tiles are no longer needed.
     void unpack(const Chunk& chunk, const uint8_t* tiles, const CodebookEntry* codebook);
-    /// Adds the chunk's products to `sums`, which has a row for each token. `unused` is another.
+    /// Adds the chunk's products to `sums`, or writes them if it starts its rows. That has a row
+    /// for each token, and `unused` is another.
     void multiply(const Chunk& chunk, float* sums, float* unused) const;
 
 private:

@@ -119,11 +119,12 @@ HEXLOOM_INLINE void unpack_span(const uint8_t* tiles, RightRuns<Q>& runs, SpanFa
     };
     if constexpr (Q::super) {
         const GemvTile<Q> tile = tile_of(0);
-        unrolled<subs / 2>([&](int pair) HEXLOOM_LAMBDA {
-            factors.scales[pair] =
-                alternate_bytes(four_scales(tile, pair / 2), pair % 2, Q::scale_zero);
+        unrolled<subs / 4>([&](int quad) HEXLOOM_LAMBDA {
+            factors.scales[quad] =
+                words_of(bits_as<U8>(four_scales(tile, quad)) - uint8_t{Q::scale_zero});
             if constexpr (Q::has_minimum) {
-                factors.minimums[pair] = alternate_bytes(Q::minimums(tile, pair / 2), pair % 2, 0);
+                factors.minimums[2 * quad] = alternate_bytes(Q::minimums(tile, quad), 0, 0);
+                factors.minimums[2 * quad + 1] = alternate_bytes(Q::minimums(tile, quad), 1, 0);
             }
         });
         factors.d = rounded(Q::d(tile)) * runs.unit;
@@ -162,8 +163,10 @@ HEXLOOM_INLINE void expand_span(const uint8_t* tile, const U32* codebook,
     const GemvTile<Q> block{{tile, tile}, 0, true};
     each_expanded_plane(block, codebook, runs.first_sum(),
                         [&](int plane, U32 quants) HEXLOOM_LAMBDA { runs.put(plane, quants); });
-    unrolled<span_columns / Q::Shape::sub_block / 2>(
-        [&](int pair) HEXLOOM_LAMBDA { factors.scales[pair] = scale_pair(block, pair); });
+    unrolled<span_columns / Q::Shape::sub_block / 4>([&](int quad) HEXLOOM_LAMBDA {
+        factors.scales[quad] =
+            swap_runs<1>(scale_pair(block, 2 * quad), scale_pair(block, 2 * quad + 1)).first;
+    });
     factors.d = Q::d(TileBlock<Q>{aligned_in_scratchpad(tile), 0}) * runs.unit;
 }
 

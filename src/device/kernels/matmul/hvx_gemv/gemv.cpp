@@ -34,7 +34,7 @@ public:
         }
         while (queue.holds(command)) {
             const Chunk chunk = queue.front();
-            if (chunk.starts_task) {
+            if (chunk.starts_task && diagonal_ == nullptr) {
                 clear_sums(chunk);
             }
             if (diagonal_ != nullptr) {

@@ -41,8 +41,10 @@ void quantise_group(const GemvPlan& plan, const float* values, uint32_t blocks, 
         return load(values + smaller<size_t>(number, blocks - 1) * lanes);
     };
     U32 partial[quads];
-    if (used < quads) {
-        __builtin_memset(partial, 0, sizeof partial);
+#pragma GCC unroll 1
+    for (size_t quad = used; quad < quads; ++quad) {
+        partial[quad] = U32{};
+        __asm__(""); // or this becomes a call of the scalar memset
     }
     for (size_t quad = 0; quad < used; ++quad) {
         const auto size = [&](size_t i) HEXLOOM_LAMBDA { return bits(abs(block(4 * quad + i))); };
