@@ -115,6 +115,12 @@ HEXLOOM_INLINE void two_strips(const GemvOperands& in, const uint8_t* first, con
 template <class Q>
 HEXLOOM_INLINE void one_strip(const GemvOperands& in, const uint8_t* tiles, float* results) {
     constexpr int subs = Q::block / Q::sub_block;
+    // Counted: from v79, quants of two fields would spill more than that saves.
+#if __HVX_ARCH__ >= 79
+    constexpr bool rebases = decltype(plane_fields(GemvTile<Q>{}, 0))::terms == 1;
+#else
+    constexpr bool rebases = true;
+#endif
     F32 total = read_aligned<Floats>(results);
 #if __HVX_ARCH__ >= 79
 #pragma clang loop pipeline(disable) // its stages would move qfloats between registers
@@ -122,7 +128,7 @@ HEXLOOM_INLINE void one_strip(const GemvOperands& in, const uint8_t* tiles, floa
 #pragma GCC unroll 1
     for (size_t block = 0; block < in.blocks; ++block) {
         const uint8_t* own = tiles + block * Tiles<Q>::pitch;
-        const GemvTile<Q> tile{{own, own}, 0};
+        const GemvTile<Q> tile{{own, own}, 0, rebases};
         const auto sum_of = [&](int sub) HEXLOOM_LAMBDA -> uint32_t {
             if constexpr (Q::sub_block == half_sum_columns) {
                 const int16_t* four = in.half_sums + block * span_half_sums + sub / 4 * size_t{4};

@@ -172,9 +172,11 @@ template <class Q> HEXLOOM_INLINE U32 four_scales(const GemvTile<Q>& tile, int g
     }
 }
 
-/// Bytes 0 and 2, or 1 and 3, less `zero`, as signed halves.
+/// Bytes 0 and 2, or 1 and 3, less `zero`, as signed halves. Clang would fold a shift and a mask
+/// into those that made the bytes, and then spill all the constants.
 HEXLOOM_INLINE U32 alternate_bytes(U32 four, int odd, int16_t zero) {
-    return bits_as<U32>(bits_as<I16>(four >> 8 * odd & 0x00FF00FFU) - zero);
+    const VectorPair both = swap_runs<1>(four, U32{});
+    return bits_as<U32>(bits_as<I16>(odd == 0 ? both.first : both.second) - zero);
 }
 
 /// Copies a type's codebook, if it has one, into the scratch, in lookup order.
