@@ -160,7 +160,7 @@ private:
                               2 * matrix_tile_bytes + strip_bytes(plan.stolen_columns());
         const uint64_t room = std::clamp<uint64_t>(
             std::min((machine.worker_scratch() - std::min(used, machine.worker_scratch())) / each,
-                     ring_bytes(machine) / 3 / strip_bytes(span_columns)),
+                     ring_bytes(machine) * 3 / 8 / strip_bytes(span_columns)),
             1, most_chunk_spans);
         const auto strips_of = [&](uint64_t spans) { return std::min(strips, room / spans); };
         const auto chunks = [&](uint64_t spans) {
