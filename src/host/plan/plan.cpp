@@ -3,6 +3,22 @@
 #include <algorithm>
 
 namespace hexloom {
+namespace {
+
+/// Within each stage. Weights are fetched in the order of the ops, and those of a shared expert can
+/// arrive while the router still runs.
+void put_experts_last(std::vector<PlannedOp>& ops) {
+    for (size_t i = 1; i < ops.size(); ++i) {
+        const auto* earlier = std::get_if<MatMulOp>(&ops[i - 1].op.meaning);
+        const auto* later = std::get_if<MatMulOp>(&ops[i].op.meaning);
+        if (earlier != nullptr && later != nullptr && earlier->experts != no_operand &&
+            later->experts == no_operand && ops[i - 1].stage == ops[i].last_stage()) {
+            std::swap(ops[i - 1], ops[i]);
+        }
+    }
+}
+
+} // namespace
 
 void schedule(Plan& plan) {
     auto open = plan.ops.begin(); // the first op that has work in the last stage
@@ -23,6 +39,9 @@ void schedule(Plan& plan) {
         }
     }
     plan.stages = plan.ops.empty() ? 0 : stage + 1;
+    if (plan.machine.dma) {
+        put_experts_last(plan.ops);
+    }
 }
 
 Result<Plan> make_plan(Graph graph, const Machine& machine, const PlanOptions& options) {

@@ -202,6 +202,46 @@ TEST_P(Gemv, SharesAnExpertAmongTheTokensThatChoseIt) {
         << describe(plan);
 }
 
+/// One token's three slots, weighted and added up. Its 224 rows are not a whole group of vectors.
+ggml_tensor* mixture(Builder& g, ggml_tensor* x, ggml_tensor* ids, const Fill& factors) {
+    ggml_tensor* all = ggml_mul_mat_id(g, g.weight(q4, {256, 224, 5}), x, ids);
+    all = g.expand(ggml_mul(g, all, g.state(GGML_TYPE_F32, {1, 3, 1}, factors)));
+    const auto slot = [&](size_t i) {
+        return g.expand(ggml_view_2d(g, all, 224, 1, all->nb[2], i * all->nb[1]));
+    };
+    ggml_tensor* slots[] = {slot(0), slot(1), slot(2)};
+    return ggml_add(g, ggml_add(g, slots[0], slots[1]), slots[2]);
+}
+
+TEST_P(Gemv, LetsANaNOfTheRouterThroughAMixture) {
+    const Fill factors = [](int64_t i, Random&) { return i == 1 ? NAN : 0.5F; };
+    const Values results =
+        run([&](Builder& g) {
+            ggml_tensor* ids = g.indices({3, 1}, cycle({4, 0, 2}));
+            ggml_set_output(ids);
+            g.output(mixture(g, g.state(GGML_TYPE_F32, {256, 3, 1}, byte_grid()), ids, factors));
+        }).back();
+    ASSERT_EQ(results.size(), 224U);
+    EXPECT_TRUE(std::ranges::all_of(results, [](float x) { return std::isnan(x); }));
+}
+
+TEST_P(Gemv, FetchesARouterAndASharedExpertBeforeTheChosenOnes) {
+    const Build build = [](Builder& g) {
+        ggml_tensor* x = g.state(GGML_TYPE_F32, {256, 1, 1}, byte_grid());
+        ggml_tensor* scores = ggml_mul_mat(g, g.weight(GGML_TYPE_F32, {256, 5}), x);
+        ggml_tensor* ids = ggml_view_2d(g, g.output(ggml_argsort(g, scores, GGML_SORT_ORDER_DESC)),
+                                        3, 1, 5 * sizeof(int32_t), 0);
+        g.output(mixture(g, x, ids, uniform(0, 1)));
+        g.output(ggml_mul_mat(g, g.weight(q4, {256, 448}), activations(g, {256, 1})));
+    };
+    const Plan plan = check(build, {{"NHVX", "1"}});
+    if (plan.machine.dma) {
+        ASSERT_EQ(count_kernel(plan, "matmul-gemv"), 3U) << describe(plan);
+        EXPECT_TRUE(plan.ops.back().op.as<MatMulOp>().mixes) << describe(plan);
+        EXPECT_EQ(plan.ops.back().stage, plan.ops.rbegin()[1].stage) << describe(plan);
+    }
+}
+
 TEST_P(Gemv, TakesFloatWeightsAStripAtATime) {
     for (const char* kernel : {"matmul-float-strips", "matmul-gemv"}) {
         for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32}) {

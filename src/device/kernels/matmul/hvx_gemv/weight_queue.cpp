@@ -88,9 +88,21 @@ HEXLOOM_INLINE void WeightQueue::push() {
     queued_bytes_ += next_.bytes;
 }
 
+/// Before a router the bus will run out of weights whatever is queued, so a short lead loses
+/// nothing, and attention gets its keys sooner.
+uint32_t WeightQueue::lead_bytes() {
+    constexpr uint32_t near = 8; // commands: the output projection, a norm and the router are fewer
+    const uint32_t end = smaller(passed_ + near, run_.batch.header->commands);
+    sort_ = larger(sort_, passed_);
+    while (sort_ < end && run_.batch.commands[sort_].code != code_of<SortKernel>) {
+        ++sort_;
+    }
+    return sort_ < end ? params_->queue_bytes / 2 : params_->queue_bytes;
+}
+
 void WeightQueue::fill(uint32_t current) {
     while (in_task_ || (current != stopped_in_ && claim_task(current))) {
-        if ((passed_ > current && queued_bytes_ >= params_->queue_bytes) || !find_room()) {
+        if ((passed_ > current && queued_bytes_ >= lead_bytes()) || !find_room()) {
             return;
         }
         push();
@@ -98,15 +110,25 @@ void WeightQueue::fill(uint32_t current) {
     }
 }
 
-/// Which experts a later command takes is known only if the current one takes the same. And
-/// an earlier op may write float weights.
+/// Which experts a later command takes is known only if it is in the current stage, or if the
+/// current command takes the same. And an earlier op may write float weights.
 bool WeightQueue::may_enter(const Call& call, uint32_t current) const {
+    if (command_ == current) {
+        return true;
+    }
+    if (!call.reads_clean() && call.params<MatmulGemvKernel>().floats != 0) {
+        return false;
+    }
     const TensorDesc* experts = experts_of(call);
-    const bool are_final = call.reads_clean() || call.params<MatmulGemvKernel>().floats == 0;
-    return command_ == current ||
-           (are_final &&
-            (experts == nullptr ||
-             (command_ == current + 1 && experts == experts_of(Call(run_, worker_, current)))));
+    if (experts == nullptr) {
+        return true;
+    }
+    uint32_t last_of_stage = current;
+    while (last_of_stage < command_ && run_.batch.commands[last_of_stage].barrier_after == 0) {
+        ++last_of_stage;
+    }
+    return last_of_stage == command_ ||
+           (command_ == current + 1 && experts == experts_of(Call(run_, worker_, current)));
 }
 
 bool WeightQueue::claim_task(uint32_t current) {

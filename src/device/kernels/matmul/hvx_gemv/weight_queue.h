@@ -75,6 +75,7 @@ private:
     static constexpr uint32_t capacity = 32;
 
     [[nodiscard]] bool empty() const { return pushed_ == popped_; }
+    uint32_t lead_bytes();
     bool claim_task(uint32_t current);
     [[nodiscard]] bool may_enter(const Call& call, uint32_t current) const;
     void start_task(const Call& call, uint32_t task);
@@ -97,6 +98,7 @@ private:
     uint32_t head_ = 0;    ///< where the newest chunk ends
     uint32_t command_ = 0; ///< the first that may have tasks left for this queue
     uint32_t passed_ = 0;  ///< the last before that which is no GEMV
+    uint32_t sort_ = 0;    ///< no command from there up to this one sorts
     /// While the worker is in this command, there is no further task to claim.
     uint32_t stopped_in_ = UINT32_MAX;
 
