@@ -1,6 +1,6 @@
 // The kernels that take a matmul a strip at a time.
 
-#include "batch/plans/hvx_gemv.h"
+#include "batch/plans/kernels.h"
 #include "host/kernels/matmul/matmul.h"
 
 namespace hexloom {
