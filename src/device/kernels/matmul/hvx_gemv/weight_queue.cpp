@@ -88,9 +88,21 @@ HEXLOOM_INLINE void WeightQueue::push() {
     queued_bytes_ += next_.bytes;
 }
 
+/// Before a router the bus will run out of weights whatever is queued, so a short lead loses
+/// nothing, and attention gets its keys sooner.
+uint32_t WeightQueue::lead_bytes() {
+    constexpr uint32_t near = 8; // commands: the output projection, a norm and the router are fewer
+    const uint32_t end = smaller(passed_ + near, run_.batch.header->commands);
+    sort_ = larger(sort_, passed_);
+    while (sort_ < end && run_.batch.commands[sort_].code != code_of<SortKernel>) {
+        ++sort_;
+    }
+    return sort_ < end ? params_->queue_bytes / 2 : params_->queue_bytes;
+}
+
 void WeightQueue::fill(uint32_t current) {
-    while (in_task_ || claim_task(current)) {
-        if ((passed_ > current && queued_bytes_ >= params_->queue_bytes) || !find_room()) {
+    while (in_task_ || (current != stopped_in_ && claim_task(current))) {
+        if ((passed_ > current && queued_bytes_ >= lead_bytes()) || !find_room()) {
             return;
         }
         push();
@@ -98,15 +110,25 @@ void WeightQueue::fill(uint32_t current) {
     }
 }
 
-/// Which experts a later command takes is known only if the current one takes the same. And
-/// an earlier op may write float weights.
+/// Which experts a later command takes is known only if it is in the current stage, or if the
+/// current command takes the same. And an earlier op may write float weights.
 bool WeightQueue::may_enter(const Call& call, uint32_t current) const {
+    if (command_ == current) {
+        return true;
+    }
+    if (!call.reads_clean() && call.params<MatmulGemvKernel>().floats != 0) {
+        return false;
+    }
     const TensorDesc* experts = experts_of(call);
-    const bool are_final = call.reads_clean() || call.params<MatmulGemvKernel>().floats == 0;
-    return command_ == current ||
-           (are_final &&
-            (experts == nullptr ||
-             (command_ == current + 1 && experts == experts_of(Call(run_, worker_, current)))));
+    if (experts == nullptr) {
+        return true;
+    }
+    uint32_t last_of_stage = current;
+    while (last_of_stage < command_ && run_.batch.commands[last_of_stage].barrier_after == 0) {
+        ++last_of_stage;
+    }
+    return last_of_stage == command_ ||
+           (command_ == current + 1 && experts == experts_of(Call(run_, worker_, current)));
 }
 
 bool WeightQueue::claim_task(uint32_t current) {
@@ -124,20 +146,22 @@ bool WeightQueue::claim_task(uint32_t current) {
         if (!is_gemv(call)) {
             const Command& command = call.command();
             if (command.spill == no_tensor && command.scratch_bytes > region_.offset) {
-                return false; // it needs the ring's bytes, or no GEMV has said where they are
+                break; // it needs the ring's bytes, or no GEMV has said where they are
             }
             passed_ = command_;
         } else if (!may_enter(call, current)) {
-            return false;
+            break;
         } else if (region_ = call.params<MatmulGemvKernel>().ring; call.claim_own(task)) {
             start_task(call, task);
             return true;
         }
     }
+    stopped_in_ = current;
     return false;
 }
 
 void WeightQueue::start_task(const Call& call, uint32_t task) {
+    __atomic_fetch_add(call.counter(Claimed), 1, __ATOMIC_RELAXED);
     params_ = &call.params<MatmulGemvKernel>();
     region_ = thief_ != nullptr ? params_->spare : params_->ring;
     ring_ = call.scratch<uint8_t>(region_);
@@ -145,7 +169,10 @@ void WeightQueue::start_task(const Call& call, uint32_t task) {
     chunk_strips_ = small ? 1 : params_->chunk_strips;
     chunk_columns_ = small ? params_->stolen_columns() : params_->chunk_columns;
     is_clean_ = call.reads_clean();
-    next_ = {.command = command_, .starts_task = true};
+    next_.command = command_;
+    next_.first_column = 0;
+    next_.pass = 0;
+    next_.starts_task = true;
     passes_ = params_->paired ? 2 : 1;
     if (const Tensor ids = call.tensor(params_->experts)) {
         if (ids.shape(1) > 1 && shared_for_ != command_) {
