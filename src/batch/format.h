@@ -13,7 +13,7 @@
 namespace hexloom {
 
 inline constexpr uint32_t batch_magic = 0x4D4F4F4C; // "LOOM"
-inline constexpr uint32_t batch_version = 8;
+inline constexpr uint32_t batch_version = 9;
 inline constexpr uint32_t max_workers = 256;
 inline constexpr uint32_t max_batch_counters = 1U << 24;
 /// Scratch regions and arena values start on a whole HVX vector.
