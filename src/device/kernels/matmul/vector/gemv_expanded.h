@@ -25,6 +25,9 @@ template <class Q> struct Expanding {
     struct Shape : quant::Format<Q::Shape::type, Q::Shape::largest,
                                  Q::words == 0 ? Q::Shape::zero : 0, false, Q::Shape::sub_block> {
         static constexpr int sub_block_at(int turn) { return turn; }
+        HEXLOOM_INLINE static U32 scale(const auto& b, int sub) {
+            return Q::scale(TileBlock<Q>{b.tile, b.row}, sub * Shape::sub_block / 16);
+        }
     };
     /// Indices, until they are looked up.
     using Entries = U32[runs][vectors][larger(Q::words, 1)];
@@ -53,13 +56,11 @@ template <class Q> struct Expanding {
             const U32* own = (*source.entries)[run][vector];
             return Q::template planes<Shape::zero>(source.words(vector), run, own).at[plane % 4];
         }
-        [[nodiscard]] HEXLOOM_INLINE I32 factor(int sub) const {
-            return bits_as<I32>(Q::scale(source.words(vector), sub * Shape::sub_block / 16));
+        [[nodiscard]] HEXLOOM_INLINE TileBlock<Shape> scales() const {
+            return {source.first_word, vector * lanes};
         }
-        [[nodiscard]] HEXLOOM_INLINE U32 offsets(int pair) const {
-            return bits_as<U32>(bits_as<I16>(factor(2 * pair) | factor(2 * pair + 1) << 16) *
-                                int16_t{-Shape::zero});
-        }
+        [[nodiscard]] HEXLOOM_INLINE I32 factor(int sub) const { return scales().factor(sub); }
+        [[nodiscard]] HEXLOOM_INLINE U32 offsets(int pair) const { return scales().offsets(pair); }
         [[nodiscard]] HEXLOOM_INLINE F32 d() const {
             return Q::d(TileBlock<Q>{source.tile, (source.pass * vectors + vector) * lanes});
         }
