@@ -71,6 +71,7 @@ if(CMAKE_COMPILE_WARNING_AS_ERROR)
 endif()
 set(hexagon_kernel_flags -mhvx -mhvx-length=128b -mno-hvx-ieee-fp -fno-vectorize -fno-slp-vectorize
   -mllvm -hexagon-insert=false # this pass takes minutes on long blocks
+  -mllvm -hexagon-loop-resched=false # this one is slow too, and changes nothing
   -DHEXLOOM_SCRATCHPAD -DHEXLOOM_ISA=hvx -DHEXLOOM_VECTOR_BYTES=128 [[-DHEXLOOM_ISA_HEADER="device/simd/hvx.h"]])
 hexloom_kernel_sources(hexagon_kernel_sources ${hexagon_kernel_flags})
 
