@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "adapter/node.h"
+#include "host/graph/codebook_tables.h"
 
 namespace hexloom::ggml {
 namespace {
@@ -64,10 +65,10 @@ std::vector<CodebookEntry> recover_codebook(Type type) {
             entries[index] |= (level - levels.of_code) << levels.bit_of(column);
         }
     }
-    return entries;
+    return with_tables(type, std::move(entries));
 }
 
-/// Null if the type has none, or if ggml's is not made of the levels that the kernels know.
+/// Null if the type has none, or if ggml's lacks the levels or the order that the kernels know.
 const CodebookEntry* codebook_of(Type type) {
     if (info(type).entries == 0) {
         return nullptr;

@@ -1,7 +1,7 @@
 #include "device/exec/decode.h"
 
 #include "batch/checksum.h"
-#include "batch/codebook.h"
+#include "batch/codebook_tables.h"
 
 // Implicit padding would put undefined bytes into a batch, and might differ between the two sides.
 #pragma GCC diagnostic push
@@ -22,7 +22,7 @@ bool tensor_fits(const TensorDesc& tensor, const BatchView& view) {
     }
     const TypeInfo& format = info(tensor.type);
     if (format.entries > 0 &&
-        (tensor.codebook % 8 != 0 || tensor.codebook < codebook_bytes(tensor.type) ||
+        (tensor.codebook % 8 != 0 || tensor.codebook < bytes_with_tables(tensor.type) ||
          tensor.codebook > view.header->bytes - sizeof(BatchHeader))) {
         return false;
     }

@@ -117,101 +117,10 @@ HEXLOOM_INLINE void translate_by_lane(const uint16_t* table, U32* vectors, size_
 #endif
 }
 
-#ifdef HEXLOOM_SCRATCHPAD
-/// 64 entries of a table, in the order that `look_up` wants.
-HEXLOOM_INLINE U32 lookup_order(U32 entries) {
-#ifdef __HVX__
-    return words_of(Q6_Vh_vshuff_Vh(raw(entries)));
-#else
-    return entries;
-#endif
-}
-
-/// The indices of two vectors of entries, as bytes: those of the first vector are the even ones.
-struct Keys {
-    U32 low;
-    U32 high; ///< an index's bits from the eighth on, times its byte of some `step`
-};
-
-HEXLOOM_INLINE Keys keys_of(U32 first, U32 second) {
-    const VectorPair bytes = swap_runs<1>(first, second);
-    return {bytes.first, bytes.second};
-}
-
-/// As `translate`, in registers. table_at(i) gives the i-th vector of the table, in lookup order.
-template <uint32_t Entries, int Count, class TableAt>
-HEXLOOM_INLINE void look_up(const TableAt& table_at, const Keys (&keys)[Count], uint32_t step,
-                            U32* entries) {
-#ifdef __HVX__
-    // vlut16 finds those of 128 keys that are among 16 entries. The table goes by in pages of 128,
-    // and a key of another page gets its top bit, so that it finds nothing.
-    U32 low[Count];
-    HVX_Vector own[Count];
-    HVX_VectorPair found[Count];
-    const auto turn_to = [&](int i, uint32_t page) HEXLOOM_LAMBDA {
-        const HVX_VectorPred same =
-            Q6_Q_vcmp_eq_VbVb(raw(keys[i].high), raw(U32{} + page / 2 * step));
-        own[i] = Entries > 256 ? Q6_V_vmux_QVV(same, raw(low[i]), raw(~U32{})) : raw(low[i]);
-        low[i] ^= 0x80808080U;
-    };
-    unrolled<Count>([&](int i) HEXLOOM_LAMBDA {
-        low[i] = keys[i].low;
-        found[i] = Q6_W_vcombine_VV(Q6_V_vzero(), Q6_V_vzero());
-        turn_to(i, 0);
-    });
-    const auto search = [&](uint32_t page) HEXLOOM_LAMBDA {
-        const HVX_Vector table[2] = {raw(table_at(2 * page)), raw(table_at(2 * page + 1))};
-        [&]<int... Part>(UpTo<0, Part...>) HEXLOOM_LAMBDA {
-            (unrolled<Count>([&](int i) HEXLOOM_LAMBDA {
-                 found[i] = Q6_Wh_vlut16or_WhVbVhI(found[i], own[i], table[Part / 4], Part);
-             }),
-             ...);
-        }(UpTo<8>{});
-        unrolled<Count>([&](int i) HEXLOOM_LAMBDA { turn_to(i, page + 1); });
-    };
-    if constexpr (Entries == 256) {
-        unrolled<Entries / 128>(search);
-    } else {
-#pragma clang loop unroll(disable) pipeline(disable)
-        for (uint32_t page = 0; page < Entries / 128; ++page) {
-            search(page);
-        }
-    }
-    unrolled<Count>([&](int i) HEXLOOM_LAMBDA {
-        entries[2 * i] = pair_of(found[i]).first;
-        entries[2 * i + 1] = pair_of(found[i]).second;
-    });
-#else
-    auto* halves = reinterpret_cast<uint16_t*>(entries);
-    for (uint32_t i = 0; i < Count * vector_bytes; ++i) {
-        const Keys& own = keys[i / vector_bytes];
-        const uint32_t byte = i % vector_bytes;
-        const uint32_t index = bits_as<U8>(own.low)[byte] +
-                               bits_as<U8>(own.high)[byte] / (step >> byte % 4 * 8 & 0xFFU) * 256;
-        halves[i - byte + byte % 2 * 2 * lanes + byte / 2] =
-            bits_as<U16>(table_at(index / (2 * lanes)))[index % (2 * lanes)];
-    }
-#endif
-}
-
-#endif
-
-/// Replaces each 16-bit lane of `count` vectors, a multiple of eight, by that entry of the table.
+/// Replaces each 16-bit lane of `count` vectors by that entry of the table.
 template <uint32_t Entries>
 __attribute__((noinline)) void translate(const uint16_t* table, U32* vectors, size_t count) {
-#if defined(__HVX__)
-    const auto table_at = [&](size_t i) HEXLOOM_LAMBDA {
-        return lookup_order(read_as<U32>(table + i * 2 * lanes));
-    };
-#pragma nounroll
-    for (size_t at = 0; at < count; at += 8) {
-        Keys keys[4];
-        unrolled<4>([&](size_t i) HEXLOOM_LAMBDA {
-            keys[i] = keys_of(vectors[at + 2 * i], vectors[at + 2 * i + 1]);
-        });
-        look_up<Entries>(table_at, keys, 0x01010101U, vectors + at);
-    }
-#elif defined(__AVX512BW__) && !defined(HEXLOOM_SCRATCHPAD)
+#if defined(__AVX512BW__) && !defined(HEXLOOM_SCRATCHPAD)
     if constexpr (Entries > 1024) {
         translate_by_lane(table, vectors, count);
         return;

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "batch/checksum.h"
-#include "batch/codebook.h"
+#include "batch/codebook_tables.h"
 #include "host/plan/plan.h"
 
 namespace hexloom {
@@ -218,7 +218,7 @@ private:
         uint16_t& from_end = codebook_places_[static_cast<size_t>(view.type)];
         if (from_end == 0 && view.codebook != nullptr) {
             const auto* first = reinterpret_cast<const uint8_t*>(view.codebook);
-            codebooks_.insert(codebooks_.begin(), first, first + codebook_bytes(view.type));
+            codebooks_.insert(codebooks_.begin(), first, first + bytes_with_tables(view.type));
             from_end = static_cast<uint16_t>(codebooks_.size());
         }
         return from_end;

@@ -54,6 +54,24 @@ TEST_P(Gemv, TakesEveryQuantisedTypeInChunksOfColumns) {
     EXPECT_EQ(types, 24U);
 }
 
+// Its pipeline runs on from tile to tile and from strip to strip, and starts anew after 16 spans.
+TEST_P(Gemv, TakesCodebooksInRowsOfOneSpanAndOfMany) {
+    for (const ggml_type type : {GGML_TYPE_IQ1_M, GGML_TYPE_IQ2_XXS, GGML_TYPE_IQ3_S}) {
+        SCOPED_TRACE(ggml_type_name(type));
+        const Plan plan = check(
+            [&](Builder& g) {
+                for (const int64_t columns : {256, 17 * 256}) {
+                    g.output(ggml_mul_mat(g, g.weight(type, {columns, 64}),
+                                          activations(g, {columns, 1})));
+                }
+            },
+            {{"KERNELS", "matmul-gemv"}});
+        if (plan.machine.dma && type != GGML_TYPE_IQ3_S) {
+            EXPECT_EQ(gemvs_of(plan).back().chunk_columns, 17 * 256U);
+        }
+    }
+}
+
 Settings on_hmx(Settings settings = {}) {
     settings.emplace("KERNELS", "matmul-gemv-hmx");
     return settings;

@@ -225,9 +225,15 @@ Forms arithmetic_forms() {
         {"V.uh=vmin(V.uh,V.uh)", [](U16 a, U16 b) { return smaller(a, b); }},
         {"V.uh=vcl0(V.uh)", [](UnsignedHalves a) { return leading_zeros(a); }},
         {"V.uw=vcl0(V.uw)", [](UnsignedWords a) { return leading_zeros(a); }},
+        {"V.h=vpopcount(V.h)",
+         [](UnsignedHalves a) {
+             return lanewise<uint16_t>([&](uint32_t i) { return std::popcount(a[i]); });
+         }},
 
         {"V.h=vasl(V.h,R)", [](U16 a, uint32_t count) { return a << count % 16; }},
         {"V.h=vasr(V.h,R)", [](I16 a, uint32_t count) { return a >> count % 16; }},
+        {"V.ub=vlsr(V.ub,R)",
+         [](U8 a, uint32_t count) { return a >> static_cast<uint8_t>(count % 8); }},
         {"V.uh=vlsr(V.uh,R)", [](U16 a, uint32_t count) { return a >> count % 16; }},
         {"V.w=vasl(V.w,R)", [](U32 a, uint32_t count) { return a << count % 32; }},
         {"V.w=vasr(V.w,R)", [](I32 a, uint32_t count) { return a >> count % 32; }},
@@ -297,11 +303,17 @@ Forms permutation_forms() {
         {"W.w=vunpack(V.h)", [](Halves a) { return unpacked<int32_t, int16_t>(a); }},
         {"V.b=vlut32(V.b,V.b,R)",
          [](Bytes keys, Bytes table, uint32_t part) { return look_up_bytes(keys, table, part); }},
+        {"V.b|=vlut32(V.b,V.b,R)",
+         [](U8 old, Bytes keys, Bytes table, uint32_t part) {
+             return old | look_up_bytes(keys, table, part);
+         }},
         {"V.b=vlut32(V.b,V.b,R):nomatch",
          [](U8 keys, Bytes table, uint32_t part) {
              const U8 matching = (keys & 31) | static_cast<uint8_t>(part << 5);
              return look_up_bytes(as<Array<uint8_t>>(matching), table, part);
          }},
+        {"W.h=vlut16(V.b,V.h,R)", [](Bytes keys, UnsignedHalves table,
+                                     uint32_t part) { return look_up_halves(keys, table, part); }},
         {"W.h=vlut16(V.b,V.h,R):nomatch",
          [](U8 keys, UnsignedHalves table, uint32_t part) {
              const U8 matching = (keys & 15) | static_cast<uint8_t>(part << 4);

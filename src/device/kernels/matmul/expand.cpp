@@ -1,9 +1,12 @@
 // A tile with a codebook takes three passes: its indices are collected, all of them are looked up
-// at once, and the entries are unpacked with their signs.
+// at once, and the entries are unpacked with their signs. The NPU has its pipeline for that.
 
 #include "device/kernels/matmul/expand.h"
 
 #include "device/kernels/quant/expanded_formats.h"
+#ifdef HEXLOOM_SCRATCHPAD
+#include "device/kernels/quant/codebook_pipeline.h"
+#endif
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {
@@ -69,11 +72,34 @@ void expand(const uint8_t* tiles, uint32_t columns, const CodebookEntry* codeboo
     }
 }
 
+#ifdef HEXLOOM_SCRATCHPAD
+template <class Q>
+void expand_coded(const uint8_t* tiles, uint32_t /*columns*/, const CodebookEntry* codebook,
+                  Panel& __restrict panel) {
+    U32 room[CodebookTables(Q::type).vectors];
+    const uint8_t* tile = aligned_in_scratchpad(tiles);
+    quant::PlaneWriter<0> user(panel.quants[0]);
+    quant::CodebookPipeline<Q>(quant::stage_tables(Q::type, codebook, room), tile)
+        .run_tile(tile, user);
+    store_scales(TileBlock<Q>{tile, 0}, 0, panel);
+}
+#endif
+
 } // namespace
 
 Expand* expansion_of(Type type) {
     Expand* found = nullptr;
-    quant::Expanded::with(type, [&]<class Q>(Q) HEXLOOM_LAMBDA { found = expand<Q>; });
+    quant::Expanded::with(type, [&]<class Q>(Q) HEXLOOM_LAMBDA {
+#ifdef HEXLOOM_SCRATCHPAD
+        if constexpr (Q::words > 0) {
+            found = expand_coded<Q>;
+        } else {
+            found = expand<Q>;
+        }
+#else
+        found = expand<Q>;
+#endif
+    });
     return found;
 }
 

@@ -3,7 +3,8 @@
 // The types whose numbers take too much work to decode inside a product: those with a codebook, the
 // ternary ones and NVFP4. A matmul expands their tiles into a panel of bytes, so they share a few
 // micro-kernels; only the NPU's and Arm's GEMVs take the planes as they come. As in formats.h, `b`
-// is one plain block or a vector of rows in a tile.
+// is one plain block or a vector of rows in a tile. The NPU reads a codebook's tiles by
+// codebook_step.h.
 //
 // Each type gives, for run r of 16 columns, four planes of quants and a scale:
 //
@@ -42,12 +43,7 @@ HEXLOOM_INLINE Word lookup_nibbles(const uint8_t* table, Word bytes, int shift =
 template <class Word>
 HEXLOOM_INLINE Word in_halves(Word word, int first, int step, int bits, int to = 0) {
     const uint32_t mask = ((1U << bits) - 1) << to;
-#ifdef __HVX__
-    if constexpr (sizeof(Word) == vector_bytes) {
-        const auto half = [&](int at) HEXLOOM_LAMBDA { return moved(word, at, to); };
-        return low_halves(half(first), half(first + step)) & mask * 0x10001U;
-    }
-#elif defined(HEXLOOM_NEON)
+#ifdef HEXLOOM_NEON
     if constexpr (sizeof(Word) == vector_bytes) { // whose halves can each have their own shift
         const int second = first + step;
         const int from = first % 16 + step + bits <= 16 ? first / 16 * 16 : first / 8 * 8;
@@ -70,9 +66,16 @@ HEXLOOM_INLINE float float_of_half(uint32_t bits) {
     return first_lane(load_half(&halves));
 }
 
+/// Where some bits lie in a block.
+struct BitField {
+    int word;
+    int first;
+    int bits;
+};
+
 /// A run has two groups of eight columns, one in each half of a word. The type gives their
 /// `indices` (for entries of four columns, two words: the groups' first entries, then their
-/// second), their `signs` as a byte in each half, and the `half_scale` of the run.
+/// second), their `signs` as a byte in each half, and the `scale_field` of the run.
 // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): it has only static members
 template <Type T, int Largest, int SubBlock, class Self> struct Coded {
     static constexpr Type type = T;
@@ -86,7 +89,8 @@ template <Type T, int Largest, int SubBlock, class Self> struct Coded {
 
     HEXLOOM_INLINE static auto d(const auto& b) { return b.half(0) * levels.unit; }
     HEXLOOM_INLINE static auto scale(const auto& b, int r) {
-        return Self::half_scale(b, r) << 1 | 1U;
+        const BitField at = Self::scale_field(r);
+        return field(b.word(at.word), at.first, at.bits) << 1 | 1U;
     }
 
     /// A product of signed bytes may ask for another zero.
@@ -128,22 +132,12 @@ template <class Word> HEXLOOM_INLINE Word with_parity(Word seven) {
 #endif
     static constexpr uint8_t odd[16] = {0,   128, 128, 0,   128, 0,   0,   128,
                                         128, 0,   0,   128, 0,   128, 128, 0};
-#ifdef __HVX__
-    return seven | lookup_nibbles(odd, seven ^ seven >> 4);
-#else
     return seven | lookup(odd, (seven ^ seven >> 4) & 0x000F000FU);
-#endif
 }
 
 /// The two of a word's four bytes that belong to a run.
 template <class Word> HEXLOOM_INLINE Word two_bytes(Word word, int r) {
-#ifdef __HVX__
-    if constexpr (sizeof(Word) == vector_bytes) { // which leaves the shifter free
-        const VectorPair apart = swap_runs<1>(word, U32{});
-        return r % 2 == 0 ? low_halves(apart.first, apart.second)
-                          : high_halves(apart.first, apart.second);
-    }
-#elif defined(HEXLOOM_NEON)
+#ifdef HEXLOOM_NEON
     if constexpr (sizeof(Word) == vector_bytes) {
         return pick_bytes(word, r % 2 * 2, no_byte, r % 2 * 2 + 1, no_byte);
     }
@@ -151,8 +145,8 @@ template <class Word> HEXLOOM_INLINE Word two_bytes(Word word, int r) {
     return in_halves(word, r % 2 * 16, 8, 8);
 }
 
-HEXLOOM_INLINE auto nibble_at(const auto& b, int first_word, int i) {
-    return field(b.word(first_word + i / 8), i % 8 * 4, 4);
+HEXLOOM_INLINE BitField nibble_at(int first_word, int i) {
+    return {first_word + i / 8, i % 8 * 4, 4};
 }
 
 struct IQ1_S : Coded<Type::IQ1_S, 31, 32, IQ1_S> {
@@ -165,8 +159,8 @@ struct IQ1_S : Coded<Type::IQ1_S, 31, 32, IQ1_S> {
     HEXLOOM_INLINE static auto signs(const auto& b, int r) {
         return (0U - field(rest(b, r), r / 2 % 2 * 16 + 15, 1)) & 0x00FF00FFU;
     }
-    HEXLOOM_INLINE static auto half_scale(const auto& b, int r) {
-        return field(rest(b, r), r / 2 % 2 * 16 + 12, 3);
+    HEXLOOM_INLINE static BitField scale_field(int r) {
+        return {8 + r / 4, r / 2 % 2 * 16 + 12, 3};
     }
 };
 
@@ -178,16 +172,17 @@ struct IQ1_M : Coded<Type::IQ1_M, 31, 16, IQ1_M> {
         const auto set = in_halves(b.word(8 + r / 4), r % 4 * 8 + 3, 4, 1);
         return (set << 8) - set;
     }
-    HEXLOOM_INLINE static auto half_scale(const auto& b, int r) {
-        return field(b.word(12 + r / 8), r / 4 % 2 * 16 + r % 4 * 3, 3);
+    HEXLOOM_INLINE static BitField scale_field(int r) {
+        return {12 + r / 8, r / 4 % 2 * 16 + r % 4 * 3, 3};
     }
     /// Its bits are the top nibbles of the four halfwords of scales.
-    HEXLOOM_INLINE static auto d(const auto& b) {
+    HEXLOOM_INLINE static auto d_bits(const auto& b) {
         const auto byte = [&](int i) HEXLOOM_LAMBDA {
             return field(b.word(12 + i), 12, 4) | field(b.word(12 + i), 28, 4) << 4;
         };
-        return float_of_half(byte(0) | byte(1) << 8) * levels.unit;
+        return byte(0) | byte(1) << 8;
     }
+    HEXLOOM_INLINE static auto d(const auto& b) { return float_of_half(d_bits(b)) * levels.unit; }
 };
 
 struct IQ2_XXS : Coded<Type::IQ2_XXS, 127, 32, IQ2_XXS> {
@@ -197,7 +192,7 @@ struct IQ2_XXS : Coded<Type::IQ2_XXS, 127, 32, IQ2_XXS> {
     HEXLOOM_INLINE static auto signs(const auto& b, int r) {
         return with_parity(in_halves(b.word(r | 1), r % 2 * 14, 7, 7));
     }
-    HEXLOOM_INLINE static auto half_scale(const auto& b, int r) { return b.word(r | 1) >> 28; }
+    HEXLOOM_INLINE static BitField scale_field(int r) { return {r | 1, 28, 4}; }
 };
 
 struct IQ2_XS : Coded<Type::IQ2_XS, 127, 16, IQ2_XS> {
@@ -207,7 +202,7 @@ struct IQ2_XS : Coded<Type::IQ2_XS, 127, 16, IQ2_XS> {
     HEXLOOM_INLINE static auto signs(const auto& b, int r) {
         return with_parity(b.word(r) >> 9 & 0x007F007FU);
     }
-    HEXLOOM_INLINE static auto half_scale(const auto& b, int r) { return nibble_at(b, 16, r); }
+    HEXLOOM_INLINE static BitField scale_field(int r) { return nibble_at(16, r); }
 };
 
 struct IQ2_S : Coded<Type::IQ2_S, 127, 16, IQ2_S> {
@@ -217,7 +212,7 @@ struct IQ2_S : Coded<Type::IQ2_S, 127, 16, IQ2_S> {
     HEXLOOM_INLINE static auto signs(const auto& b, int r) {
         return two_bytes(b.word(8 + r / 2), r);
     }
-    HEXLOOM_INLINE static auto half_scale(const auto& b, int r) { return nibble_at(b, 18, r); }
+    HEXLOOM_INLINE static BitField scale_field(int r) { return nibble_at(18, r); }
 };
 
 struct IQ3_XXS : Coded<Type::IQ3_XXS, 127, 32, IQ3_XXS> {
@@ -227,20 +222,18 @@ struct IQ3_XXS : Coded<Type::IQ3_XXS, 127, 32, IQ3_XXS> {
     HEXLOOM_INLINE static auto signs(const auto& b, int r) {
         return with_parity(in_halves(b.word(16 + r / 2), r % 2 * 14, 7, 7));
     }
-    HEXLOOM_INLINE static auto half_scale(const auto& b, int r) { return b.word(16 + r / 2) >> 28; }
+    HEXLOOM_INLINE static BitField scale_field(int r) { return {16 + r / 2, 28, 4}; }
 };
 
 struct IQ3_S : Coded<Type::IQ3_S, 31, 32, IQ3_S> {
-    /// Four for each of eight runs.
-    HEXLOOM_INLINE static auto ninth_bits(const auto& b, int r) { return b.word(16 + r / 8); }
     HEXLOOM_INLINE static auto indices(const auto& b, int r, int word) {
         return (b.word(r) >> word * 8 & 0x00FF00FFU) |
-               in_halves(ninth_bits(b, r), r % 8 * 4 + word, 2, 1, 8);
+               in_halves(b.word(16 + r / 8), r % 8 * 4 + word, 2, 1, 8);
     }
     HEXLOOM_INLINE static auto signs(const auto& b, int r) {
         return two_bytes(b.word(18 + r / 2), r);
     }
-    HEXLOOM_INLINE static auto half_scale(const auto& b, int r) { return nibble_at(b, 26, r / 2); }
+    HEXLOOM_INLINE static BitField scale_field(int r) { return nibble_at(26, r / 2); }
 };
 
 /// A type without a codebook gives `quants` for one plane at a time.

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "batch/codebook_tables.h"
 #include "batch/plans/hvx_gemv.h"
 #include "host/kernels/matmul/matmul.h"
 #include "host/machine/costs.h"
@@ -220,10 +221,10 @@ private:
         const uint64_t sum_rows = passes_ * (params.mixes ? tokens_ : plan.token_block);
         plan.sums =
             scratch.take("sums", (strips + align_up(sum_rows * strips, 2)) * region_alignment);
-        // For a codebook, or for a last span that is not whole.
+        // For a codebook's tables, or for a last span that is not whole.
         const bool pads = product_ == Multiplier::Diagonal && columns_ % span_columns != 0;
         plan.panel = scratch.take("panel", pads        ? strip_bytes(span_columns)
-                                           : expands() ? codebook_bytes(Type::IQ1_S)
+                                           : expands() ? CodebookTables(Type::IQ1_S).bytes()
                                                        : 0);
         if (product_ == Multiplier::Diagonal) {
             take_tiles(machine, strips, solution);

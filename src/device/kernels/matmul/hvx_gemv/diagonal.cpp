@@ -4,6 +4,7 @@
 
 #include "device/exec/stream.h"
 #include "device/kernels/matmul/hvx_gemv/planes.h"
+#include "device/kernels/quant/codebook_step.h"
 #include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -223,7 +224,7 @@ void Diagonal::unpack(const Chunk& chunk, const uint8_t* tiles, const CodebookEn
         format_ = diagonal_format_of(type_);
     }
     uint8_t* panel = call_.scratch<uint8_t>(plan_.panel);
-    const U32* table = stage_codebook(type_, codebook, panel);
+    const U32* table = quant::stage_tables(type_, codebook, panel);
     const uint32_t pitch = streamed_pitch(tile_bytes(type_));
     const uint32_t span_shift = __builtin_ctz(span_columns) - __builtin_ctz(info(type_).block);
     const uint32_t whole = chunk.blocks >> span_shift;

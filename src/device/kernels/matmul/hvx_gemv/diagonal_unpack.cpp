@@ -2,6 +2,7 @@
 
 #include "device/kernels/matmul/hvx_gemv/diagonal.h"
 #include "device/kernels/matmul/hvx_gemv/planes.h"
+#include "device/kernels/quant/codebook_pipeline.h"
 #include "device/simd/nonfinite.h"
 
 namespace hexloom::HEXLOOM_ISA {
@@ -29,9 +30,13 @@ public:
 
     HEXLOOM_INLINE void put(int plane, U32 quants) {
         nth(to_, plane) = words_of(bits_as<U8>(quants) - uint8_t{Shape::zero});
+        add(plane, quants);
+    }
+    /// All of that but the writing. It may take a product's quants in any order.
+    HEXLOOM_INLINE void add(int plane, U32 quants) {
         I32& sum = sums_[plane / planes];
-        sum = Isa::Dot<255>::step(sum, quants, 0x01010101U);
         zero_ = Shape::zero;
+        sum = Isa::Dot<255>::step(sum, quants, 0x01010101U);
     }
 
     /// The same for quants less their zero, a sub-block's in order. Their sum stays in bytes while
@@ -156,15 +161,22 @@ HEXLOOM_INLINE void unpack_span(const uint8_t* tiles, RightRuns<Q>& runs, SpanFa
     });
 }
 
+/// Puts the quants of a type with a codebook.
+template <class Shape> struct RunsWriter : quant::PipelineUser {
+    quant::PlaneWriter<Shape::zero> planes;
+    RightRuns<Shape>& runs;
+
+    HEXLOOM_INLINE Made take(int step, int half, int column, U32 quants) {
+        runs.add(8 * step, quants);
+        return planes.take(step, half, column, quants);
+    }
+};
+
 template <class Q>
-HEXLOOM_INLINE void expand_span(const uint8_t* tile, const U32* codebook,
-                                RightRuns<typename Q::Shape>& runs, SpanFactors& factors) {
-    const GemvTile<Q> block{{tile, tile}, 0, true};
-    each_expanded_plane(block, codebook, runs.first_sum(),
-                        [&](int plane, U32 quants) HEXLOOM_LAMBDA { runs.put(plane, quants); });
+HEXLOOM_INLINE void put_factors(const GemvTile<Q>& block, F32 d, SpanFactors& factors) {
     unrolled<span_columns / Q::Shape::sub_block / 2>(
         [&](int pair) HEXLOOM_LAMBDA { factors.scales[pair] = scale_pair(block, pair); });
-    factors.d = Q::d(TileBlock<Q>{aligned_in_scratchpad(tile), 0}) * runs.unit;
+    factors.d = d * RightRuns<typename Q::Shape>::unit;
 }
 
 template <class Q, class Shape>
@@ -172,14 +184,30 @@ void unpack_spans(const uint8_t* __restrict tiles, uint32_t first, uint32_t span
                   const U32* __restrict codebook, U32* __restrict quants,
                   Conversion* __restrict conversions, SpanFactors* __restrict factors) {
     static_assert(has_short_sub_blocks(Q::type) == (Shape::sub_block == 16));
+    constexpr bool coded = info(Q::type).entries > 0;
+    [[maybe_unused]] auto pipeline = [&]() HEXLOOM_LAMBDA {
+        if constexpr (coded) {
+            return quant::CodebookPipeline<Q>(codebook, tiles);
+        } else {
+            return nullptr;
+        }
+    }();
 #ifdef __HVX__
 #pragma clang loop pipeline(disable) // it would take long, and gain nothing
 #endif
 #pragma GCC unroll 1
     for (uint32_t span = first; span < first + spans; ++span) {
         RightRuns<Shape> runs(quants);
-        if constexpr (is_expanded(Q::type)) {
-            expand_span<Q>(tiles, codebook, runs, *factors++);
+        [[maybe_unused]] const GemvTile<Q> block{{tiles, tiles}, 0, true};
+        if constexpr (coded) {
+            RunsWriter<Shape> user{{}, quant::PlaneWriter<Shape::zero>(quants), runs};
+            pipeline.run_tile(span + 1 < first + spans ? tiles + Tiles<Q>::pitch : tiles, user);
+            put_factors(block, rounded(coded_d<Q>(coded_half<Q>(block))), *factors++);
+        } else if constexpr (is_expanded(Q::type)) {
+            each_ternary_plane(block, runs.first_sum(), [&](int plane, U32 quants) HEXLOOM_LAMBDA {
+                runs.put(plane, quants);
+            });
+            put_factors(block, Q::d(TileBlock<Q>{aligned_in_scratchpad(tiles), 0}), *factors++);
         } else {
             unpack_span<Q>(tiles, runs, *factors++);
         }

@@ -31,10 +31,12 @@ struct GemvOperands {
     float* results; ///< 32 for each strip; the products are added to them
     // For the types that are expanded.
     const CodebookEntry* codebook;
-    uint8_t* panel; ///< room for the codebook
+    uint8_t* panel; ///< room for its tables
 };
 
 using GemvMicroKernel = void(const GemvOperands& operands);
 GemvMicroKernel* gemv_micro_kernel_for(Type weights);
+/// The part of that which has the types with a codebook. Null for the others.
+GemvMicroKernel* codebook_micro_kernel_for(Type weights);
 
 } // namespace hexloom::HEXLOOM_ISA

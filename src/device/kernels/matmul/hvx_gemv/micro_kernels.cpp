@@ -182,12 +182,10 @@ template <class Q> void gemv_micro_kernel(const GemvOperands& operands) {
     }
 }
 
-/// For the types of quant/expanded_formats.h that have blocks of 256.
-template <class Q> void expanded_strips(const GemvOperands& operands) {
+template <class Q> void ternary_strips(const GemvOperands& operands) {
     using Shape = typename Q::Shape;
     constexpr int planes = Shape::sub_block / 4;
     const GemvOperands in = operands;
-    const U32* codebook = stage_codebook(Q::type, in.codebook, in.panel);
     const uint8_t* tile = in.tiles;
 #pragma GCC unroll 1
     for (size_t strip = 0; strip < in.strips; ++strip) {
@@ -200,12 +198,10 @@ template <class Q> void expanded_strips(const GemvOperands& operands) {
             const GemvTile<Q> block{{tile, tile}, 0, true};
             I32 whole{};
             I32 dots{};
-            each_expanded_plane(block, codebook, whole, [&](int plane, U32 quants) HEXLOOM_LAMBDA {
+            each_ternary_plane(block, whole, [&](int plane, U32 quants) HEXLOOM_LAMBDA {
                 const int sub = plane / planes;
                 if (plane % planes == 0) {
-                    dots = I32{} - Shape::zero * (Shape::sub_block == half_sum_columns
-                                                      ? in.half_sums[at * span_half_sums + sub]
-                                                      : in.sums[at * span_scales + sub]);
+                    dots = I32{} - Shape::zero * in.sums[at * span_scales + sub];
                 }
                 dots = Isa::Dot<255>::step(dots, quants,
                                            four_values(in.values + at * span_columns, plane));
@@ -223,11 +219,11 @@ template <class Q> void expanded_strips(const GemvOperands& operands) {
 } // namespace
 
 GemvMicroKernel* gemv_micro_kernel_for(Type weights) {
-    GemvMicroKernel* found = nullptr;
+    GemvMicroKernel* found = codebook_micro_kernel_for(weights);
     quant::All::with(weights, [&]<class Q>(Q) HEXLOOM_LAMBDA { found = gemv_micro_kernel<Q>; });
     quant::Expanded::with(weights, [&]<class Q>(Q) HEXLOOM_LAMBDA {
-        if constexpr (has_gemv(Q::type)) {
-            found = expanded_strips<Q>;
+        if constexpr (has_gemv(Q::type) && Q::words == 0) {
+            found = ternary_strips<Q>;
         }
     });
     return found;

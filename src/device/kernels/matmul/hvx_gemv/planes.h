@@ -177,54 +177,17 @@ HEXLOOM_INLINE U32 alternate_bytes(U32 four, int odd, int16_t zero) {
     return bits_as<U32>(bits_as<I16>(four >> 8 * odd & 0x00FF00FFU) - zero);
 }
 
-/// Copies a type's codebook, if it has one, into the scratch, in lookup order.
-inline const U32* stage_codebook(Type type, const CodebookEntry* codebook, uint8_t* scratch) {
-    auto* table = reinterpret_cast<U32*>(scratch);
-    for (size_t i = 0; i < codebook_bytes(type) / vector_bytes; ++i) {
-        table[i] = lookup_order(read_as<U32>(codebook + i * 2 * lanes));
-    }
-    return table;
-}
-
-/// The keys of the `pair`-th two vectors of a tile's entries, and their step. An index of four
-/// columns lies as a key does, and its ninth bit can stay in its place in a byte.
-template <class Q>
-HEXLOOM_INLINE Keys pair_keys(const GemvTile<Q>& block, int pair, uint32_t& step) {
-    if constexpr (Q::words == 1) {
-        step = 0x01010101U;
-        return keys_of(Q::indices(block, 2 * pair, 0), Q::indices(block, 2 * pair + 1, 0));
-    } else if constexpr (Q::type == Type::IQ3_S) {
-        step = 0x08040201U;
-        return {block.word(pair),
-                repeat_byte(Q::ninth_bits(block, pair) >> pair % 2 * 4, pair % 8 / 2) & step};
-    } else {
-        step = 0x01010101U;
-        return {block.word(pair), U32{}};
-    }
-}
-
-/// Calls use(plane, quants) for each plane of a tile of an expanded type, in order. That adds to
-/// `sum`, which clang would put off until it had looked up the whole tile, and spilled it.
+/// Calls use(plane, quants) for each plane of a tile of a ternary type, in order. That adds to
+/// `sum`, which clang would put off until it had expanded the whole tile, and spilled it.
 template <class Q, class Use>
-HEXLOOM_INLINE void each_expanded_plane(const GemvTile<Q>& block, const U32* codebook,
-                                        [[maybe_unused]] I32& sum, const Use& use) {
-    constexpr int together = 8; // vectors of entries
-    constexpr int words = larger(Q::words, 1);
-    constexpr int runs = together / words;
+HEXLOOM_INLINE void each_ternary_plane(const GemvTile<Q>& block, [[maybe_unused]] I32& sum,
+                                       const Use& use) {
+    constexpr int runs = 8;
     unrolled<span_columns / 16 / runs>([&](int group) HEXLOOM_LAMBDA {
-        U32 entries[together];
-        if constexpr (Q::words > 0) {
-            Keys keys[together / 2];
-            uint32_t step = 0;
-            unrolled<together / 2>([&](int i) HEXLOOM_LAMBDA {
-                keys[i] = pair_keys(block, group * together / 2 + i, step);
-            });
-            look_up<info(Q::type).entries>([&](size_t i) HEXLOOM_LAMBDA { return codebook[i]; },
-                                           keys, step, entries);
-        }
         unrolled<runs>([&](int i) HEXLOOM_LAMBDA {
             const int run = group * runs + i;
-            const quant::Planes<U32> planes = Q::planes(block, run, entries + i * words);
+            const quant::Planes<U32> planes =
+                Q::template planes<Q::Shape::zero, U32>(block, run, nullptr);
             unrolled<4>([&](int step) HEXLOOM_LAMBDA { use(4 * run + step, planes.at[step]); });
         });
 #ifdef __HVX__
@@ -233,7 +196,21 @@ HEXLOOM_INLINE void each_expanded_plane(const GemvTile<Q>& block, const U32* cod
     });
 }
 
-/// The scales of two of its sub-blocks, as halves: 0 and 2, 1 and 3, 4 and 6, and so on.
+// Q::d of a type with a codebook, in two steps: the half that is stored, and one product.
+template <class Q> HEXLOOM_INLINE U32 coded_half(const auto& tile) {
+    if constexpr (Q::type == Type::IQ1_M) {
+        return Q::d_bits(tile);
+    } else {
+        const U32 halves = tile.word(info(Q::type).words());
+        return zip<2>(halves, halves).first;
+    }
+}
+template <class Q> HEXLOOM_INLINE Unrounded coded_d(U32 half) {
+    const uint32_t unit = (bits_as<uint32_t>(Q::levels.unit) - ((127 - 15) << 23)) >> 13;
+    return half_product(half, U32{} + unit, false);
+}
+
+/// The scales of two sub-blocks of an expanded type, as halves: 0 and 2, 1 and 3, 4 and 6, ...
 template <class Q> HEXLOOM_INLINE U32 scale_pair(const GemvTile<Q>& block, int pair) {
     constexpr int runs = Q::Shape::sub_block / 16;
     const int sub = pair / 2 * 4 + pair % 2;
