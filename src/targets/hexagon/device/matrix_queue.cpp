@@ -15,12 +15,26 @@ const TileProduct* products[max_threads];
 uint32_t served = nobody;
 bool is_awake;
 
-/// A product is soon done, and soon followed by another, so the first pauses are short.
-void pause_briefly(uint32_t spins) {
+/// A product is soon done, and soon followed by another, so the first pauses are short. Each
+/// turn takes issue slots from those who work, so each length has a loop of its own.
+template <class Waits> HEXLOOM_INLINE void spin_while(const Waits& waits) {
     constexpr uint32_t short_pauses = 16;
-    if (spins < short_pauses) {
+    constexpr uint32_t long_pauses = 1024;
+#pragma GCC unroll 1
+    for (uint32_t i = 0; i < short_pauses; ++i) {
+        if (!waits()) {
+            return;
+        }
         __asm__ volatile("pause(#64)");
-    } else {
+    }
+#pragma GCC unroll 1
+    for (uint32_t i = 0; i < long_pauses; ++i) {
+        if (!waits()) {
+            return;
+        }
+        __asm__ volatile("pause(#255)");
+    }
+    for (uint32_t spins = long_pauses; waits(); ++spins) {
         relax(spins);
     }
 }
@@ -41,17 +55,13 @@ void post_product(const Worker& worker, const TileProduct& product) {
 }
 
 void await_product_start(const Worker& worker) {
-    for (uint32_t spins = 0;
-         is_pending(worker.index) && __atomic_load_n(&served, __ATOMIC_RELAXED) != worker.index;
-         ++spins) {
-        pause_briefly(spins);
-    }
+    spin_while([own = worker.index] {
+        return is_pending(own) && __atomic_load_n(&served, __ATOMIC_RELAXED) != own;
+    });
 }
 
 void await_product(const Worker& worker) {
-    for (uint32_t spins = 0; is_pending(worker.index); ++spins) {
-        pause_briefly(spins);
-    }
+    spin_while([own = worker.index] { return is_pending(own); });
 }
 
 void close_matrix_queue() {
@@ -67,10 +77,9 @@ bool serve_matrix_queue(const Resources& resources) {
     const bool wanted = state != closed;
     __atomic_store_n(&is_awake, true, __ATOMIC_RELAXED);
     const bool locked = wanted && resources.lock_matrix_unit();
-    for (uint32_t next = 0, spins = 0; state != closed;
-         state = __atomic_load_n(&pending, __ATOMIC_ACQUIRE)) {
+    for (uint32_t next = 0; state != closed; state = __atomic_load_n(&pending, __ATOMIC_ACQUIRE)) {
         if (state == 0) {
-            pause_briefly(spins++);
+            spin_while([] { return __atomic_load_n(&pending, __ATOMIC_RELAXED) == 0; });
             continue;
         }
         next = __builtin_ctz(state >> next != 0 ? state >> next << next : state); // each in turn
@@ -80,7 +89,6 @@ bool serve_matrix_queue(const Resources& resources) {
         }
         __atomic_store_n(&served, nobody, __ATOMIC_RELAXED);
         __atomic_fetch_and(&pending, ~(1U << next++), __ATOMIC_RELEASE);
-        spins = 0;
     }
     if (locked) {
         resources.unlock_matrix_unit();
