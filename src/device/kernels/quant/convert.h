@@ -18,9 +18,9 @@ void dequantise(Type type, const uint8_t* from, size_t stride, uint32_t count, f
                 const CodebookEntry* codebook = nullptr);
 /// For the types of a KV cache.
 void quantise(Type type, const float* from, uint32_t count, uint8_t* to, size_t stride);
-/// Only on the NPU: writes neighbouring blocks of Q8_0, four at a time, up to the first four that
-/// it cannot round with certainty. Returns the number of values done.
-uint32_t quantise_fours(const float* from, uint32_t count, uint8_t* to);
+/// Only on the NPU: writes 4 to 32 neighbouring blocks of Q8_0. Returns a bit for each that it
+/// could not round with certainty.
+uint32_t quantise_fours(const float* from, uint32_t fours, uint8_t* to);
 
 /// Reads whole blocks of one row of a strip of tiles.
 void dequantise_tiled(Type type, const uint8_t* tiles, size_t tile_stride, uint32_t row,

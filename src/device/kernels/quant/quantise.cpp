@@ -155,17 +155,20 @@ void quantise_block(quant::IQ4_NL /*format*/, const float* values, uint8_t* to) 
 } // namespace
 
 void quantise(Type type, const float* from, uint32_t count, uint8_t* to, size_t stride) {
-    for (uint32_t at = 0; at < count; at += block, to += stride) {
-        if constexpr (models_npu) {
-            if (type == Type::Q8_0 && stride == info(type).bytes && at % (4 * block) == 0) {
-                const uint32_t done = quantise_fours(from + at, count - at, to);
-                at += done;
-                to += done / block * stride;
-                if (at == count) {
-                    return;
-                }
+    if constexpr (models_npu) {
+        while (type == Type::Q8_0 && stride == info(type).bytes && count >= 4 * block) {
+            const uint32_t blocks = smaller(count / (4 * block) * 4, lanes);
+            for (uint32_t rest = quantise_fours(from, blocks / 4, to); rest != 0;
+                 rest &= rest - 1) {
+                const size_t doubtful = __builtin_ctz(rest);
+                quantise(type, from + doubtful * block, block, to + doubtful * stride, stride);
             }
+            from += size_t{blocks} * block;
+            to += blocks * stride;
+            count -= blocks * block;
         }
+    }
+    for (uint32_t at = 0; at < count; at += block, to += stride) {
         quant::CacheFormats::with(
             type, [&](auto format) HEXLOOM_LAMBDA { quantise_block(format, from + at, to); });
     }
