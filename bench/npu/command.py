@@ -14,7 +14,7 @@ from bench.stock import BUILD
 _OPS = {
     **dict.fromkeys(MATMULS, "ROWS COLUMNS TOKENS"),
     "experts": "ROWS COLUMNS TOKENS EXPERTS USED",
-    "attention": "HEADS KV_HEADS HEAD_SIZE KEYS TOKENS",
+    **dict.fromkeys(("attention", "rotated-attention"), "HEADS KV_HEADS HEAD_SIZE KEYS TOKENS"),
     **dict.fromkeys(ROW_OPS, "COLUMNS ROWS TOKENS"),
 }
 _REFRESHED = ["rates", "counts", "table"]

@@ -39,7 +39,11 @@ _PROMPT_ATTENTION = [
     *("F16 24 6 64 64 64", "Q8_0 12 3 64 256 128", "F16 6 3 128 768 96", "F16 6 3 128 768 768"),
     *("F16 12 3 64 640 640", "Q8_0 6 3 128 768 96", "F16 12 3 64 768 8"),
 ]
-_LONG_ATTENTION = ["F16 24 6 64 1536 384", "F16 6 3 128 2560 160"]
+_LONG_ATTENTION = [
+    *("F16 24 6 64 1536 384", "F16 6 3 128 2560 160", "F16 6 1 128 7168 192"),
+    *("F16 24 6 64 640 640", "F16 18 18 64 384 384"),
+    *("F16 6 3 128 3072 24", "Q8_0 12 3 128 2560 160", "Q8_0 6 3 64 3072 48"),
+]
 _SHORT_ATTENTION = [
     *("F16 12 3 64 384 24", "F16 6 3 128 256 48", "F16 3 3 96 64 64", "F16 24 3 64 768 4"),
     *("Q8_0 12 3 64 256 16", "F16 6 3 128 32 32", "F16 6 6 64 160 160"),
@@ -126,8 +130,12 @@ SAMPLES = {
     "decode-hmx": [f"attention {shape}" for shape in _TOKEN_ATTENTION],
     "prefill": [f"attention {shape}" for shape in _SHORT_ATTENTION],
     "prefill-hmx-panels": [f"attention {shape}" for shape in _SHORT_ATTENTION],
-    "prefill-hmx": [f"attention {shape}" for shape in (*_PROMPT_ATTENTION, *_LONG_ATTENTION)],
+    "prefill-hmx": [f"attention {shape}" for shape in _PROMPT_ATTENTION],
     "prefill-hmx-int8": [f"attention {shape}" for shape in _PROMPT_ATTENTION],
+    "prefill-hmx-shared": [
+        *(f"attention {shape}" for shape in (*_PROMPT_ATTENTION[:-1], *_LONG_ATTENTION)),
+        *(f"rotated-attention Q8_0 {shape}" for shape in ("6 3 128 384 384", "12 3 64 1536 160")),
+    ],
     "rows": [
         *(f"{name} F32 1536 1 96" for name in ("copy", "add", "silu", "norm", "softmax")),
         *(f"{name} F32 96 12 48" for name in ("copy", "add", "norm")),
@@ -136,13 +144,14 @@ SAMPLES = {
         _ROPES[-1],
     ],
     "rows-heads": [
+        *("hadamard Q8_0 128 6 96", "hadamard Q8_0 64 12 192"),
         *(*_ROPES, "rope F32 128 24 192", "normed-rope F32 96 36 160"),
         *("queries Q4_0 3072 512 320", "queries Q4_0 768 512 448", "queries Q4_0 1536 768 96"),
     ],
     "reduce": ["sum F32 1536 1 96", "sum F32 96 1 1", "sum F32 96 12 48"],
     "sort": ["sort F32 96 12 48", "sort F32 96 1 1"],
 }
-_FROM_V73 = ("decode-hmx", "matmul-hmx-wide")
+_FROM_V73 = ("decode-hmx", "matmul-hmx-wide", "prefill-hmx-shared")
 _SETTINGS = {"matmul-hmx-int8": {"HEXLOOM_MM_SELECT": "4"}}
 # Before v73 the kernels convert numbers in software, and so have rates of their own. Each file has
 # the machine on which a kernel is counted, by the unit that the kernel needs.

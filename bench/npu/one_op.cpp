@@ -9,7 +9,7 @@
 //   chained TYPE ROWS COLUMNS TOKENS    the same as gated, and then a matmul back to the columns
 //   queries TYPE ROWS COLUMNS TOKENS    a matmul, and a norm and rope of its heads of 128
 //   experts TYPE ROWS COLUMNS TOKENS EXPERTS USED
-//   attention TYPE HEADS KV_HEADS HEAD_SIZE KEYS TOKENS
+//   attention or rotated-attention TYPE HEADS KV_HEADS HEAD_SIZE KEYS TOKENS
 //   copy, add, silu, norm, softmax, rope, normed-rope, sum, sort or hadamard TYPE COLUMNS ROWS
 //   TOKENS
 
@@ -69,7 +69,7 @@ public:
                       GGML_ROPE_TYPE_NEOX);
     }
 
-    /// Only a copy has a result of another type than F32.
+    /// Only a copy and `hadamard` have a result of another type than F32.
     ggml_tensor* on_rows(std::string_view name, ggml_type type, int64_t columns, int64_t rows,
                          int64_t tokens) {
         ggml_tensor* x = floats(columns, rows, tokens);
@@ -77,11 +77,11 @@ public:
             return turned(name == "normed-rope" ? with_norm(x) : x, GGML_ROPE_TYPE_NORMAL);
         }
         if (name == "hadamard") { // after a rope, as for a quantised cache
-            ggml_tensor* matrix = ggml_new_tensor_2d(others_, GGML_TYPE_F32, columns, columns);
-            ggml_tensor* rotated =
-                ggml_mul_mat(others_, matrix, on_rows("rope", type, columns, rows, tokens));
-            ggml_mul_mat_set_hint(rotated, GGML_HINT_SRC0_IS_HADAMARD);
-            return rotated;
+            x = rotated(turned(x, 0), columns);
+            has_temporaries_ = type != GGML_TYPE_F32;
+            return has_temporaries_
+                       ? ggml_cpy(others_, x, blocks(others_, type, columns, rows, tokens))
+                       : x;
         }
         if (name == "copy") {
             return ggml_cpy(others_, x, blocks(others_, type, columns, rows, tokens));
@@ -111,7 +111,7 @@ public:
 
     /// The tokens are the last of the keys, under a causal mask, laid out as llama.cpp does.
     ggml_tensor* attention(ggml_type type, int64_t heads, int64_t groups, int64_t size,
-                           int64_t keys, int64_t tokens) {
+                           int64_t keys, int64_t tokens, bool rotates) {
         require(tokens <= keys && heads % groups == 0,
                 "attention needs at least as many keys as tokens, and whole groups of heads");
         const auto by_head = [&](ggml_tensor* x) { return ggml_permute(others_, x, 0, 2, 1, 3); };
@@ -120,11 +120,16 @@ public:
         for (int64_t token = 0; token < tokens; ++token) {
             std::fill_n(mask.begin() + token * keys, keys - tokens + token + 1, 0);
         }
-        return ggml_flash_attn_ext(
-            others_, by_head(floats(size, heads, tokens)),
-            by_head(blocks(others_, type, size, groups, keys)),
-            by_head(blocks(others_, type, size, groups, keys)),
+        has_temporaries_ = rotates;
+        ggml_tensor* queries = floats(size, heads, tokens);
+        ggml_tensor* result = ggml_flash_attn_ext(
+            others_, by_head(rotates ? rotated(queries, size) : queries),
+            by_head(cache(type, size, groups, keys)), by_head(cache(type, size, groups, keys)),
             filled(ggml_new_tensor_2d(others_, GGML_TYPE_F16, keys, tokens), mask), 0.125F, 0, 0);
+        for (const auto& [input, pattern] : patterns_) {
+            ggml_set_output(input); // or a result might lie on it, which prevents a fusion
+        }
+        return rotates ? rotated(result, 64) : result;
     }
 
     std::vector<float> run(const char* device, ggml_tensor* result) {
@@ -200,6 +205,33 @@ private:
         return filled(ggml_new_tensor_3d(others_, GGML_TYPE_F32, a, b, c), pattern);
     }
 
+    ggml_tensor* rotated(ggml_tensor* x, int64_t run) {
+        require(x->ne[0] % run == 0, "a head is not whole runs of the rotation");
+        ggml_tensor* product =
+            ggml_mul_mat(others_, ggml_new_tensor_2d(others_, GGML_TYPE_F32, run, run),
+                         ggml_reshape_2d(others_, x, run, ggml_nelements(x) / run));
+        ggml_mul_mat_set_hint(product, GGML_HINT_SRC0_IS_HADAMARD);
+        return ggml_reshape(others_, product, x);
+    }
+
+    /// Normally distributed numbers, the same for each type: attention takes longer if scores lie
+    /// far apart.
+    ggml_tensor* cache(ggml_type type, int64_t a, int64_t b, int64_t c) {
+        require(ggml_blck_size(type) > 0 && a % ggml_blck_size(type) == 0,
+                "a row is not whole blocks of this type");
+        return filled(ggml_new_tensor_3d(others_, type, a, b, c),
+                      normal_blocks(type, period * 256, 0.5F));
+    }
+
+    std::vector<uint8_t> normal_blocks(ggml_type type, size_t count, float deviation) {
+        std::vector<float> numbers(count);
+        std::normal_distribution<float> normal(0, deviation);
+        std::ranges::generate(numbers, [&] { return normal(random_); });
+        std::vector<uint8_t> bytes(ggml_row_size(type, std::ssize(numbers)));
+        ggml_quantize_chunk(type, numbers.data(), bytes.data(), 0, 1, std::ssize(numbers), nullptr);
+        return bytes;
+    }
+
     /// Normally distributed weights, where ggml quantises them with no table to build first: a GEMM
     /// takes longer if a row's scales are far apart. Otherwise bytes, among which any half or float
     /// is finite.
@@ -211,12 +243,7 @@ private:
         if (const std::string_view name = ggml_type_name(type);
             context == weights_ &&
             (name.starts_with('q') || name.starts_with("iq4") || name == "mxfp4")) {
-            std::vector<float> weights(size_t{61} * 256);
-            std::normal_distribution<float> normal;
-            std::ranges::generate(weights, [&] { return normal(random_); });
-            pattern.resize(ggml_row_size(type, std::ssize(weights)));
-            ggml_quantize_chunk(type, weights.data(), pattern.data(), 0, 1, std::ssize(weights),
-                                nullptr);
+            pattern = normal_blocks(type, size_t{61} * 256, 1);
         }
         return filled(ggml_new_tensor_3d(context, type, a, b, c), pattern);
     }
@@ -244,9 +271,10 @@ std::vector<float> run_on(const char* device, int count, char** arguments) {
         : name == "residual"        ? graph.residual(type, size(0), size(1), size(2))
         : name == "chained"         ? graph.chained(type, size(0), size(1), size(2))
         : name == "queries"         ? graph.queries(type, size(0), size(1), size(2))
-        : name == "experts"   ? graph.experts(type, size(0), size(1), size(2), size(3), size(4))
-        : name == "attention" ? graph.attention(type, size(0), size(1), size(2), size(3), size(4))
-                              : graph.on_rows(name, type, size(0), size(1), size(2)));
+        : name == "experts" ? graph.experts(type, size(0), size(1), size(2), size(3), size(4))
+        : name.ends_with("attention") ? graph.attention(type, size(0), size(1), size(2), size(3),
+                                                        size(4), name != "attention")
+                                      : graph.on_rows(name, type, size(0), size(1), size(2)));
 }
 
 } // namespace

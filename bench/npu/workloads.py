@@ -83,7 +83,7 @@ class Op:
 
     def tiles(self) -> float:
         """Of 32x32 weights, or of 1,024 other elements, that are read."""
-        if self.name == "attention":
+        if self.name.endswith("attention"):
             _, groups, size, keys, _ = self.sizes
             return 2 * groups * size * keys / 1024
         rows, columns, tokens, *experts = self.sizes

@@ -53,7 +53,8 @@ def test_a_chip_is_planned_for_with_its_own_units(name: str) -> None:
     assert workers * plan["machine"]["worker_scratch_bytes"] == pytest.approx(vtcm << 20, abs=1024)
     paths = expected_paths(subject.library, subject.machine)
     gemm = "-wide" if "HMX int8" in paths else ""
-    suffixes = (gemm, "") if "HMX" in paths else ("-int16", "-int8")
+    attention = "-shared" if subject.library >= "v73" else ""
+    suffixes = (gemm, attention) if "HMX" in paths else ("-int16", "-int8")
     assert {f"matmul-hmx{suffixes[0]}", f"prefill-hmx{suffixes[1]}"} <= {
         op["kernel"] for op in plan["ops"]
     }

@@ -17,6 +17,10 @@ struct AttentionOp {
     float scale = 1;
     float max_bias = 0;
     float softcap = 0;
+    /// If not zero, each run of so many columns goes through the orthonormal Hadamard transform: of
+    /// the queries before anything else, and of the results last.
+    uint32_t query_rotation = 0;
+    uint32_t output_rotation = 0;
 };
 
 } // namespace hexloom

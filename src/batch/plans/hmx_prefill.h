@@ -14,14 +14,6 @@
 // In int8, scores and results take three tiles for each row, and these follow:
 //
 //   [split queries: rows x key width][split keys, then values][a conversion for each plane]
-//
-// Where many tasks read the same keys, a first phase packs them once, a granule for each task. The
-// workspace then has this for each KV head of each sequence:
-//
-//   [keys: 2 * granules x key width][values: value width x 2 * granules][their largest halves]
-//
-// After those comes a word for each block of queries and block of keys, in which the first task to
-// read that part of the mask tells the tasks of the other KV heads what it holds.
 
 #include "batch/plans/attention.h"
 
@@ -30,7 +22,6 @@ namespace hexloom {
 /// Keys come in vectors of so many halves.
 inline constexpr uint32_t key_granule = 2 * matrix_side;
 inline constexpr uint32_t max_tiled_key_block = 512;
-inline constexpr uint32_t max_tiled_queries = 2 * max_query_block;
 
 /// Counts are of tiles.
 struct PrefillTiles {
@@ -38,11 +29,7 @@ struct PrefillTiles {
     uint32_t block = 0;
     uint32_t key_width = 0; ///< even, as is the next
     uint32_t value_width = 0;
-    uint32_t int8 = 0;            ///< then `rows` is even
-    uint32_t packed_granules = 0; ///< from the first key on; whole blocks, or all keys
-    uint32_t mask_summaries = 0;  ///< words; none unless granules are packed
-    /// A task is so many of the vector kernel's. Each block that it fetches then serves more.
-    uint32_t joined_tasks = 1;
+    uint32_t int8 = 0; ///< then `rows` is even
     Region tiles, floats, highest, kept, mask, keys, values, halves;
 
     /// Vectors from row to row of `floats`, which has the queries, and then the weighted sums.
@@ -68,11 +55,6 @@ struct PrefillTiles {
     }
     [[nodiscard]] constexpr uint32_t conversions_at() const {
         return split_cache_at() + block * pitch();
-    }
-    /// Of one KV head, in the workspace.
-    [[nodiscard]] constexpr uint32_t packed_tiles() const {
-        return 2 * packed_granules * (key_width + value_width) +
-               ceil_div(packed_granules * 4, matrix_tile_bytes);
     }
     /// A tile holds eight conversions, and a column needs six.
     [[nodiscard]] constexpr uint32_t all_tiles() const {

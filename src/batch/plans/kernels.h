@@ -12,6 +12,7 @@
 #include "batch/plans/hmx_decode.h"
 #include "batch/plans/hmx_gemm.h"
 #include "batch/plans/hmx_prefill.h"
+#include "batch/plans/hmx_shared.h"
 #include "batch/plans/hmx_wide.h"
 #include "batch/plans/hvx_gemv.h"
 #include "batch/plans/move.h"
@@ -28,7 +29,7 @@ using KernelTable = Table<
     MatmulHmxKernel, MatmulHmxExactKernel, MatmulHmxInt8Kernel, MatmulHmxInt16Kernel,
     MatmulHmxWideKernel, MatmulHmxF32Kernel,
     DecodeKernel, DecodeHmxKernel, PrefillKernel, PrefillHmxPanelsKernel, PrefillHmxKernel,
-    PrefillHmxInt8Kernel, RankKeysKernel, IndexerKernel, IndexerHmxKernel,
+    PrefillHmxInt8Kernel, PrefillHmxSharedKernel, RankKeysKernel, IndexerKernel, IndexerHmxKernel,
     MoveKernel, ReduceKernel, ReduceShortKernel, SortKernel,
     ShortConvKernel, RecurrenceKernel, RecurrenceChunkedKernel, RecurrenceHmxKernel,
     LinearAttentionKernel, SolveTriKernel,

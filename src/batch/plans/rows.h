@@ -53,6 +53,11 @@ enum HeadsCounter : uint32_t { HeadsWorkers, HeadsCacheIsClean, HeadsCounters };
 
 using HeadsParams = Params<RowsOp, HeadsPlan>;
 struct RowsHeadsKernel : Row<RowsOp, HeadsPlan, Unit::Hvx> {};
+/// Whether it takes a program's last step, a Hadamard transform, as it writes its results.
+inline bool rotates_as_it_writes(const RowProgram& program, Type sink) {
+    return (sink == Type::Q8_0 || sink == Type::Q4_0) && program.steps.count > 0 &&
+           program.steps.back().op == StepOp::Hadamard && program.steps.back().a <= 128;
+}
 inline constexpr uint32_t max_head_pairs = 128;
 
 inline constexpr uint32_t angle_task_tokens = 8;

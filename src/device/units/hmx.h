@@ -34,11 +34,30 @@ template <bool Early> struct Unit {
                          : "memory");
     }
 
+    /// It and the store have registers of their own, so that a loop of all three moves none.
+    static void accumulate_one(const Tile& left, const Tile& right) {
+        register const Tile* activations __asm__("r4") = &left;
+        register uint32_t last_byte __asm__("r5") = matrix_tile_bytes - 1;
+        register const Tile* weights __asm__("r6") = &right;
+        // { activation.hf = mxmem(r4, r5):deep; weight.hf = mxmem(r6, r5) }
+        __asm__ volatile(".word 0x920445E2\n.word 0x9206E5EF"
+                         :
+                         : "r"(activations), "r"(last_byte), "r"(weights)
+                         : "memory");
+    }
+
     static void store(Tile& to) {
+        register Tile* address __asm__("r8") = &to;
+        register uint32_t zero __asm__("r9") = 0;
+        // mxmem(r8, r9):after.hf = acc
+        __asm__ volatile(".word 0xA6E8E904" : : "r"(address), "r"(zero) : "memory");
+    }
+
+    static void store_and_keep(Tile& to) {
         register Tile* address __asm__("r0") = &to;
         register uint32_t zero __asm__("r1") = 0;
-        // mxmem(r0, r1):after.hf = acc
-        __asm__ volatile(".word 0xA6E0E104" : : "r"(address), "r"(zero) : "memory");
+        // mxmem(r0, r1):after:retain.hf = acc
+        __asm__ volatile(".word 0xA6E0E10C" : : "r"(address), "r"(zero) : "memory");
     }
 
     static void clear_integers() {

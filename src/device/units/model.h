@@ -73,7 +73,14 @@ public:
         }
     }
 
+    void accumulate_one(const Tile& left, const Tile& right) { accumulate(&left, &right, 1); }
+
     void store(Tile& to) {
+        store_and_keep(to);
+        clear();
+    }
+
+    void store_and_keep(Tile& to) {
         for (uint32_t column = 0; column < matrix_side; ++column) {
             const auto control = static_cast<uint16_t>(conversion_.control[column]);
             const float factor = control != 0 ? from_half(control) : 1; // for a unit that has none

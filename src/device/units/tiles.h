@@ -114,6 +114,22 @@ struct TileStep {
     uint32_t is_last; ///< of its sum
 };
 
+/// For right tiles that lie in pages, as attention's keys and values do. The list of `right` has
+/// the pages, and no run of either side may cross the unit's boundary within a page.
+struct TilePages {
+    static constexpr uint32_t length = 8;
+
+    /// Each page has `length` of the right runs, or else that many terms of every run.
+    bool has_terms;
+    uint32_t first; ///< run or term, counted through the pages
+    /// With terms: the last right run, which is the same for each page. Its results come after all
+    /// the others of their plane. With runs: the tile by which the addends are multiplied.
+    const Tile* constants;
+    uint32_t offset = 0;           ///< with terms: of the other runs, in their page
+    uint32_t sums_pitch = 0;       ///< with runs: from row to row
+    const Tile* addends = nullptr; ///< with runs, if given: one for all results of each row
+};
+
 /// Every run of `left` by every run of `right`. Counts are of tiles, and all tiles and conversions
 /// lie in the scratchpad.
 struct TileProduct {
@@ -136,6 +152,10 @@ struct TileProduct {
     /// For Wide, and perhaps for Halves: in place of runs, the steps of one row after another.
     /// Their `sums` are [row][column][plane].
     const TileStep* steps = nullptr;
+    /// For Halves and ExactHalves. The second plane then has a conversion of its own.
+    const TilePages* pages = nullptr;
+    /// Runs straight afterwards, and may read these results.
+    const TileProduct* next = nullptr;
 
     [[nodiscard]] size_t plane_tiles() const { return size_t{rows} * columns; }
 };
@@ -309,6 +329,82 @@ __attribute__((noinline)) void multiply_shallow(Unit& unit, const TileProduct& p
     }
 }
 
+template <bool Adds, class Unit>
+__attribute__((noinline)) void multiply_paged_runs(Unit& unit, const TileProduct& product) {
+    constexpr uint32_t length = TilePages::length;
+    const TileProduct own = product;
+    const TilePages pages = *own.pages;
+    unit.convert_by(*own.conversions);
+#pragma GCC unroll 1
+    for (size_t row = 0; row < own.rows; ++row) {
+        const Tile* left = own.left.first + row * own.left.pitch;
+        const Tile* const* page = own.right.list + pages.first / length;
+        Tile* sum = own.sums + row * pages.sums_pitch;
+        for (uint32_t skipped = pages.first % length, rest = own.columns; rest > 0; skipped = 0) {
+            const Tile* right = *page++ + skipped * own.right.pitch;
+            const uint32_t some = smaller(rest, length - skipped);
+            rest -= some;
+#pragma GCC unroll 1
+            for (uint32_t i = 0; i < some; ++i, right += own.right.pitch) {
+                unit.clear();
+                if constexpr (Adds) {
+                    unit.accumulate_one(pages.addends[row], *pages.constants);
+                }
+                unit.accumulate(left, right, own.depth);
+                unit.store(*sum++);
+            }
+        }
+    }
+}
+
+/// Such sums are long, so the accumulator keeps them for the second plane.
+template <class Unit>
+__attribute__((noinline)) void multiply_paged_terms(Unit& unit, const TileProduct& product) {
+    constexpr uint32_t length = TilePages::length;
+    const TileProduct own = product;
+    const TilePages pages = *own.pages;
+    const uint32_t skipped = pages.first % length;
+    const uint32_t leading = smaller(own.depth, length - skipped);
+    const uint32_t whole = (own.depth - leading) / length;
+    const uint32_t trailing = (own.depth - leading) % length;
+    const auto sum_run = [&](const Tile* left, Tile* sum, const auto& run_in) HEXLOOM_LAMBDA {
+        const Tile* const* page = own.right.list + pages.first / length;
+        unit.clear();
+        unit.accumulate(left, run_in(page++) + skipped, leading);
+        left += leading;
+#pragma GCC unroll 1
+        for (uint32_t i = 0; i < whole; ++i, left += length) {
+            unit.accumulate(left, run_in(page++), length);
+        }
+        if (trailing > 0) {
+            unit.accumulate(left, run_in(page), trailing);
+        }
+        unit.convert_by(own.conversions[0]);
+        if (own.format == TileFormat::ExactHalves) {
+            unit.store_and_keep(*sum);
+            unit.synchronise();
+            unit.accumulate_one(*sum, *own.undo);
+            unit.convert_by(own.conversions[1]);
+            sum += own.plane_tiles();
+        }
+        unit.store(*sum);
+    };
+    Tile* sum = own.sums;
+    Tile* last_sums = sum + size_t{own.rows} * (own.columns - 1);
+#pragma GCC unroll 1
+    for (size_t row = 0; row < own.rows; ++row) {
+        const Tile* left = own.left.first + row * own.left.pitch;
+#pragma GCC unroll 1
+        for (size_t column = 0; column + 1 < own.columns; ++column) {
+            const size_t offset = pages.offset + column * length;
+            sum_run(left, sum++,
+                    [&](const Tile* const* page) HEXLOOM_LAMBDA { return *page + offset; });
+        }
+        sum_run(left, last_sums + row,
+                [&](const Tile* const*) HEXLOOM_LAMBDA { return pages.constants; });
+    }
+}
+
 template <bool Split, class Unit> void multiply_halves_on(Unit& unit, const TileProduct& product) {
     const size_t plane_tiles = product.plane_tiles();
     const uint32_t depth = product.depth;
@@ -337,9 +433,13 @@ template <bool Split, class Unit> void multiply_halves_on(Unit& unit, const Tile
     }
 }
 
-template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
-    unit.synchronise();
-    if (product.in_place) {
+template <class Unit> HEXLOOM_INLINE void multiply_one(Unit& unit, const TileProduct& product) {
+    if (product.pages != nullptr && product.pages->has_terms) {
+        multiply_paged_terms(unit, product);
+    } else if (product.pages != nullptr) {
+        product.pages->addends != nullptr ? multiply_paged_runs<true>(unit, product)
+                                          : multiply_paged_runs<false>(unit, product);
+    } else if (product.in_place) {
         multiply_in_place(unit, product);
     } else if (product.format == TileFormat::Bytes) {
         multiply_integers<TileFormat::Bytes>(unit, product);
@@ -356,6 +456,13 @@ template <class Unit> void multiply_on(Unit& unit, const TileProduct& product) {
         multiply_shallow(unit, product);
     } else {
         multiply_halves_on<false>(unit, product);
+    }
+}
+
+template <class Unit> void multiply_on(Unit& unit, const TileProduct& first) {
+    for (const TileProduct* product = &first; product != nullptr; product = product->next) {
+        unit.synchronise();
+        multiply_one(unit, *product);
     }
     unit.synchronise();
 }

@@ -52,8 +52,9 @@ bool try_rule(Fusing& fusing, const Rule& rule, OpId anchor, const Machine& mach
 
 } // namespace
 
-Fusing::Fusing(Graph& graph)
-    : graph_(graph), readers_(graph.values.size()), writers_(graph.values.size()) {
+Fusing::Fusing(Graph& graph, const Machine& machine)
+    : graph_(graph), machine_(machine), readers_(graph.values.size()),
+      writers_(graph.values.size()) {
     for (OpId id = 0; id < graph.ops.size(); ++id) {
         link(id);
     }
@@ -96,7 +97,7 @@ void Fusing::replace(std::span<const OpId> members, OpId place, Op fused) {
 
 std::vector<Attempt> fuse(Graph& graph, const Machine& machine, uint32_t mask) {
     std::vector<Attempt> attempts;
-    Fusing fusing(graph);
+    Fusing fusing(graph, machine);
     for (const Rule& rule : rule_table()) {
         fusing.rule = rule.name;
         for (OpId id = 0; (mask == 1 || (mask & rule.bit) != 0) && id < graph.ops.size(); ++id) {

@@ -15,8 +15,9 @@ namespace hexloom {
 /// A graph while it is being fused. Ops keep their numbers; those that were replaced are `removed`.
 class Fusing {
 public:
-    explicit Fusing(Graph& graph);
+    Fusing(Graph& graph, const Machine& machine);
 
+    [[nodiscard]] const Machine& machine() const { return machine_; }
     [[nodiscard]] const Graph& graph() const { return graph_; }
     [[nodiscard]] const Op& op(OpId id) const { return graph_.ops[id]; }
     /// The ops that read a value, with an entry for each operand. Only private values list readers.
@@ -36,6 +37,7 @@ private:
     void unlink(OpId id);
 
     Graph& graph_;
+    const Machine& machine_;
     std::vector<std::vector<OpId>> readers_;
     std::vector<std::vector<OpId>> writers_;
 };

@@ -12,6 +12,7 @@ std::span<const Rule> rule_table() {
         {"SSM_CONV_SILU", 1U << 12, short_conv_activation},
         {"GDN_CPY", 1U << 6, recurrence_copy},
         {"GDN_STATE", 1U << 15, recurrence_state},
+        {"ATTENTION_HADAMARD", 1U << 29, attention_rotations},
         {"RMS_NORM_MUL", 1U << 2, row_chain},
         {"RMS_NORM_MUL_ADD", 1U << 13, row_chain},
         {"RMS_NORM_SCALE", 1U << 11, row_chain},

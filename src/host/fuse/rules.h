@@ -35,7 +35,7 @@ bool is_one_step(const Op& op, StepOp step);
 inline const Step& last_step(const Op& rows) { return program_of(rows).steps.back(); }
 inline const View& sink_of(const Op& rows) { return rows.operands[rows.as<RowsOp>().sink.tensor]; }
 
-Proposal row_chain, all_reduce_add;
+Proposal row_chain, all_reduce_add, attention_rotations;
 Proposal matmul_epilogue, matmul_prologue, matmul_siblings, matmul_gate_and_up;
 Proposal expert_routing, expert_sum, repeated_lookup;
 Proposal short_conv_activation, short_conv_concat, recurrence_state, recurrence_copy;

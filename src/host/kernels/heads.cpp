@@ -98,13 +98,17 @@ void price_heads(const HeadsParams& params, Terms& terms) {
     terms.add(layout, "token", tokens, {150});
     terms.add(params.flushes != 0 ? "flushed" : "cached", layout, vectors,
               {.packets = 1, .direct_bytes = region_alignment / (params.factors ? 2.0 : 1.0)});
-    terms.add_steps(layout, program.steps, vectors);
+    const Type type = terms.op.operands[params.sink.tensor].type;
+    const bool rotates = rotates_as_it_writes(program, type);
+    terms.add_steps(layout, {program.steps.begin(), program.steps.end() - (rotates ? 1 : 0)},
+                    vectors);
     terms.add(layout, "step", tokens * program.steps.count, {50});
     if (program.rope.has_table == 0) {
         terms.add("angles", tokens * std::ceil(program.rope.pairs / vector_floats), {350});
     }
-    const Type type = terms.op.operands[params.sink.tensor].type;
-    if (type == Type::F32) {
+    if (rotates) {
+        terms.add("rotated", vectors, {13});
+    } else if (type == Type::F32) {
         terms.add("output", vectors, {.packets = 1, .direct_bytes = region_alignment});
     } else if (info(type).quantised()) {
         terms.add("quantise", vectors, {150});

@@ -3,64 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "support/harness.h"
+#include "support/prompt.h"
 
 namespace hexloom::test::wide_attention_cases {
 namespace {
-
-const Values sink_scores{4, -2, 30};
-
-/// A causal prompt at the end of the cache's live cells. Token t sees keys up to `past + t`.
-struct Prompt {
-    int64_t tokens = 37;
-    int64_t past = 63;
-    int64_t keys = 256;
-    int64_t heads = 3; ///< on one KV head
-    int64_t key_width = 64;
-    int64_t value_width = 64;
-    int64_t window = 1 << 20;
-    ggml_type cache = GGML_TYPE_F16;
-    Fill query_fill = uniform();
-    Fill key_fill = uniform();
-    Fill value_fill = uniform();
-    float scale = 0.5F;
-    float clear = 0; ///< the mask's value for a live key
-    bool masked = true;
-    bool sinks = false;
-    bool shows_inputs = false; ///< then the queries, keys and values come before the result
-
-    [[nodiscard]] bool sees(int64_t token, int64_t key) const {
-        const int64_t back = past + token - key;
-        return !masked || (back >= 0 && back < window);
-    }
-
-    void operator()(Builder& g) const {
-        const Fill causal = [&](int64_t i, Random&) {
-            return sees(i / keys, i % keys) ? clear : -INFINITY;
-        };
-        const auto make = [&](ggml_type type, const Dims& shape, const Fill& fill) {
-            return shows_inputs ? g.state(type, shape, fill) : g.input(shape, fill, type);
-        };
-        ggml_tensor* q = make(GGML_TYPE_F32, {key_width, tokens, heads}, query_fill);
-        ggml_tensor* k = make(cache, {key_width, keys}, key_fill);
-        ggml_tensor* v = make(cache, {value_width, keys}, value_fill);
-        ggml_tensor* mask = masked ? g.input({keys, tokens}, causal, GGML_TYPE_F16) : nullptr;
-        ggml_tensor* result = ggml_flash_attn_ext(g, q, k, v, mask, scale, 0, 0);
-        if (sinks) {
-            ggml_flash_attn_ext_add_sinks(result, g.input({heads}, cycle(sink_scores)));
-        }
-        g.output(result);
-    }
-};
-
-Fill with_row(int64_t row, float junk) {
-    return [=](int64_t i, Random& random) {
-        const float value = random.real(-1, 1);
-        return i / 64 == row ? junk : value;
-    };
-}
 
 ON_EVERY_TARGET(WideAttention);
 
@@ -90,14 +37,21 @@ TEST_P(WideAttention, IgnoresWhatMaskedCellsHold) {
 
 // Its columns alternate in the tiles if heads are a multiple of 64 wide. Rows of whole vectors are
 // unpacked that way, and others, or those with a huge scale, in their own order.
-TEST_P(WideAttention, ReadsAQ8_0CacheInEitherOrderOfColumns) {
-    for (const auto& [width, heads, size] :
-         {std::tuple{64, 2, 1.0F}, {64, 1, 1.0F}, {96, 4, 1.0F}, {64, 2, 4e4F}}) {
-        const Build build = [width = width, heads = heads, size = size](Builder& g) {
+TEST_P(WideAttention, ReadsAQuantisedCacheInEitherOrderOfColumns) {
+    constexpr ggml_type q8 = GGML_TYPE_Q8_0;
+    constexpr ggml_type q4 = GGML_TYPE_Q4_0;
+    for (const auto& [type, width, heads, size] : {std::tuple{q8, 64, 2, 1.0F},
+                                                   {q8, 64, 1, 1.0F},
+                                                   {q8, 96, 4, 1.0F},
+                                                   {q8, 64, 2, 4e4F},
+                                                   {q4, 128, 3, 1.0F},
+                                                   {q4, 64, 1, 1.0F},
+                                                   {q4, 64, 2, 4e4F},
+                                                   {GGML_TYPE_IQ4_NL, 64, 4, 1.0F}}) {
+        const Build build = [type = type, width = width, heads = heads, size = size](Builder& g) {
             const auto cache = [&](float most) {
-                return ggml_permute(
-                    g, g.input({width, heads, 90}, uniform(-most, most), GGML_TYPE_Q8_0), 0, 2, 1,
-                    3);
+                return ggml_permute(g, g.input({width, heads, 90}, uniform(-most, most), type), 0,
+                                    2, 1, 3);
             };
             ggml_tensor* keys = cache(1);
             ggml_tensor* values = cache(size);
@@ -171,34 +125,16 @@ TEST(TiledAttention, StartsABlockAgainIfItHasFarHigherScores) {
                   .key_fill = late});
 }
 
-TEST(TiledAttention, JoinsTasksOverALongCache) {
-    const Prompt prompt{
-        .tokens = 16, .past = 16, .keys = 32, .heads = 511, .key_width = 32, .value_width = 32};
-    expect_tiled(prompt);
-    const Backend backend = checked();
-    run(backend, prompt);
-    EXPECT_EQ(backend.plan().ops.back().solution.phases.back(), 32U);
-}
-
 TEST(TiledAttention, KeepsSmallValues) {
     expect_tiled({.keys = 100, .value_fill = uniform(-1e-3F, 1e-3F)});
 }
 
-TEST(TiledAttention, PacksTheCacheOnceIfManyTasksReadIt) {
+TEST(TiledAttention, KeepsOneGranuleOfLargeValues) {
     const Fill one_large_granule = [](int64_t i, Random& random) {
         return random.real(-1, 1) * (i / 64 / 64 == 9 ? 300 : 1);
     };
-    for (const int64_t tokens : {16, 43}) {
-        const Prompt prompt{.tokens = tokens,
-                            .past = 1100,
-                            .keys = 1170,
-                            .window = 700,
-                            .value_fill = one_large_granule};
-        expect_tiled(prompt);
-        const Backend backend = checked();
-        run(backend, prompt);
-        EXPECT_EQ(backend.plan().ops.back().solution.phases.size(), tokens == 16 ? 1U : 2U);
-    }
+    expect_tiled(
+        {.tokens = 16, .past = 1100, .keys = 1170, .window = 700, .value_fill = one_large_granule});
 }
 
 TEST(TiledAttention, KeepsLargeScoresAndValues) {
@@ -217,32 +153,6 @@ TEST(TiledAttention, KeepsLargeScoresAndValues) {
 }
 
 const Settings int8{{"KERNELS", "prefill-hmx-int8"}};
-
-/// Attention in double precision. `in` has the queries, keys and values.
-Values in_double_precision(const Prompt& prompt, const std::vector<Values>& in) {
-    Values results;
-    for (int64_t row = 0; row < prompt.tokens * prompt.heads; ++row) {
-        const int64_t token = row / prompt.heads;
-        const int64_t head = row % prompt.heads;
-        const float* query = &in[0][(head * prompt.tokens + token) * prompt.key_width];
-        std::vector<double> weights(prompt.keys);
-        for (int64_t key = 0; key < prompt.keys; ++key) {
-            const double dot = std::inner_product(query, query + prompt.key_width,
-                                                  &in[1][key * prompt.key_width], 0.0);
-            weights[key] = prompt.sees(token, key) ? std::exp(dot * prompt.scale) : 0;
-        }
-        const double total = std::reduce(weights.begin(), weights.end(),
-                                         prompt.sinks ? std::exp(double{sink_scores[head]}) : 0);
-        for (int64_t column = 0; column < prompt.value_width; ++column) {
-            double sum = 0;
-            for (int64_t key = 0; key < prompt.keys; ++key) {
-                sum += weights[key] * in[2][key * prompt.value_width + column];
-            }
-            results.push_back(static_cast<float>(sum / total));
-        }
-    }
-    return results;
-}
 
 /// Rows that bytes hold exactly, of three sizes. Those from `late` on are twice as large.
 Fill exact_rows(int64_t width, int64_t late) {
@@ -318,7 +228,8 @@ TEST(Int8Attention, ReplacesHalvesOnlyForAQ8_0CacheAndOnlyIfAskedFor) {
         {GGML_TYPE_Q4_0, "3", "prefill-hmx"}};
     for (const auto& [type, level, kernel] : cases) {
         const Backend backend =
-            checked({{"FA_SELECT", level}, {"KERNELS", "-prefill,-prefill-hmx-panels"}});
+            checked({{"FA_SELECT", level},
+                     {"KERNELS", "-prefill,-prefill-hmx-panels,-prefill-hmx-shared"}});
         run(backend, Prompt{.keys = 100, .cache = type});
         EXPECT_EQ(count_kernel(backend.plan(), kernel), 1U) << ggml_type_name(type);
     }

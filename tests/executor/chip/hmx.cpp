@@ -222,7 +222,7 @@ void accumulate(Format format, Run activations, Run weights) {
 }
 
 /// With the status register as a process starts, a result saturates, and NaN becomes the lowest.
-void store_halves(uint32_t address) {
+void store_halves(uint32_t address, bool keep_sums) {
     auto* halves = reinterpret_cast<uint16_t*>(result_tile(address));
     double factors[channels];
     double offsets[channels];
@@ -244,7 +244,9 @@ void store_halves(uint32_t address) {
                 Half::rounded(std::isnan(value) ? -INFINITY : value, Half::infinity - 1);
         }
     }
-    clear(Halves);
+    if (!keep_sums) {
+        clear(Halves);
+    }
 }
 
 void store_bytes(uint32_t address, bool keep_sums) {

@@ -23,7 +23,7 @@ void forget();
 void load_conversion(uint32_t address);
 void clear(Format format);
 void accumulate(Format format, Run activations, Run weights);
-void store_halves(uint32_t address);
+void store_halves(uint32_t address, bool keep_sums);
 /// Converts and stores in one instruction, without saturating.
 void store_bytes(uint32_t address, bool keep_sums);
 void convert_to_bytes(uint32_t control);

@@ -129,7 +129,8 @@ Forms access_forms() {
          [](u32 a, u32 a_range, u32 b, u32 b_range, u32 /*accumulators*/) {
              hmx::accumulate(hmx::WideBytes, {a, a_range}, {b, b_range});
          }},
-        {"mxstore.hf(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_halves(address); }},
+        {"mxstore.hf(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_halves(address, false); }},
+        {"mxretain.hf(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_halves(address, true); }},
         {"mxstore.ub(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_bytes(address, false); }},
         {"mxretain.ub(R,R)", [](u32 address, u32 /*shape*/) { hmx::store_bytes(address, true); }},
         {"mxconvert.ub(R)", [](u32 control) { hmx::convert_to_bytes(control); }},

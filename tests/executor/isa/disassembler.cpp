@@ -57,6 +57,7 @@ std::string own_text(uint32_t word) {
     case 0xA6E00011: return "mxclracc";
     case 0xA6E00013: return "mxclracc.hf";
     case 0xA6E02004: return text("mxstore.hf(r{},r{})", s, t);
+    case 0xA6E0200C: return text("mxretain.hf(r{},r{})", s, t);
     case 0xA6E00006: return text("mxstore.ub(r{},r{})", s, t);
     case 0xA6E0000E: return text("mxretain.ub(r{},r{})", s, t);
     case 0xA6E00010: return t == 0x17 ? text("mxconvert.ub(r{})", s) : "";

@@ -206,9 +206,11 @@ TEST_P(RandomGraphs, AgreeFusedUnfusedAndWithGgml) {
     if (count >= enough_graphs) {
         EXPECT_LT(tally.vague_results, tally.results / 4);
         for (const Rule& rule : rule_table()) {
-            // That one needs several devices, and is tested with them.
+            // One needs several devices, and one a prompt on the matrix unit. They are tested
+            // there.
             EXPECT_TRUE(tally.fired.contains(rule.name) ||
-                        rule.name == std::string_view("ALLREDUCE_ADD"))
+                        rule.name == std::string_view("ALLREDUCE_ADD") ||
+                        rule.name == std::string_view("ATTENTION_HADAMARD"))
                 << rule.name << " never fired";
         }
     }

@@ -77,8 +77,7 @@ struct Attention {
     [[nodiscard]] Piece rows_of(const Tensor& cache, Span keys, uint32_t kv_head,
                                 uint32_t sequence) const {
         return {cache.row(keys.first, kv_head, sequence / (query.shape(3) / cache.shape(3))),
-                keys.count, row_bytes(cache.type(), cache.shape(0)), cache.stride(1),
-                call.reads_clean()};
+                keys.count, row_bytes(cache.type(), cache.shape(0)), cache.stride(1), is_clean};
     }
 
     /// Without ranks, a token has a slot for every cell.
@@ -143,7 +142,8 @@ struct Attention {
     const Call& call;
     const AttentionParams& params;
     Tensor query, key, value, mask, sinks, output, ranks, order;
-    uint32_t group; ///< query heads for each KV head
+    uint32_t group;                     ///< query heads for each KV head
+    bool is_clean = call.reads_clean(); ///< DMA may read keys and values around the cache
 };
 
 } // namespace hexloom::HEXLOOM_ISA

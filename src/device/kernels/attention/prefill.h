@@ -6,11 +6,9 @@ namespace hexloom::HEXLOOM_ISA {
 
 /// The queries of a prefill task. They count through the heads of a group, then through tokens.
 struct PrefillQueries : Attention {
-    /// A task may stand for `joined` neighbouring ones of the plan.
-    PrefillQueries(const Attention& attention, uint32_t task, uint32_t joined = 1)
-        : Attention(attention) {
+    PrefillQueries(const Attention& attention, uint32_t task) : Attention(attention) {
         const uint32_t all_queries = query.shape(1) * group;
-        const uint32_t most = plan.query_block * joined;
+        const uint32_t most = plan.query_block;
         const uint32_t blocks = ceil_div(all_queries, most);
         // Under a causal mask the last queries have the most work; they go first.
         first_query = (blocks - 1 - take_index(task, blocks)) * most;
@@ -46,7 +44,6 @@ struct PrefillQueries : Attention {
 
 /// Runs the tasks of a PrefillPlan. Each goes to `in_tiles` first, if that is given, which returns
 /// false if it leaves the task undone.
-void run_prefill(Call& call, bool (*in_tiles)(const Attention& attention, uint32_t task) = nullptr,
-                 uint32_t joined = 1);
+void run_prefill(Call& call, bool (*in_tiles)(const Attention& attention, uint32_t task) = nullptr);
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -66,25 +66,22 @@ void AttentionShape::finish(const Machine& machine, uint32_t key_block, Work& wo
     }
 }
 
+double AttentionShape::visible_keys() const {
+    const double all = real(key.shape[1]);
+    return mask == nullptr ? all : all - (std::min(all, real(query.shape[1])) - 1) / 2;
+}
+
 void price_attention(const AttentionOp& params, double queries, const Executed& tile,
-                     const Executed& product, Terms& terms, double packed_keys) {
+                     const Executed& product, Terms& terms) {
     const AttentionShape in(terms.op, params);
     const double widths = real(in.key.shape[0] + in.value.shape[0]);
     const double rows = real(in.query.rows());
     const double tokens = real(in.query.shape[1]);
-    // The keys that a query sees on average. The mask is data, so it is taken to be causal.
-    const double all_keys = real(in.key.shape[1]);
-    const double keys =
-        in.mask == nullptr ? all_keys : all_keys - (std::min(all_keys, tokens) - 1) / 2;
+    const double keys = in.visible_keys();
     const double tiles = keys * widths / tile_elements;
-    terms.visible_share = keys / all_keys;
+    terms.visible_share = keys / real(in.key.shape[1]);
     const char* cache = info(in.key.type).quantised() ? "quantised" : "float";
-    const double reads = std::ceil(rows / queries) * tiles;
-    const double packed = std::min(1.0, packed_keys / all_keys);
-    terms.add(cache, "tile", reads * (1 - packed), tile);
-    terms.add(cache, "shared tile",
-              rows / tokens / real(in.group) * all_keys * widths / tile_elements * packed, {200});
-    terms.add("packed", "tile", reads * packed, {10});
+    terms.add(cache, "tile", std::ceil(rows / queries) * tiles, tile);
     terms.add("product", rows * tiles / matrix_side, product);
     terms.add("score", rows * keys / vector_floats, {30});
     if (queries > real(in.group) && in.mask != nullptr) { // masked keys in a visible block

@@ -23,6 +23,8 @@ struct AttentionShape {
     [[nodiscard]] uint64_t most_segments(const KeyBlocks& plan) const;
     void take_cache_regions(const Machine& machine, bool expands, KeyBlocks& plan,
                             ScratchLayout& scratch) const;
+    /// The keys that a query sees on average. The mask is data, so it is taken to be causal.
+    [[nodiscard]] double visible_keys() const;
     /// Fills in what is the same for every kernel.
     void finish(const Machine& machine, uint32_t key_block, Work& work) const;
 
@@ -34,10 +36,20 @@ struct AttentionShape {
     uint64_t group = query.shape[2] / key.shape[2];
 };
 
+/// Only prefill-hmx-shared takes such an op.
+inline bool rotates(const AttentionOp& params) {
+    return params.query_rotation != 0 || params.output_rotation != 0;
+}
+
+/// The plan by which a kernel that stays in HMX's tiles has those tasks done that it gives up.
+/// Nothing if the op asks for more than such kernels know.
+std::optional<Solved<PrefillPlan>>
+panels_behind_tiles(const AttentionOp& params, const AttentionShape& in, const Machine& machine);
+
 /// A kernel takes `queries` at a time through the cache. The others are assumed for a tile of that,
 /// and for its product with 32 queries.
 void price_attention(const AttentionOp& params, double queries, const Executed& tile,
-                     const Executed& product, Terms& terms, double packed_keys = 0);
+                     const Executed& product, Terms& terms);
 
 /// Two heads on one KV head. With `biased`, the mask has more values than 0 and minus infinity.
 void try_attention(Trial& trial, uint64_t tokens, uint64_t keys, Type cache, bool biased,

@@ -2,6 +2,7 @@
 
 #include "batch/plans/hmx_decode.h"
 #include "host/kernels/attention/attention.h"
+#include "host/machine/costs.h"
 
 namespace hexloom {
 namespace {
@@ -13,9 +14,15 @@ constexpr uint32_t most_segments = 64;
 /// GEMV's ring alone, even with eight workers.
 constexpr uint64_t widest_row_bytes = 2048;
 constexpr uint64_t block_bytes = 128 << 10;
+/// A quantised cache is bound by packets, of which longer blocks save a tenth. With this much
+/// scratch for each vector unit, they too leave the ring alone.
+constexpr uint64_t scratch_for_long_blocks = 1280 << 10;
 
 Result<Solved<DecodePlan>> solve_decode(const Op& op, const AttentionOp& params,
                                         const Machine& machine) {
+    if (rotates(params)) {
+        return declined();
+    }
     const AttentionShape in(op, params);
     Solved<DecodePlan> solution{{}, {in.blocks(machine)}};
     DecodePlan& plan = solution.plan;
@@ -62,7 +69,7 @@ Result<Solved<HmxDecodePlan>> solve_hmx_decode(const Op& op, const AttentionOp& 
                cache.shape[0] * 2 <= widest_row_bytes;
     };
     if (machine.attention < Ceiling::Matrix || !machine.hmx_store_factor || !fits(in.key) ||
-        !fits(in.value) || in.group > matrix_side ||
+        !fits(in.value) || in.group > matrix_side || rotates(params) ||
         (in.mask != nullptr && in.mask->shape[2] != 1)) {
         return declined();
     }
@@ -79,8 +86,15 @@ Result<Solved<HmxDecodePlan>> solve_hmx_decode(const Op& op, const AttentionOp& 
         std::max<uint64_t>(ceil_div(in.key.shape[2], most_heads), is_short ? 2 : 1);
     const uint64_t heads = ceil_div(in.key.shape[2], teams_per_token);
     const uint64_t packed_row_bytes = align_up(heads * head_bytes, region_alignment);
-    const uint64_t block = std::min<uint64_t>(max_decode_keys, block_bytes / packed_row_bytes /
-                                                                   matrix_side * matrix_side);
+    const bool is_long = info(in.key.type).quantised() && info(in.value.type).quantised() &&
+                         machine.scratch_bytes / machine.cores / machine.costs->vector_units >=
+                             scratch_for_long_blocks;
+    const uint64_t block =
+        std::min<uint64_t>(max_decode_keys, (is_long ? 2 : 1) * block_bytes / packed_row_bytes /
+                                                matrix_side * matrix_side);
+    const auto arriving = [&](const View& cache) {
+        return heads * row_bytes(cache.type, cache.shape[0]);
+    };
 
     Solved<HmxDecodePlan> solution;
     HmxDecodePlan& plan = solution.plan;
@@ -101,7 +115,8 @@ Result<Solved<HmxDecodePlan>> solve_hmx_decode(const Op& op, const AttentionOp& 
     plan.tiles = solution.scratch.take_tiles(plan.sums_at + std::max(2 * key_tiles, row_tiles));
     plan.scores =
         solution.scratch.take("scores", std::max(block, in.key.shape[0]) * region_alignment);
-    plan.stream = solution.scratch.take_stream(machine, block, packed_row_bytes);
+    plan.stream = solution.scratch.take_stream(machine, block,
+                                               std::max(arriving(in.key), arriving(in.value)));
     if (!solution.scratch.fits(with_most_workers(machine))) {
         return declined();
     }

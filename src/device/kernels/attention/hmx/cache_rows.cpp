@@ -12,9 +12,7 @@ void pack_halves(const Piece& piece, Tile* to, size_t key_pitch, size_t column_p
     }
 }
 
-/// While d and m are below this, every number of a block is a finite half.
-template <class Q> constexpr uint16_t scale_limit = half_power(Q::largest > 31 ? 8 : 10);
-/// And divided by this, every number is that has a finite d and m.
+/// Divided by this, every number that has a finite d and m is a finite half.
 constexpr float overflow_factor = 256;
 
 /// As many as leave the compiler no reason to move a qfloat, which from v79 loses bits.
@@ -96,150 +94,28 @@ __attribute__((noinline)) bool unpack_tiles(const CacheRows& rows, Tile* __restr
     });
 }
 
-/// In two interleaved rows of Q8_0, a block is 17 words: both scales, then two columns of both rows
-/// in each. Two blocks' scales are spread over the 16 words of their own.
-constexpr int scale_of_word(int byte) { return byte / 64 * 17 * 4 + byte % 4; }
-/// Up to here, two blocks start within the vector of their own number.
-constexpr uint32_t most_byte_columns = 1024;
-
-/// Clang moves no instruction across this, and ends a packet at it.
-HEXLOOM_INLINE void end_packet([[maybe_unused]] bool wanted) {
-#ifdef HEXLOOM_SILICON
-    if (wanted) {
-        __asm__ volatile("");
-    }
-#endif
-}
-
-/// Makes tiles with alternate columns of the `vector`-th 128 columns of `Tall` times 32 rows of
-/// Q8_0. Gives the largest scales' bits.
-///
-/// A unit is two blocks of two rows, which are interleaved while they are bytes. It keeps the
-/// permuter and the shifter busy for five packets each. Clang takes seven or eight, and a token is
-/// then slower than with F16; so each packet is spelled out here, with its work for several units.
-template <int Tall>
-__attribute__((noinline)) U16 unpack_byte_tiles(const U32* __restrict rows, size_t stride,
-                                                uint32_t vector, Tile* __restrict to,
-                                                size_t key_pitch, size_t column_pitch) {
-    constexpr int units = Tall * matrix_side;
-    struct {
-        U32 rows[2];
-        VectorPair words;
-        U32 from_scale, first, second, bytes, d;
-        VectorPair wide;
-        U32 levels[2];
-        Unrounded products[2][2];
-    } under_way[8];
-    const auto unit_of = [&](int u) HEXLOOM_LAMBDA -> auto& { return under_way[u % 8]; };
-    const I32 in_first_block = lane_numbers() < 16;
-    const U32* from[2] = {rows + vector, rows + vector + stride};
-    U32* tiles[4];
-    unrolled<4>([&](size_t i) HEXLOOM_LAMBDA { tiles[i] = middle_of(to + i * column_pitch); });
-    U16 largest{};
-
-    // Each two blocks start two words later in their vector than the two before.
-    const auto window = [&](int u, uint32_t skipped) HEXLOOM_LAMBDA {
-        const VectorPair own = unit_of(u & ~1).words;
-        const VectorPair two = u % 2 == 0 ? own : VectorPair{own.second, unit_of(u).words.first};
-        const uint32_t offset = 16 * vector + u % 2 * 8 + skipped;
-        return skipped == 8 ? bytes_from<true>(two.first, two.second, offset)
-                            : bytes_from(two.first, two.second, offset);
-    };
-    const auto step = [&](int now) HEXLOOM_LAMBDA {
-        const auto on = [&](int ahead, const auto& work) HEXLOOM_LAMBDA {
-            if (now + ahead >= 0 && now + ahead < units) {
-                work(now + ahead, unit_of(now + ahead));
-            }
-        };
-        const auto load_row = [&](int side) HEXLOOM_LAMBDA {
-            on(3, [&](int u, auto& unit) HEXLOOM_LAMBDA { unit.rows[side] = from[side][u % 2]; });
-        };
-        const auto convert = [&](int odd) HEXLOOM_LAMBDA {
-            on(0, [&](int, auto& unit) HEXLOOM_LAMBDA {
-                unit.levels[odd] =
-                    halves_of_integers(bits_as<I16>(odd != 0 ? unit.wide.second : unit.wide.first));
-            });
-        };
-        const auto multiply = [&](int odd) HEXLOOM_LAMBDA {
-            on(-odd, [&](int, auto& unit) HEXLOOM_LAMBDA {
-                unit.products[odd][0] = half_product(unit.levels[odd], unit.d, false);
-                unit.products[odd][1] = half_product(unit.levels[odd], unit.d, true);
-            });
-        };
-        const auto put = [&](int odd) HEXLOOM_LAMBDA {
-            on(-1, [&](int u, auto& unit) HEXLOOM_LAMBDA {
-                U32*& tile = tiles[u % 2 * 2 + odd];
-                tile[u / 2 % 16 - 8] = pack_pair(unit.products[odd][0], unit.products[odd][1]);
-                tile += u / 2 % 16 == 15 ? key_pitch * vectors_per_tile : 0;
-            });
-        };
-        on(2, [&](int u, auto& unit) HEXLOOM_LAMBDA {
-            unit.words = interleave_halves(unit.rows[0], unit.rows[1]);
-            if (u % 2 != 0) {
-                from[0] += 2 * stride;
-                from[1] += 2 * stride;
-            }
-        });
-        multiply(1);
-        end_packet(now >= 0);
-        on(1, [&](int u, auto& unit) HEXLOOM_LAMBDA { unit.first = window(u, 4); });
-        on(0, [&](int, auto& unit) HEXLOOM_LAMBDA { unit.wide = widened_bytes(unit.bytes); });
-        put(0);
-        end_packet(now >= 0);
-        on(1, [&](int u, auto& unit) HEXLOOM_LAMBDA { unit.second = window(u, 8); });
-        convert(0);
-        load_row(0);
-        on(0, [&](int, auto& unit)
-                  HEXLOOM_LAMBDA { largest = lane_larger(largest, bits_as<U16>(unit.d)); });
-        end_packet(now >= 0);
-        on(1, [&](int, auto& unit) HEXLOOM_LAMBDA {
-            unit.d = spread_bytes<scale_of_word>(unit.from_scale);
-            unit.bytes = in_first_block != 0 ? unit.first : unit.second;
-        });
-        convert(1);
-        load_row(1);
-        end_packet(now >= 0);
-        on(2, [&](int u, auto& unit) HEXLOOM_LAMBDA { unit.from_scale = window(u, 0); });
-        multiply(0);
-        put(1);
-        end_packet(now >= 0);
-    };
-#if defined(HEXLOOM_SILICON) && __HVX_ARCH__ >= 73
-    unrolled<units + 4>([&](int i) HEXLOOM_LAMBDA { step(i - 3); });
-#else
-#pragma GCC unroll 1
-    for (int now = -3; now <= units; ++now) {
-        step(now);
-    }
-#endif
-    return largest;
-}
-
-/// As `unpack_tiles`, for Q8_0 in rows of whole vectors of numbers.
-bool unpack_alternate_tiles(const CacheRows rows, Tile* to, size_t key_pitch, size_t column_pitch) {
-    const size_t stride = rows.piece.stride / vector_bytes;
-    U16 largest{};
-    in_blocks<2, 1>(ceil_div(rows.piece.rows, matrix_side),
-                    [&]<int Tall>(Constant<Tall>, size_t first) HEXLOOM_LAMBDA {
-                        const U32* from = reinterpret_cast<const U32*>(rows.piece.data) +
-                                          first * matrix_side * stride;
-                        Tile* own = to + first * key_pitch;
-#pragma GCC unroll 1
-                        for (uint32_t vector = 0; vector < rows.columns / vector_bytes;
-                             ++vector, own += 4 * column_pitch) {
-                            largest = lane_larger(largest,
-                                                  unpack_byte_tiles<Tall>(from, stride, vector, own,
-                                                                          key_pitch, column_pitch));
-                        }
-                    });
-    return largest_halfword(words_of(largest)) < scale_limit<quant::Q8_0>; // and is not negative
-}
-
 } // namespace
 
 uint32_t largest_halfword(U32 halfwords) {
     const uint32_t two = across_words(halfwords, larger_as<U16>)[0];
     return larger(two >> 16, two & 0xFFFFU);
+}
+
+void reorder_columns(Tile& first, Tile& second, bool alternate) {
+    constexpr int some = vectors_per_tile / 2;
+    const auto each = [&](const auto& reorder) HEXLOOM_LAMBDA {
+        for (size_t at = 0; at < vectors_per_tile; at += some) {
+            U32* low = vectors_of(&first) + at;
+            U32* high = vectors_of(&second) + at;
+            VectorPair both[some];
+            unrolled<some>([&](int i) HEXLOOM_LAMBDA { both[i] = reorder(low[i], high[i]); });
+            unrolled<some>([&](int i) HEXLOOM_LAMBDA {
+                low[i] = both[i].first;
+                high[i] = both[i].second;
+            });
+        }
+    };
+    alternate ? each(unzip<4>) : each(zip<4>);
 }
 
 void CacheRows::clear(uint32_t row) const {
@@ -270,9 +146,7 @@ bool CacheRows::to_halves(U32* to, size_t pitch) const {
 
 float CacheRows::to_tiles(Tile* to, size_t key_pitch, size_t column_pitch, bool alternate) const {
     float factor = 1;
-    const bool alternates = type == Type::Q8_0 && columns % vector_bytes == 0 &&
-                            columns <= most_byte_columns &&
-                            unpack_alternate_tiles(*this, to, key_pitch, column_pitch);
+    const bool alternates = to_alternate_tiles(to, key_pitch, column_pitch);
     if (type == Type::F16) {
         pack_halves(piece, to, key_pitch, column_pitch);
     } else if (!alternates) {
@@ -286,14 +160,7 @@ float CacheRows::to_tiles(Tile* to, size_t key_pitch, size_t column_pitch, bool 
     for (uint32_t top = 0; alternates != alternate && top < piece.rows;
          top += matrix_side, to += key_pitch) {
         for (size_t tile = 0; tile < columns / matrix_side; tile += 2) {
-            U32* __restrict first = vectors_of(to + tile * column_pitch);
-            U32* __restrict second = vectors_of(to + (tile + 1) * column_pitch);
-            unrolled<vectors_per_tile>([&](size_t i) HEXLOOM_LAMBDA {
-                const VectorPair both =
-                    alternate ? unzip<4>(first[i], second[i]) : zip<4>(first[i], second[i]);
-                first[i] = both.first;
-                second[i] = both.second;
-            });
+            reorder_columns(to[tile * column_pitch], to[(tile + 1) * column_pitch], alternate);
         }
     }
     return factor;

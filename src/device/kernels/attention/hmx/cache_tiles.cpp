@@ -1,145 +1,115 @@
 #include "device/kernels/attention/hmx/cache_tiles.h"
 
+#include "device/kernels/products/hmx/interleave.h"
+
 namespace hexloom::HEXLOOM_ISA {
+namespace {
 
-CacheTiles::Largest CacheTiles::load(Span keys, uint32_t columns) {
-    if (keys.first >= plan_.packed_granules * key_granule) {
-        return pack(keys, columns);
-    }
-    const Call& call = in_.call;
-    const Packed from = packed_from(keys.first / key_granule, columns);
-    const CopyTicket first =
-        call.start_copy(from.keys, tiles_ + plan_.keys_at(), (plan_.key_width + 1) * sizeof(Tile));
-    ticket_ = call.start_copy(from.values, tiles_ + plan_.values_at(), from.values.row_bytes);
-    has_fetched_ = true;
-    Largest largest{};
-    for (const Largest* each = from.largest; each < from.largest + columns / 2; ++each) {
-        largest = {larger(largest.key, each->key), larger(largest.value, each->value)};
-    }
-    call.finish_copy(first);
-    return largest;
-}
+/// Rows of halves, up to a whole granule, with zeros after their columns.
+struct HalfRows {
+    const U32* first; ///< null if a quantised number may be too large for a half
+    size_t vectors;
+    uint32_t count;
+};
 
-CacheTiles::Largest CacheTiles::pack(Span keys, uint32_t columns, const uint16_t* dead) const {
-    const auto request = [&](const Tensor& cache, Region region, CopyTicket& ticket) {
-        const Piece piece = in_.rows_of(cache, keys, kv_head_, sequence_);
-        auto* to = in_.call.scratch<uint8_t>(region);
-        const size_t pitch = streamed_pitch(piece.row_bytes);
-        ticket = in_.call.start_copy(piece, to, pitch);
-        return CacheRows{cache.type(), {to, keys.count, 0, pitch}, cache.shape(0)};
-    };
-    CopyTicket tickets[2] = {};
-    const CacheRows key_rows = request(in_.key, plan_.keys, tickets[0]);
-    const CacheRows value_rows = request(in_.value, plan_.values, tickets[1]);
-    in_.call.finish_copy(tickets[0]);
-    const uint16_t largest_key = pack_keys(as_halves(key_rows, dead), columns);
-    in_.call.finish_copy(tickets[1]);
-    return {largest_key, pack_values(as_halves(value_rows, dead), columns)};
-}
-
-void CacheTiles::share(uint32_t granule) const {
-    constexpr uint32_t columns = key_granule / matrix_side;
-    const Packed to = packed_from(granule, columns);
-    *to.largest = pack(block_of(granule, key_granule, in_.key.shape(1)), columns);
-    const auto send = [&](uint32_t first_tile, size_t pitch, const Piece& place) {
-        const Piece own{reinterpret_cast<uint8_t*>(tiles_ + first_tile), place.rows,
-                        place.row_bytes, pitch * sizeof(Tile)};
-        return in_.call.start_copy(own, const_cast<uint8_t*>(place.data), place.stride);
-    };
-    static_cast<void>(send(plan_.keys_at(), plan_.key_width + 1, to.keys));
-    in_.call.finish_copy(send(plan_.values_at(), columns, to.values));
-}
-
-CacheTiles::Packed CacheTiles::packed_from(uint32_t granule, uint32_t columns) const {
-    const size_t all = size_t{2} * plan_.packed_granules;
-    Tile* keys = packed_head(sequence_ * in_.key.shape(2) + kv_head_);
-    Tile* values = keys + all * plan_.key_width;
-    const auto piece = [](const Tile* first, uint32_t rows, uint32_t tiles, size_t pitch) {
-        return Piece{reinterpret_cast<const uint8_t*>(first), rows, tiles * matrix_tile_bytes,
-                     pitch * matrix_tile_bytes, true};
-    };
-    return {piece(keys + size_t{2} * granule * plan_.key_width, columns, plan_.key_width,
-                  plan_.key_width),
-            piece(values + size_t{2} * granule, plan_.value_width, columns, all),
-            reinterpret_cast<Largest*>(values + all * plan_.value_width) + granule};
-}
-
-/// Gives no rows if a quantised number may be too large for a half.
-Piece CacheTiles::as_halves(const CacheRows& stored, const uint16_t* dead) const {
-    for (uint32_t row = 0; dead != nullptr && row < stored.piece.rows; ++row) {
-        if (dead[row] != 0) {
+/// Fills the last granule with zeros.
+CacheRows cleared(CacheRows stored, const uint16_t* dead) {
+    const uint32_t count = align_up(stored.piece.rows, key_granule);
+    for (uint32_t row = dead != nullptr ? 0 : stored.piece.rows; row < count; ++row) {
+        if (row >= stored.piece.rows || dead[row] != 0) {
             stored.clear(row);
         }
     }
+    stored.piece.rows = count;
+    return stored;
+}
+
+HalfRows as_halves(const CacheRows& stored, U32* room) {
+    const uint32_t count = stored.piece.rows;
+    const size_t vectors = ceil_div(stored.columns, 2 * lanes);
     if (stored.type == Type::F16) {
-        return stored.piece;
+        room = reinterpret_cast<U32*>(const_cast<uint8_t*>(stored.piece.data));
+    } else if (!stored.to_halves(room, vectors)) {
+        return {};
     }
-    const size_t pitch = streamed_pitch(stored.columns * 2);
-    stored.pad();
-    const bool in_range =
-        stored.to_halves(in_.call.scratch<U32>(plan_.halves), pitch / vector_bytes);
-    return {in_.call.scratch<uint8_t>(plan_.halves), in_range ? stored.piece.rows : 0, 0, pitch};
+    if (const uint32_t last = stored.columns % (2 * lanes); last != 0) {
+        const U32 wanted = first_halves(last);
+        for (size_t row = 0; row < count; row += 8) {
+            U32* ends = room + (row + 1) * vectors - 1;
+            store_group<8>(ends, vectors,
+                           [&](size_t i) HEXLOOM_LAMBDA { return ends[i * vectors] & wanted; });
+        }
+    }
+    return {room, vectors, count};
 }
 
-uint16_t CacheTiles::pack_keys(const Piece keys, uint32_t columns) const {
-    if (keys.rows == 0) {
-        return infinite_half;
-    }
+__attribute__((noinline)) uint16_t pack_keys(const HalfRows keys, Tile* run, size_t pitch) {
     U32 largest{};
-    Tile* run = tiles_ + plan_.keys_at();
-    for (uint32_t top = 0; top < columns * matrix_side; top += matrix_side, ++run) {
-        for (uint32_t v = 0; v < plan_.key_width / 2; ++v, run += 2) {
-            const U32 wanted = first_halves(in_.key.shape(0) - v * 2 * lanes);
-            transpose_halves([&](uint32_t row)
-                                 HEXLOOM_LAMBDA { return keys.row<U32>(top + row)[v] & wanted; },
-                             run, largest);
+    for (size_t top = 0; top < keys.count; top += matrix_side, run += pitch) {
+        for (size_t v = 0; v < keys.vectors; ++v) {
+            const U32* from = keys.first + top * keys.vectors + v;
+            transpose_halves([&](size_t row) HEXLOOM_LAMBDA { return from[row * keys.vectors]; },
+                             run + 2 * v, largest);
+        }
+    }
+    return keys.first != nullptr ? largest_halfword(largest) : infinite_half;
+}
+
+/// From tiles with alternate columns, a run for each 32 keys. Two of them are rows again after one
+/// instruction for each.
+__attribute__((noinline)) uint16_t pack_alternate_keys(const Tile* from, uint32_t keys,
+                                                       size_t width, Tile* run, size_t pitch) {
+    U32 largest{};
+    for (size_t top = 0; top < keys; top += matrix_side, run += pitch) {
+        for (size_t tile = 0; tile < width; tile += 2, from += 2) {
+            const auto row_at = [&](size_t row) HEXLOOM_LAMBDA {
+                const VectorPair two =
+                    swap_runs<2>(vectors_of(from)[row / 2], vectors_of(from + 1)[row / 2]);
+                return row % 2 == 0 ? two.first : two.second;
+            };
+            transpose_halves(row_at, run + tile, largest);
         }
     }
     return largest_halfword(largest);
 }
 
-uint16_t CacheTiles::pack_values(const Piece values, uint32_t columns) const {
-    if (values.rows == 0) {
-        return infinite_half;
-    }
-    const size_t run = size_t{columns} * vectors_per_tile;
-    U32* to = vectors_of(tiles_ + plan_.values_at());
+__attribute__((noinline)) uint16_t pack_values(const HalfRows values, Tile* to, size_t pitch) {
     U32 largest{};
-    for (uint32_t v = 0; v < plan_.value_width / 2; ++v, to += 2 * run) {
-        const U32 wanted = first_halves(in_.value.shape(0) - v * 2 * lanes);
-        for (uint32_t pair = 0; pair < run; pair += 4) {
-            VectorPair some[4];
-            unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
-                const uint32_t row = 2 * (pair + i);
-                some[i] = interleave_halves(values.row<U32>(row)[v] & wanted,
-                                            values.row<U32>(row + 1)[v] & wanted);
-            });
-            unrolled<4>([&](uint32_t i) HEXLOOM_LAMBDA {
-                see_halves(largest, to[pair + i] = some[i].first);
-                see_halves(largest, to[run + pair + i] = some[i].second);
-            });
-        }
+    for (size_t top = 0; top < values.count; top += matrix_side) {
+        interleave_rows(values.first + top * values.vectors, values.vectors, to++, pitch,
+                        [&](int, U32 halves) HEXLOOM_LAMBDA { see_halves(largest, halves); });
     }
-    return largest_halfword(largest);
+    return values.first != nullptr ? largest_halfword(largest) : infinite_half;
 }
 
-void share_cache(Call& call) {
-    const Attention attention(call);
-    const PrefillTiles& plan = call.params<HmxPrefillParams>().tiled;
-    for (uint32_t task = 0; call.next(task);) {
-        const bool is_first = task == 0;
-        const uint32_t granule = take_index(task, plan.packed_granules);
-        const uint32_t kv_head = take_index(task, attention.key.shape(2));
-        const CacheTiles cache(attention, kv_head, task);
-        cache.share(granule);
-        if (is_first) {
-            __builtin_memset(cache.mask_summaries(), 0, plan.mask_summaries * sizeof(uint32_t));
-        }
-        // So that their readers may bypass the cache. Line by line took 6% of the op's packets.
-        if (call.arrives_last(0, call.command().tasks)) {
-            call.platform().sync_cache(nullptr, 0);
-        }
+} // namespace
+
+LargestHalves pack_cache(const Attention& in, uint32_t kv_head, uint32_t sequence, Span keys,
+                         const CacheTiles& to, const uint16_t* dead) {
+    const auto request = [&](const Tensor& cache, uint8_t* rows, CopyTicket& ticket) {
+        const Piece piece = in.rows_of(cache, keys, kv_head, sequence);
+        const size_t pitch = streamed_pitch(piece.row_bytes);
+        ticket = in.call.start_copy(piece, rows, pitch);
+        return CacheRows{cache.type(), {rows, keys.count, 0, pitch}, cache.shape(0)};
+    };
+    CopyTicket tickets[2] = {};
+    const CacheRows arriving_keys = request(in.key, to.key_rows, tickets[0]);
+    const CacheRows arriving_values = request(in.value, to.value_rows, tickets[1]);
+    in.call.finish_copy(tickets[0]);
+    const CacheRows key_rows = cleared(arriving_keys, dead);
+    const size_t width = key_rows.columns / matrix_side;
+    auto* turned = reinterpret_cast<Tile*>(to.halves);
+    const uint16_t key =
+        to.is_for_pages && key_rows.to_alternate_tiles(turned, width, 1)
+            ? pack_alternate_keys(turned, key_rows.piece.rows, width, to.keys, to.key_pitch)
+            : pack_keys(as_halves(key_rows, to.halves), to.keys, to.key_pitch);
+    in.call.finish_copy(tickets[1]);
+    const CacheRows value_rows = cleared(arriving_values, dead);
+    if (to.is_for_pages && has_alternate_columns(in.value)) {
+        const bool in_range = value_rows.to_tiles(to.values, 1, to.value_pitch, true) == 1;
+        return {key, in_range ? uint16_t{0} : infinite_half};
     }
+    return {key, pack_values(as_halves(value_rows, to.halves), to.values, to.value_pitch)};
 }
 
 } // namespace hexloom::HEXLOOM_ISA

@@ -11,9 +11,8 @@
 // one, so a mean is in the range of the values, and is as exact as they are. Blocks, and then
 // segments, are joined in F32.
 
-#include "batch/plans/hmx_decode.h"
-#include "device/kernels/attention/attention.h"
 #include "device/kernels/attention/hmx/cache_rows.h"
+#include "device/kernels/attention/hmx/segments.h"
 #include "device/kernels/matmul/hvx_gemv/weight_queue.h"
 #include "device/simd/nonfinite.h"
 #include "device/simd/npu_extras.h"
@@ -22,10 +21,8 @@ namespace hexloom::HEXLOOM_ISA {
 namespace {
 
 /// A head's query, and its weights, are scaled to a sum of magnitudes below 2^sum_bits. The unit
-/// divides by that again, so no result is larger than the largest key or value.
+/// divides by that again, so a result saturates only if an operand is not finite.
 constexpr int sum_bits = 14;
-/// So a result is the largest half, at which the unit saturates, only if an operand is not finite.
-constexpr uint32_t saturated_half = 0x7BFF;
 
 /// 2^((x - top) * factor) for x up to `top`, within 2e-4, which a half cannot tell.
 HEXLOOM_INLINE F32 rough_exp2(F32 x, F32 top, F32 factor) {
@@ -33,24 +30,10 @@ HEXLOOM_INLINE F32 rough_exp2(F32 x, F32 top, F32 factor) {
     return abs(minus_exp2_of_fixed(from_bits(fixed)));
 }
 
-/// See CacheRows::to_tiles.
-bool has_alternate_columns(const Tensor& cache) {
-    return cache.type() == Type::Q8_0 && cache.shape(0) % (2 * matrix_side) == 0;
-}
-
 /// What the mask leaves of a block.
 struct LiveKeys {
     uint32_t count = 0; ///< up to the last that is not masked
     bool biased = false;
-};
-
-/// A task's row of the workspace.
-struct Partial {
-    F32 highest; ///< score of each head
-    F32 total;   ///< weight, in units of 2^highest; zero if no key is live
-
-    /// [head][vector], weighted like the total.
-    [[nodiscard]] F32* sums() { return reinterpret_cast<F32*>(this + 1); }
 };
 
 class Decode : Attention {
@@ -64,7 +47,7 @@ public:
         const uint32_t start = (task - team_ * plan_.segments) * params.segment_keys;
         const uint32_t end = smaller(start + params.segment_keys, key.shape(1));
         const uint32_t pieces = 2 * ceil_div(end - start, params.key_block);
-        partial_ = partial_of(task);
+        partial_ = partial_of(call, task);
         partial_->highest = lowest_score;
         partial_->total = 0.0F;
         started_ = false;
@@ -92,15 +75,12 @@ public:
             }
         });
         if (call.arrives_last(team_, plan_.segments)) {
-            merge_segments();
+            merge_segments(*this, team_, {first_head_, heads_}, token_, sequence_);
         }
     }
 
 private:
     [[nodiscard]] uint32_t value_vectors() const { return value.shape(0) / lanes; }
-    [[nodiscard]] Partial* partial_of(uint32_t task) const {
-        return reinterpret_cast<Partial*>(call.workspace() + size_t{task} * plan_.partial_bytes);
-    }
     [[nodiscard]] const uint16_t* mask_from(uint32_t first_key) const {
         return reinterpret_cast<const uint16_t*>(mask_at(first_key, token_, 0, sequence_));
     }
@@ -398,50 +378,6 @@ private:
             }
         }
         partial_->total = totals.vector();
-    }
-
-    /// Joins the team's segments, always in their order, and writes the results.
-    __attribute__((noinline)) void merge_segments() const {
-        Lanes sink(lowest_score);
-        for (uint32_t head = 0; sinks && head < heads_; ++head) {
-            sink.at[head] = sink_score(first_head_ + head);
-        }
-        Partial* live[max_decode_segments];
-        uint32_t count = 0;
-        F32 highest = max(sink.vector(), lowest_score);
-        for (uint32_t segment = 0; segment < plan_.segments; ++segment) {
-            Partial* part = partial_of(team_ * plan_.segments + segment);
-            if (read_aligned<uint32_t>(&part->total) != 0) {
-                live[count++] = part;
-                highest = max(part->highest, highest);
-            }
-        }
-        Lanes shares[max_decode_segments];
-        F32 total = sinks ? exp2(sink.vector() - highest) : 0.0F;
-        for (uint32_t i = 0; i < count; ++i) {
-            shares[i] = Lanes(exp2(live[i]->highest - highest));
-            total = keep_nonfinite(larger_magnitude(abs(total), live[i]->total),
-                                   fma(live[i]->total, shares[i].vector(), total));
-        }
-        const Lanes inverse(count > 0 ? F32(1.0F) / total : 0.0F);
-        const size_t vectors = value_vectors();
-        for (uint32_t head = 0; head < heads_; ++head) {
-            auto* to = output.row<float>(first_head_ + head, token_, sequence_);
-            for (size_t at = 0; at < vectors; ++at) {
-                F32 sum = 0.0F;
-#pragma GCC unroll 1
-                for (uint32_t i = 0; i < count; ++i) {
-                    sum = fma(live[i]->sums()[head * vectors + at], shares[i].at[head], sum);
-                }
-                store(to + at * lanes, keep_nonfinite(inverse.at[head], sum * inverse.at[head]));
-            }
-            for (size_t at = 0; has_alternate_columns(value) && at < vectors;
-                 at += 2, to += 2 * lanes) {
-                const VectorPair both = zip<4>(bits(load(to)), bits(load(to + lanes)));
-                store(to, from_bits(both.first));
-                store(to + lanes, from_bits(both.second));
-            }
-        }
     }
 
     const HmxDecodePlan& plan_ = call.params<DecodeHmxKernel>();

@@ -93,15 +93,7 @@ private:
         }
         sum_shift_ = shift;
         convert_by(OfSums, -shift);
-        // A tile's diagonal is halves 0 and 3 of its first vector, and four further on in each
-        // next.
-        const U16 undone = U16{} + static_cast<uint16_t>(half_power(shift) | 0x8000U);
-        const I16 places = lane_numbers<I16>();
-        const U16 first = ((places == 0) | (places == 3)) != 0 ? undone : U16{};
-        unrolled<vectors_per_tile>([&](uint32_t i) HEXLOOM_LAMBDA {
-            vectors_of(&constants_in(tiles_).undo)[i] =
-                bytes_from(words_of(first), words_of(first), -8 * i % vector_bytes);
-        });
+        write_undo(constants_in(tiles_).undo, shift);
     }
 
     [[nodiscard]] U32* scores_of(size_t row) const {
@@ -289,7 +281,6 @@ private:
                                ? (value_limit >> 10) - 1 - larger<int>(largest_value_ >> 10, 14)
                                : 0;
         shift_sums_by(value_sum_shift - spared);
-        cache_.await_values();
         call.multiply_tiles({.format = TileFormat::ExactHalves,
                              .left = {tiles_ + plan_.scores_at(), columns_},
                              .right = {tiles_ + plan_.values_at(), columns_},
@@ -321,15 +312,9 @@ private:
 } // namespace
 
 template <> void kernel<PrefillHmxKernel>(Call& call) {
-    const PrefillTiles& plan = call.params<HmxPrefillParams>().tiled;
-    if (plan.packed_granules > 0 && call.phase() == 0) {
-        share_cache(call);
-        return;
-    }
-    const auto in_tiles = [](const Attention& attention, uint32_t task) {
+    run_prefill(call, [](const Attention& attention, uint32_t task) {
         return HalfTask(attention, task).run();
-    };
-    run_prefill(call, in_tiles, plan.joined_tasks);
+    });
 }
 
 } // namespace hexloom::HEXLOOM_ISA

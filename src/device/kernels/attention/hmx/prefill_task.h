@@ -13,8 +13,6 @@ namespace hexloom::HEXLOOM_ISA {
 /// brings any finite half there.
 inline constexpr uint16_t value_limit = half_power(6);
 inline constexpr int value_shrink = 10;
-/// Queries must be below this, since one that is too large for a half comes out above it.
-inline constexpr uint16_t query_limit = half_power(15);
 
 // What a block of the mask has. The first two are shifted up by the number of their granule.
 inline constexpr uint32_t any_live = 1;
@@ -26,8 +24,7 @@ protected:
     /// Its rows of tiles come in multiples of `together`. The column of values that gives the total
     /// weight holds 2^ones_exponent.
     TiledTask(const Attention& attention, uint32_t task, uint32_t together, int ones_exponent)
-        : PrefillQueries(attention, task,
-                         attention.call.params<HmxPrefillParams>().tiled.joined_tasks),
+        : PrefillQueries(attention, task),
           rows_(align_up(ceil_div(query_count, matrix_side), together)),
           one_(half_power(ones_exponent)) {}
 
@@ -92,11 +89,9 @@ protected:
     /// Packs the live part of each block, and calls attend(). False if the task must be given up,
     /// by this or by `attend`.
     template <bool ClearsDead, class Attend> bool each_block(const Attend& attend) {
-        uint32_t* summaries = own_summaries();
         for (uint32_t first_key = 0; first_key < key.shape(1); first_key += block_keys()) {
             const uint32_t keys = smaller(block_keys(), key.shape(1) - first_key);
-            const uint32_t found =
-                summarise_mask(first_key, keys, summaries != nullptr ? summaries++ : nullptr);
+            const uint32_t found = read_mask(first_key, keys);
             const uint32_t live = found % any_masked;
             if (found >= any_other) {
                 return false;
@@ -110,11 +105,8 @@ protected:
             columns_ = 2 * (end - first_granule_);
             const uint32_t skipped = first_granule_ * key_granule;
             const Span wanted{first_key + skipped, smaller(keys, end * key_granule) - skipped};
-            const bool done = complete_block(ClearsDead ? pack_without_dead(wanted)
-                                                        : cache_.load(wanted, columns_)) &&
-                              attend();
-            cache_.await_values();
-            if (!done) {
+            if (!complete_block(ClearsDead ? pack_without_dead(wanted) : pack(wanted)) ||
+                !attend()) {
                 return false;
             }
             has_sums_ = true;
@@ -164,8 +156,7 @@ protected:
     Tile* tiles_ = first_tile_from(call.scratch<uint8_t>(plan_.tiles));
     F32* floats_ = call.scratch<F32>(plan_.floats);
     U32* mask_ = call.scratch<U32>(plan_.mask); ///< [token][granule]
-    const U32* mask_rows_[max_tiled_queries];
-    CacheTiles cache_{*this, kv_head, sequence};
+    const U32* mask_rows_[max_query_block];
     uint32_t rows_; ///< of tiles
     uint16_t one_;
     uint32_t first_token_ = token_of(0);
@@ -181,7 +172,7 @@ protected:
 
 private:
     /// A key that no query sees may hold anything, and must not coarsen the scales of the others.
-    [[nodiscard]] CacheTiles::Largest pack_without_dead(Span keys) const {
+    [[nodiscard]] LargestHalves pack_without_dead(Span keys) const {
         const size_t pitch = block_keys() * 2 / vector_bytes;
         alignas(vector_bytes) uint16_t dead[max_tiled_key_block];
         for (uint32_t top = 0; top < keys.count; top += key_granule) {
@@ -193,11 +184,23 @@ private:
             }
             write_as(dead + top, always);
         }
-        return cache_.pack(keys, columns_, mask && masked_ != 0 ? dead : nullptr);
+        return pack(keys, mask && masked_ != 0 ? dead : nullptr);
+    }
+
+    [[nodiscard]] LargestHalves pack(Span keys, const uint16_t* dead = nullptr) const {
+        return pack_cache(*this, kv_head, sequence, keys,
+                          {.key_rows = call.scratch<uint8_t>(plan_.keys),
+                           .value_rows = call.scratch<uint8_t>(plan_.values),
+                           .halves = call.scratch<U32>(plan_.halves),
+                           .keys = tiles_ + plan_.keys_at(),
+                           .key_pitch = plan_.key_width + 1,
+                           .values = tiles_ + plan_.values_at(),
+                           .value_pitch = columns_},
+                          dead);
     }
 
     /// Adds the tiles of constants, and brings large values down. False if a number is not finite.
-    bool complete_block(CacheTiles::Largest largest) {
+    bool complete_block(LargestHalves largest) {
         // Those of a block of the same size are still there.
         const uint32_t runs = columns_ == completed_columns_ ? 0 : columns_;
         completed_columns_ = plan_.int8 != 0 ? 0 : columns_;
@@ -214,36 +217,11 @@ private:
         largest_value_ = largest.value;
         value_factor_ = 1;
         if (largest_value_ >= value_limit && largest_value_ < infinite_half) {
-            cache_.await_values();
             scale_values(1.0F / (1 << value_shrink));
             value_factor_ = 1 << value_shrink;
             largest_value_ -= value_shrink << 10;
         }
         return larger(largest.key, largest.value) < infinite_half;
-    }
-
-    /// A word for each block of keys, or null.
-    [[nodiscard]] uint32_t* own_summaries() const {
-        if (plan_.mask_summaries == 0) {
-            return nullptr;
-        }
-        const uint32_t most = plan.query_block * plan_.joined_tasks;
-        const uint32_t row = sequence * ceil_div(query.shape(1) * group, most) + first_query / most;
-        return cache_.mask_summaries() + size_t{row} * ceil_div(key.shape(1), block_keys());
-    }
-
-    /// As `read_mask`. A block that is all dead, or has no masked key, needs no loading once any
-    /// task has found it so.
-    [[nodiscard]] HEXLOOM_INLINE uint32_t summarise_mask(uint32_t first_key, uint32_t keys,
-                                                         uint32_t* summary) const {
-        uint32_t found = summary != nullptr ? __atomic_load_n(summary, __ATOMIC_RELAXED) : 0;
-        if (found == 0) {
-            found = read_mask(first_key, keys);
-            if (summary != nullptr && (found % any_masked == 0 || found < any_masked)) {
-                __atomic_store_n(summary, found, __ATOMIC_RELAXED);
-            }
-        }
-        return found;
     }
 
     /// Loads the mask of some keys, and rules out those past the end. Returns `any_` bits.

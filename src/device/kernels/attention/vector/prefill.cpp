@@ -11,6 +11,7 @@ namespace hexloom::HEXLOOM_ISA {
 namespace {
 
 constexpr uint32_t max_panels = max_query_block / panel_width;
+constexpr float root_of_half = 0.707106781F;
 
 /// For each query of a panel.
 struct Statistics {
@@ -44,6 +45,21 @@ struct PanelSlots {
         return all && !biased ? Masking::Clear : Masking::Mixed;
     }
 };
+
+/// The Hadamard transform of each `run` columns, if that is not zero. Only an op that
+/// prefill-hmx-shared has handed on has one.
+void rotate_panel(float* panel, size_t columns, size_t run) {
+    for (size_t distance = panel_width; has_matrix_kernels && distance < run * panel_width;
+         distance *= 2) {
+        for (size_t half = 0; half < columns * panel_width / 2; half += lanes) {
+            float* low = panel + half + (half & -distance);
+            const F32 first = load(low) * root_of_half;
+            const F32 second = load(low + distance) * root_of_half;
+            store(low, first + second);
+            store(low + distance, first - second);
+        }
+    }
+}
 
 class PrefillTask : PrefillQueries {
 public:
@@ -130,6 +146,7 @@ private:
         float* queries = panel_of(plan.queries, panel, query.shape(0));
         transpose_to_floats(Type::F32, rows, width_of(panel), query.shape(0), panel_width, queries);
         scale_floats(queries, queries, query.shape(0) * panel_width, query_scale());
+        rotate_panel(queries, query.shape(0), params.query_rotation);
         fill(panel_of(plan.outputs, panel, value.shape(0)), value.shape(0) * panel_width, 0);
     }
 
@@ -359,7 +376,8 @@ private:
             factors[lane] = normaliser(head, highest[lane], total[lane]);
             rows[lane] = output.row<float>(head, token, sequence);
         });
-        const float* outputs = panel_of(merged ? plan.merged : plan.outputs, panel, value.shape(0));
+        float* outputs = panel_of(merged ? plan.merged : plan.outputs, panel, value.shape(0));
+        rotate_panel(outputs, value.shape(0), params.output_rotation);
         for (uint32_t top = 0; top < width_of(panel); top += lanes) {
             for (uint32_t left = 0; left < value.shape(0); left += lanes) {
                 const uint32_t columns = smaller(lanes, value.shape(0) - left);
@@ -407,14 +425,12 @@ void run_in_panels(const Attention& attention, uint32_t task) {
 
 } // namespace
 
-void run_prefill(Call& call, bool (*in_tiles)(const Attention&, uint32_t), uint32_t joined) {
+void run_prefill(Call& call, bool (*in_tiles)(const Attention&, uint32_t)) {
     const SubnormalsAsZero flushed;
     const Attention attention(call);
     for (uint32_t task = 0; call.next(task);) {
         if (in_tiles == nullptr || !in_tiles(attention, task)) {
-            for (uint32_t i = 0; i < joined; ++i) {
-                run_in_panels(attention, task * joined + i);
-            }
+            run_in_panels(attention, task);
         }
     }
 }

@@ -80,19 +80,6 @@ private:
 /// Runs a task that packs, and all others that the worker gets.
 void pack_wide_panels(Call& call, uint32_t task);
 
-/// The halfwords that the even and the odd bytes name. Entry i is the low half of word i.
-HEXLOOM_INLINE VectorPair look_up_nibbles(U32 table, U32 bytes) {
-#ifdef __HVX__
-    return pair_of(Q6_Wh_vlut16_VbVhR_nomatch(raw(bytes), raw(table), 0));
-#else
-    U16 found[2];
-    for (uint32_t i = 0; i < vector_bytes; ++i) {
-        found[i % 2][i / 2] = static_cast<uint16_t>(table[bits_as<U8>(bytes)[i] % 16]);
-    }
-    return {words_of(found[0]), words_of(found[1])};
-#endif
-}
-
 /// What is known of each row of a strip that has been rounded to digits.
 struct DigitRows {
     F32 step;     ///< of w; NaN if the row is not finite

@@ -9,8 +9,6 @@ namespace hexloom::HEXLOOM_ISA {
 namespace {
 
 constexpr uint32_t run_columns = gemv_quantiser_columns;
-/// The unit saturates at this half.
-constexpr uint16_t saturated_half = 0x7BFF;
 
 /// Leaves the other lanes to other workers.
 HEXLOOM_INLINE void store_lanes(U32* to, U32 words, I32 wanted) {

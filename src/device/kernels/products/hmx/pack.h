@@ -15,6 +15,18 @@ HEXLOOM_INLINE const U32* vectors_of(const Tile* tile) {
     return reinterpret_cast<const U32*>(tile);
 }
 
+/// Clang moves no instruction across this, and ends a packet at it.
+HEXLOOM_INLINE void end_packet([[maybe_unused]] bool wanted) {
+#ifdef HEXLOOM_SILICON
+    if (wanted) {
+        __asm__ volatile("");
+    }
+#endif
+}
+
+/// The largest half, at which the unit saturates.
+inline constexpr uint16_t saturated_half = 0x7BFF;
+
 /// A vector in cached memory, from which a lane can be broadcast by a quick scalar load.
 struct Lanes {
     alignas(vector_bytes) float at[lanes];
@@ -62,6 +74,17 @@ struct ByteScale {
         up = select(bits(largest) >= 0x7F800000U, __builtin_nanf(""), bounded * (1.0F / 127));
     }
 };
+
+/// As TileConstants::write makes `undo`. A tile's diagonal is halves 0 and 3 of its first vector,
+/// and four further on in each next.
+HEXLOOM_INLINE void write_undo(Tile& undo, int shift) {
+    const U16 undone = U16{} + static_cast<uint16_t>(half_power(shift) | 0x8000U);
+    const I16 places = lane_numbers<I16>();
+    unrolled<vectors_per_tile>([&](int16_t i) HEXLOOM_LAMBDA {
+        const I16 own = places - static_cast<int16_t>(4 * i);
+        vectors_of(&undo)[i] = words_of(((own == 0) | (own == 3)) != 0 ? undone : U16{});
+    });
+}
 
 /// Makes the unit give three bytes of each sum plus its bias, rounded, from bit `shift` up.
 HEXLOOM_INLINE void set_conversions(Conversion* to, uint32_t shift, I32 bias) {
@@ -136,6 +159,19 @@ HEXLOOM_INLINE F32 rough_inverse(F32 a) {
     F32 inverse = from_bits(0x7EF311C7U - bits(a));
     unrolled<2>([&](int) HEXLOOM_LAMBDA { inverse = inverse * fma(-a, inverse, 2.0F); });
     return inverse;
+}
+
+/// The halfwords that the even and the odd bytes name. Entry i is the low half of word i.
+HEXLOOM_INLINE VectorPair look_up_nibbles(U32 table, U32 bytes) {
+#ifdef __HVX__
+    return pair_of(Q6_Wh_vlut16_VbVhR_nomatch(raw(bytes), raw(table), 0));
+#else
+    U16 found[2];
+    for (uint32_t i = 0; i < vector_bytes; ++i) {
+        found[i % 2][i / 2] = static_cast<uint16_t>(table[bits_as<U8>(bytes)[i] % 16]);
+    }
+    return {words_of(found[0]), words_of(found[1])};
+#endif
 }
 
 /// Ones in the first `count` halves.

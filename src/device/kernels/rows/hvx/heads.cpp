@@ -98,9 +98,9 @@ bool find_head_factors(const Step& step, const F32* values, uint32_t pitch, uint
     return true;
 }
 
-/// From step `first` on.
-void run_steps(const Call& call, const HeadsParams& params, uint32_t first, Position at,
-               float* values) {
+/// From step `first` to before `end`.
+void run_steps(const Call& call, const HeadsParams& params, uint32_t first, uint32_t end,
+               Position at, float* values) {
     const RowProgram& program = params.program;
     const uint32_t width = program.shape[0];
     const uint32_t heads = params.token_axis == 1 ? 1 : program.shape[1];
@@ -122,7 +122,7 @@ void run_steps(const Call& call, const HeadsParams& params, uint32_t first, Posi
                is_one_row(*step);
     };
     Deferred deferred;
-    for (uint32_t number = first; number < program.steps.count; ++number) {
+    for (uint32_t number = first; number < end; ++number) {
         const Step& step = program.steps.at[number];
         if (step.op == StepOp::Rope) {
             const float* angles =
@@ -210,6 +210,8 @@ template <> void kernel<RowsHeadsKernel>(Call& call) {
     };
     CopyTicket ticket = fetch(0);
     HalvesHeads halves(call, params);
+    const bool rotates = rotates_as_it_writes(program, sink.type());
+    const uint32_t steps = program.steps.count - (rotates ? 1 : 0);
     for (size_t turn = 0, more = 1; more != 0; ++turn) {
         const Span tokens = next;
         const bool in_halves = halves.start_panel(tokens.first);
@@ -226,8 +228,8 @@ template <> void kernel<RowsHeadsKernel>(Call& call) {
             Position at{0, program.shape[0], {0, 0, 0, 0}};
             at.index[1] = params.token_axis == 1 ? token : 0;
             at.index[2] = params.token_axis == 1 ? 0 : token;
-            if (done < program.steps.count) {
-                run_steps(call, params, done, at, values);
+            if (done < steps) {
+                run_steps(call, params, done, steps, at, values);
             }
             if (!look_up(call, params.sink, sink, at)) {
                 break;
@@ -235,6 +237,8 @@ template <> void kernel<RowsHeadsKernel>(Call& call) {
             if (sink.type() == Type::F32) {
                 ticket = call.start_copy({reinterpret_cast<uint8_t*>(values), 1, bytes, bytes},
                                          at.row_in(sink), bytes);
+            } else if (rotates) {
+                write_rotated(program.steps.back(), sink.type(), values, floats, at.row_in(sink));
             } else {
                 from_floats(sink.type(), values, floats, at.row_in(sink), sink.stride(0));
             }

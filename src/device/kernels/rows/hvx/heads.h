@@ -22,6 +22,9 @@ template <int Count, int Bytes> HEXLOOM_INLINE F32 fold_sums(F32* sums) {
     }
 }
 
+/// Takes values through a Hadamard step into neighbouring blocks, and may overwrite them.
+void write_rotated(const Step& step, Type type, float* values, uint32_t count, uint8_t* to);
+
 /// Takes tokens in scaled halves two at a time through a program's rope, and through an RMS norm
 /// and its weights before that. The products are of halves, and their sums F32.
 class HalvesHeads {
