@@ -92,6 +92,7 @@ SAMPLES = {
         *("matmul Q4_0 1152 5632 64", "matmul Q4_0 4608 512 64", "residual Q4_0 1152 512 128"),
         *("matmul Q4_K 768 3584 128", "matmul Q6_K 768 3584 128", "gated Q4_0 2304 512 256"),
         *("chained Q4_0 3584 768 448", "chained Q4_0 1152 512 128", "chained Q4_0 5632 512 192"),
+        *("gated Q4_0 3456 3584 64", "matmul Q4_0 5760 1792 64", "gated Q4_K 3456 1792 96"),
     ],
     "matmul-hmx-f32": [
         *("matmul F32 96 1536 448", "matmul F32 384 768 24", "matmul F32 32 768 160"),
@@ -147,6 +148,7 @@ SAMPLES = {
         *("hadamard Q8_0 128 6 96", "hadamard Q8_0 64 12 192"),
         *(*_ROPES, "rope F32 128 24 192", "normed-rope F32 96 36 160"),
         *("queries Q4_0 3072 512 320", "queries Q4_0 768 512 448", "queries Q4_0 1536 768 96"),
+        *("queries Q4_0 3584 512 448", "queries Q4_0 3072 512 128", "rope F32 128 28 448"),
     ],
     "reduce": ["sum F32 1536 1 96", "sum F32 96 1 1", "sum F32 96 12 48"],
     "sort": ["sort F32 96 12 48", "sort F32 96 1 1"],
@@ -162,6 +164,7 @@ _MACHINES = {
 # A rate that is twice what its kernel assumes weighs as much as this error in one sample. That
 # decides only what the samples leave open.
 _PULL = 0.02
+_DIRECT_BYTES = 3  # in `executed`
 
 
 def executed(counts: Counts) -> list[float]:
@@ -228,7 +231,7 @@ def _terms(kernel: str, op: Op, machine: str) -> tuple[Counter[str], dict[str, f
 def _line(term: str, rates: NDArray[np.float64]) -> str:
     kernel, of, unit = term.split("/")
     row = re.sub(r"(?:^|-)(.)", lambda first: first[1].upper(), kernel) + "Kernel"
-    numbers = [f"{rate:.4g}" if rate >= 1e-4 else "0" for rate in rates]
+    numbers = [f"{rate:.4g}" if abs(rate) >= 1e-4 else "0" for rate in rates]
     while len(numbers) > 1 and numbers[-1] == "0":
         numbers.pop()
     return f'{{code_of<{row}>, "{of}", "{unit}", {{{", ".join(numbers)}}}}},'
@@ -255,6 +258,10 @@ def _fit(jobs: list[tuple[str, Op, str]], table: list[str], file: Path) -> None:
     amounts = np.array([[sample[name] for name in names] for sample in terms], float)
     weights = 1 / counted[:, :1]  # so that errors are relative
     rates = np.array([nonnegative_fit(amounts * weights, each) for each in (counted * weights).T]).T
+    # Until a flush is done, DMA reads through the cache what it would have read around it.
+    signs = np.array([-1 if name.endswith("/flush") else 1 for name in names])
+    direct = (counted * weights)[:, _DIRECT_BYTES]
+    rates[:, _DIRECT_BYTES] = signs * nonnegative_fit(amounts * weights * signs, direct)
     prior = np.array([assumed[name] for name in names])
     pulls = np.diag(_PULL / np.maximum(np.maximum(prior, rates[:, 0]), 1))
     rates[:, 0] = nonnegative_fit(

@@ -17,7 +17,7 @@ HELD_OPS = [
     *("matmul Q6_K 2048 1024 1", "matmul Q4_0 1024 2048 128", "experts Q4_K 512 1024 1 8 4"),
     *("attention F16 32 8 64 1024 1", "attention F16 8 2 64 256 256"),
     *("attention Q8_0 32 8 64 1024 1", "experts Q4_0 512 512 256 8 4"),
-    "gated Q4_K 1024 1024 256",
+    *("gated Q4_K 1024 1024 256", "chained Q4_0 1024 512 256", "queries Q4_0 1024 512 256"),
 ]
 _MACHINES = ("v73", "v79", "v81")
 _ROWS = [

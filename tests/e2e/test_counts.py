@@ -53,7 +53,11 @@ def test_the_counts_agree_with_arithmetic() -> None:
     # A tile is eight dot products, and a packet holds at most two.
     assert gemv["kind/dot product"] >= 4 * tiles
     assert gemv["half_products"] == 0
-    assert gemm["half_products"] == pytest.approx(tiles * 128 / 32, rel=0.07)
+    in_halves = Chip(settings=(("HEXLOOM_KERNELS", "matmul-hmx"),))
+    products = Op.parse("matmul Q4_0 1024 2048 128").count(in_halves)["half_products"]
+    assert products == pytest.approx(tiles * 128 / 32, rel=0.07)
+    # Each side has two digits.
+    assert counts_of("gated Q4_K 1024 1024 256")["wide_products"] == 2 * tiles * 256 / 32
     assert gemm.packets == sum(gemm.group("kind").values())
 
 

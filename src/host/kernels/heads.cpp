@@ -100,6 +100,7 @@ void price_heads(const HeadsParams& params, Terms& terms) {
               {.packets = 1, .direct_bytes = region_alignment / (params.factors ? 2.0 : 1.0)});
     const Type type = terms.op.operands[params.sink.tensor].type;
     const bool rotates = rotates_as_it_writes(program, type);
+    terms.add("flush", params.flushes, {100});
     terms.add_steps(layout, {program.steps.begin(), program.steps.end() - (rotates ? 1 : 0)},
                     vectors);
     terms.add(layout, "step", tokens * program.steps.count, {50});
