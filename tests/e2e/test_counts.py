@@ -61,6 +61,14 @@ def test_the_counts_agree_with_arithmetic() -> None:
     assert gemm.packets == sum(gemm.group("kind").values())
 
 
+def test_halves_of_wide_rows_need_no_stride_that_v73_lacks() -> None:
+    rows, tokens = 8192, 128
+    counts = Op.parse(f"chained Q4_0 {rows} 512 {tokens}").count(Chip("v73"))
+    assert counts["outward_bytes"] < rows * tokens * 4
+    # Past that stride, each pair of tokens would take a descriptor in each task of 32 rows.
+    assert counts["outward_descriptors"] < 2 * rows / 32
+
+
 def test_a_chip_with_lower_costs_is_faster() -> None:
     op = Op.parse("matmul Q4_0 1024 2048 1")
     slow, fast = op.count(Chip("v73")), counts_of(str(op))

@@ -27,7 +27,7 @@ double value_of_half(uint16_t half) {
 
 /// The place of a number among scaled halves, in bytes.
 size_t half_at(size_t token, size_t column, size_t columns) {
-    return (token / 2 * 2 * columns + column) * sizeof(float) + token % 2 * sizeof(uint16_t);
+    return (token / 2 * columns + column) * sizeof(float) + token % 2 * sizeof(uint16_t);
 }
 
 /// The scale is the smallest power of two that brings the values below 128.
@@ -203,7 +203,7 @@ double Trial::element(const Expected& result, size_t i, const uint8_t* copy) con
     const size_t panel = token / halves_panel_tokens;
     const View& tokens = views[own.factors.tokens];
     if (float_in(tokens, panel * halves_panel_tokens) == panel_in_floats) {
-        return float_in(own, i);
+        return float_in(own, row_among_halves(token, own.rows()) * columns + i % columns);
     }
     return value_of_half(read_as<uint16_t>(start(own) + half_at(token, i % columns, columns))) *
            float_in(views[own.factors.columns], panel * columns + i % columns) *

@@ -290,13 +290,12 @@ private:
             call_.finish_copy(ticket);
             const Piece rows = block_in(output_, block);
             auto* to = reinterpret_cast<F32*>(slot_of(block));
-            uint32_t shift =
-                halves_ ? 1 : 0; // odd rows are not used, unless a panel stays in floats
+            bool has_floats = false;
             for (const uint32_t end = row + ceil_div(rows.rows, wide_panel_tokens); row < end;
                  ++row, to += panel_vectors) {
                 if (!has(quick_rows, row)) {
                     finish_panel(row, to);
-                    shift = has(packed_in_halves_, row) ? 0 : shift;
+                    has_floats |= has(packed_in_halves_, row);
                 } else if (gates) {
                     gate_wide(sums_of(row, gate, Planes), sums_of(row, 1 - gate, Planes),
                               bool{halves_}, to);
@@ -307,9 +306,10 @@ private:
                                 to);
                 }
             }
-            ticket = last_copy_ = call_.start_copy(
-                {slot_of(block), (rows.rows + shift) >> shift, row_bytes_, row_bytes_ << shift},
-                const_cast<uint8_t*>(rows.data), rows.stride << shift);
+            ticket = last_copy_ =
+                halves_ ? send_halves(block, has_floats)
+                        : call_.start_copy({slot_of(block), rows.rows, row_bytes_, row_bytes_},
+                                           const_cast<uint8_t*>(rows.data), rows.stride);
             if (adds_ && block > 0) {
                 fetch_addend(block - 1 + wide_output_slots);
             }
@@ -319,7 +319,23 @@ private:
         }
     }
 
-    // The factors of scaled halves.
+    // Outputs in scaled halves. In a slot, a pair has the row of its even token.
+
+    [[nodiscard]] HEXLOOM_INLINE CopyTicket send_halves(uint32_t block, bool has_floats) const {
+        const Span tokens = block_of(block, params_.token_block, tokens_.count);
+        const auto send = [&](uint32_t odd) HEXLOOM_LAMBDA {
+            const uint32_t row =
+                row_among_halves(tokens_.first + tokens.first + odd, params_.group_tokens);
+            return call_.start_copy({slot_of(block) + size_t{odd} * row_bytes_,
+                                     ceil_div(tokens.count - odd, 2U), row_bytes_,
+                                     size_t{2} * row_bytes_},
+                                    output_.row(row) + left_ * sizeof(float), output_.stride(1));
+        };
+        if (has_floats && tokens.count > 1) {
+            send(1);
+        }
+        return send(0);
+    }
 
     [[nodiscard]] F32* column_factors(uint32_t row) const {
         return call_.tensor(halves_.columns).row<F32>(tokens_.first / wide_panel_tokens + row) +

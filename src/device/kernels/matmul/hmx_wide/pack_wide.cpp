@@ -364,14 +364,15 @@ private:
                     call_.scratch<uint8_t>(slots_) + size_t{requested++ % quad_slots} * 4 * bytes;
                 const Span own = block_of(slot.quad, 4, tokens_.count);
                 const uint32_t first = tokens_.first + own.first;
-                const uint32_t shift = is_in_halves(call_, params_.source_factors, first) ? 1 : 0;
-                slot.rows = {to, (own.count + shift) >> shift, bytes, bytes};
+                slot.rows = is_in_halves(call_, params_.source_factors, first)
+                                ? Piece{to, ceil_div(own.count, 2U), bytes, size_t{2} * bytes}
+                                : Piece{to, own.count, bytes, bytes};
                 if (is_plain_) {
-                    slot.ticket = call_.start_copy(
-                        {source_.row(first) + columns_.first * sizeof(float), slot.rows.rows, bytes,
-                         source_.stride(1) << shift,
-                         __atomic_load_n(counter(CacheIsClean), __ATOMIC_ACQUIRE) != 0},
-                        to, bytes);
+                    const Piece all{source_.data + columns_.first * sizeof(float),
+                                    params_.group_tokens, bytes, source_.stride(1),
+                                    __atomic_load_n(counter(CacheIsClean), __ATOMIC_ACQUIRE) != 0};
+                    slot.ticket =
+                        fetch_tokens(call_, params_.source_factors, all, {first, own.count}, to);
                 }
             }
             if (turn == requested) {

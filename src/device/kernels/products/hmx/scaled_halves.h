@@ -24,6 +24,26 @@ HEXLOOM_INLINE bool is_in_halves(const Call& call, HalvesFactors factors, uint32
                bits_as<uint32_t>(panel_in_floats);
 }
 
+/// Starts to copy some of `all` tokens, which are of one panel, into neighbouring rows. They start
+/// at an even one, if they have factors; a pair of halves then takes the row of its even token.
+HEXLOOM_INLINE CopyTicket fetch_tokens(const Call& call, HalvesFactors factors, const Piece& all,
+                                       Span tokens, uint8_t* to) {
+    const auto copy = [&](uint32_t row, uint32_t rows, uint8_t* first, size_t pitch)
+                          HEXLOOM_LAMBDA {
+                              return call.start_copy({all.data + row * all.stride, rows,
+                                                      all.row_bytes, all.stride, all.clean},
+                                                     first, pitch);
+                          };
+    const size_t bytes = all.row_bytes;
+    if (!factors) {
+        return copy(tokens.first, tokens.count, to, bytes);
+    }
+    if (tokens.count > 1 && !is_in_halves(call, factors, tokens.first)) {
+        copy(row_among_halves(tokens.first + 1, all.rows), tokens.count / 2, to + bytes, 2 * bytes);
+    }
+    return copy(tokens.first / 2, ceil_div(tokens.count, 2U), to, 2 * bytes);
+}
+
 /// The factors of some columns of one panel in halves.
 class HalvesPanel {
 public:

@@ -200,13 +200,12 @@ template <> void kernel<RowsHeadsKernel>(Call& call) {
     Span next{};
     const auto fetch = [&](size_t turn) {
         next = block_of(task, params.pieces.per_task, params.pieces.count);
-        const uint32_t shift = is_in_halves(call, params.factors, next.first) ? 1 : 0;
         const bool clean = params.flushes != 0 &&
                            __atomic_load_n(call.counter(HeadsCacheIsClean), __ATOMIC_ACQUIRE) != 0;
         prefetch_angles(call, program, next);
-        return call.start_copy({source.data + next.first * stride, (next.count + shift) >> shift,
-                                bytes, stride << shift, clean},
-                               slot(turn), bytes << shift);
+        return fetch_tokens(call, params.factors,
+                            {source.data, params.pieces.count, bytes, stride, clean}, next,
+                            reinterpret_cast<uint8_t*>(slot(turn)));
     };
     CopyTicket ticket = fetch(0);
     HalvesHeads halves(call, params);
