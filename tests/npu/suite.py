@@ -16,7 +16,10 @@ SELF_TEST = "the self-test"
 _TESTS = BUILD / "hexloom-tests"
 # Beside the tests for every target, the suites for the NPU's own kernels.
 _MATRIX_SUITES = ("Gemm", "MatrixUnit", "TiledAttention", "Int8Attention", "Qfloat")
-_OWN_SUITES = ("Heads", "WideGemm", "SharedAttention", *_MATRIX_SUITES)
+_OWN_SUITES = (
+    *("Heads", "WideGemm", "ScaledHalves", "SharedAngles", "SharedAttention"),
+    *_MATRIX_SUITES,
+)
 _CHOSEN = ("*/npu", *(f"{suite}.*" for suite in _OWN_SUITES))
 # These skip themselves: one needs AMX, and one an op of ggml 1.1.
 _LEFT_OUT = ("*OnAmx/npu", "Pieces.KeepTheChosenColumnsOfAMask/npu")
