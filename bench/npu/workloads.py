@@ -10,6 +10,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.contenders import BenchError
 from bench.hollow_model import write_hollow
 from bench.npu.count import Chip, Counts, count
 from bench.random_model import SHAPES, Shape, tensors
@@ -189,6 +190,9 @@ class Model:
         total = ends = self._count(chip, [last])
         for wider in set(inner):
             layer = self._count(chip, [wider, last]).plus(ends, -1)
+            # A layer cannot undo work. If it seems to, the last took another path when alone.
+            if min(layer.packets, layer.vtcm_scalar_loads, layer["ticks"] - layer["matrix_ticks"]) < 0:
+                raise BenchError(f"the counts of one layer and of two disagree for {self}")
             total = total.plus(layer, inner.count(wider))
         kind = self._types(self.shape, self._wider_layers())["token_embd"]
         more = (self.shape.vocab - _HEAD_ROWS) / (3 * _HEAD_ROWS)

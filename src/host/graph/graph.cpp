@@ -30,7 +30,7 @@ bool Op::may_run_in_place(Operand output, Operand input) const {
     };
     if (const auto* rows = std::get_if<RowsOp>(&meaning)) {
         const RowAccess& source = rows->program.source;
-        return rows->sink.index == no_operand &&
+        return rows->sink.index == no_operand && !operands[input].factors &&
                ((input == source.tensor && source.index == no_operand) ||
                 std::ranges::any_of(rows->program.steps, takes_input));
     }

@@ -142,6 +142,18 @@ TEST_F(ScaledHalves, TakeHeadsOfAnyWidthAndNumber) {
     }
 }
 
+TEST_F(ScaledHalves, AreNotOverwrittenByTheRowsThatAreMadeOfThem) {
+    // A row op may otherwise write on top of a graph's largest value.
+    const Layers layers = [](Builder& g, const Pass& pass) {
+        constexpr int64_t tokens = 128;
+        ggml_tensor* x = pass(times(g, {}, 256, g.input({depth, tokens})));
+        x = turned(g, ggml_reshape_3d(g, x, 64, 4, tokens), positions_of(g, tokens),
+                   GGML_ROPE_TYPE_NEOX);
+        g.output(ggml_concat(g, x, x, 1));
+    };
+    expect_same_rows(wide(), layers, 64, 2 * 4 * half_rounding);
+}
+
 TEST_F(ScaledHalves, ServeTheViewsOfOneWeightForQueriesKeysAndValues) {
     const Plan plan = check(wide(), [](Builder& g) {
         constexpr int64_t tokens = 65;
