@@ -95,8 +95,6 @@ class Subject:
             return log
         if check == SELF_TEST:
             whole = "HTP0:" in log and paths_of(log) == expected_paths(self.library, self.machine)
-        elif check.startswith("WideGemm.") and version_of(self.library) < 73:
-            whole = "[  SKIPPED ]" in log  # their units have halves or bytes, but not both
         else:
             whole = "[       OK ]" in log
         return None if whole else log

@@ -134,6 +134,20 @@ TEST_F(WideGemm, KeepsTheAccuracyBoundOnTheLongestRowsOfEveryType) {
     }
 }
 
+TEST_F(WideGemm, MultipliesTheRemaindersOfEveryType) {
+    const auto product = [](Builder&, const Times& times, ggml_tensor* x) { return times(64, x); };
+    const auto one_in_each_row = [](float deviation) -> Fill {
+        return [=](int64_t i, Random& random) {
+            return i % 1024 == 7 ? 40 * deviation : normal(deviation)(i, random);
+        };
+    };
+    const Backend backend = wide();
+    for (const ggml_type type : wide_types()) {
+        EXPECT_LE(error_over_ggmls(backend, type, 1024, product, one_in_each_row), allowed_ratio)
+            << ggml_type_name(type);
+    }
+}
+
 TEST_F(WideGemm, KeepsTheAccuracyBoundOnAWideRandomLayer) {
     const auto feed_forward = [](Builder& g, const Times& times, ggml_tensor* x) {
         ggml_tensor* gates = times(512, x);
