@@ -191,7 +191,10 @@ class Model:
         for wider in set(inner):
             layer = self._count(chip, [wider, last]).plus(ends, -1)
             # A layer cannot undo work. If it seems to, the last took another path when alone.
-            if min(layer.packets, layer.vtcm_scalar_loads, layer["ticks"] - layer["matrix_ticks"]) < 0:
+            if (
+                min(layer.packets, layer.vtcm_scalar_loads, layer["ticks"] - layer["matrix_ticks"])
+                < 0
+            ):
                 raise BenchError(f"the counts of one layer and of two disagree for {self}")
             total = total.plus(layer, inner.count(wider))
         kind = self._types(self.shape, self._wider_layers())["token_embd"]

@@ -260,6 +260,21 @@ TEST_P(Gemv, FetchesARouterAndASharedExpertBeforeTheChosenOnes) {
     }
 }
 
+TEST_P(Gemv, TakesFloatWeightsAsDotProducts) {
+    const Build build = [](Builder& g) {
+        for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32}) {
+            for (const int64_t columns : {70, 1088}) {
+                for (const int64_t tokens : {1, 2, 3, 4}) {
+                    g.output(
+                        ggml_mul_mat(g, g.weight(type, {columns, 9}), g.input({columns, tokens})));
+                }
+            }
+        }
+    };
+    const Plan plan = check(build, {{"KERNELS", "matmul-float-dots"}});
+    EXPECT_EQ(count_kernel(plan, "matmul-float-dots"), plan.ops.size()) << describe(plan);
+}
+
 TEST_P(Gemv, TakesFloatWeightsAStripAtATime) {
     for (const char* kernel : {"matmul-float-strips", "matmul-gemv"}) {
         for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32}) {
