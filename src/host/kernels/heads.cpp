@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "host/kernels/hmx.h"
 #include "host/kernels/row_programs.h"
 #include "host/machine/costs.h"
 
@@ -84,7 +85,7 @@ Result<Solved<HeadsPlan>> solve_heads(const Op& op, const RowsOp& params, const 
         .factors = source.factors,
         .relative = scratch.take("factors", source.factors ? token_bytes : 0)};
     solution.phases = {solution.plan.pieces.tasks()};
-    solution.counters = solution.plan.flushes != 0 ? HeadsCounters : 0;
+    solution.counters = solution.plan.flushes != 0 ? uint32_t{HeadsCounters} : 0;
     solution.bytes_skipped = bytes_not_named(op, program, params.sink);
     solution.split = CoreSplit{};
     return solution;

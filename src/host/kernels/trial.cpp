@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "host/kernels/terms.h"
+
 namespace hexloom {
 namespace {
 

@@ -376,12 +376,13 @@ TEST(GemvCosts, NoBatchTakesLongerThanALargerOne) {
                 static constexpr CodebookEntry codebook[1] = {};
                 weight.codebook = codebook;
                 const View values = contiguous_view(Type::F32, {2560, tokens, 1, 1}, 1);
-                matmul.activations = {.shape = {2560, static_cast<uint32_t>(tokens), 1, 1},
-                                      .source = {.tensor = op.add(values, Use::Read)}};
-                matmul.parts[0] = {
-                    .weight = op.add(weight, Use::Read),
-                    .output =
-                        op.add(contiguous_view(Type::F32, {9728, tokens, 1, 1}, 2), Use::Write)};
+                matmul.activations =
+                    RowProgram{.shape = {2560, static_cast<uint32_t>(tokens), 1, 1},
+                               .source = {.tensor = op.add(values, Use::Read)}};
+                matmul.parts[0] =
+                    MatMulPart{.weight = op.add(weight, Use::Read),
+                               .output = op.add(contiguous_view(Type::F32, {9728, tokens, 1, 1}, 2),
+                                                Use::Write)};
                 const Result<Solution> solution = solve(op, machine);
                 ASSERT_TRUE(solution);
                 const double seconds = estimate(op, *solution, machine, costs).seconds;

@@ -104,6 +104,7 @@ HEXLOOM_INLINE void take_sigmoids(I16* both) {
 template <bool InHalves> void gate(const WideSums& gates, const WideSums& ups, F32* __restrict to) {
     constexpr int pairs = InHalves ? 4 : 2; // as many as the registers hold
     constexpr int16_t widest_half = 0x777F; // just under 7.5 * 2^12
+    constexpr uint16_t lowest_half = 0x8000 | widest_half;
     const F32 to_fixed = *gates.columns * (32768 / widest_gate);
     const F32 columns = *gates.columns * *ups.columns;
     const U32* lows[2] = {vectors_of(gates.tiles), vectors_of(ups.tiles)};
@@ -123,9 +124,8 @@ template <bool InHalves> void gate(const WideSums& gates, const WideSums& ups, F
                              U16{} + widest_half);
             const auto gate =
                 bits_as<I16>(multiply_halves(halves_of_integers(sums[i]), words_of(factors)));
-            sigmoids[i] = integers_of_halves(
-                lane_smaller(bits_as<U16>(lane_smaller(gate, I16{} + widest_half)),
-                             U16{} + (0x8000 | widest_half)));
+            sigmoids[i] = integers_of_halves(lane_smaller(
+                bits_as<U16>(lane_smaller(gate, I16{} + widest_half)), U16{} + lowest_half));
         });
         unrolled<pairs / 2>([&](size_t i) HEXLOOM_LAMBDA { take_sigmoids(sigmoids + 2 * i); });
         const auto gated = [&](size_t i)

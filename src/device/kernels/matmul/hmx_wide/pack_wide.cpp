@@ -140,6 +140,8 @@ HEXLOOM_INLINE VectorPair digits_of(const I16 (&fixed)[2]) {
     return {words_of(bits_as<U8>(sum) - second), words_of(second)};
 }
 
+HEXLOOM_INLINE U32 share_of_a_lane(U16 sums) { return words_of((sums + lanes / 2) / lanes); }
+
 class WidePacker final : WideRound, RowSink {
 public:
     explicit WidePacker(const Call& call) : WideRound(call) {}
@@ -267,8 +269,8 @@ private:
                 });
             });
         });
-        const VectorPair halved = swap_runs<4>(words_of((sizes[0] + lanes / 2) / lanes),
-                                               words_of((sizes[1] + lanes / 2) / lanes));
+        const VectorPair halved =
+            swap_runs<4>(share_of_a_lane(sizes[0]), share_of_a_lane(sizes[1]));
         const F32 means = across_lanes<2>(
             from_bits(halved.first + halved.second),
             [](F32 a, F32 b) HEXLOOM_LAMBDA { return from_bits(bits(a) + bits(b)); });
