@@ -4,6 +4,7 @@
 // words with fixed registers.
 // docs/matrix-unit.md gives the sources of the encodings and operands, and what those leave open.
 
+#include "device/units/multiply.h"
 #include "device/units/tiles.h"
 
 namespace hexloom::hmx {

@@ -3,6 +3,7 @@
 // The tile operations in plain C++: exact products, summed in F32 or in 32-bit integers. Where the
 // unit would fault, the model notes it, and stores nothing but ones from then on: NaN, as halves.
 
+#include "device/units/multiply.h"
 #include "device/units/tiles.h"
 
 namespace hexloom::model {
