@@ -66,6 +66,15 @@ HEXLOOM_INLINE void end_of_accesses() {
 #endif
 }
 
+/// Clang moves no instruction across this, and ends a packet at it.
+HEXLOOM_INLINE void end_packet([[maybe_unused]] bool wanted) {
+#ifdef HEXLOOM_SILICON
+    if (wanted) {
+        __asm__ volatile("");
+    }
+#endif
+}
+
 /// In each lane. It is made once, where clang would make it anew in a crowded loop.
 HEXLOOM_INLINE U32 kept_constant(uint32_t word) {
     U32 all = U32{} + word;

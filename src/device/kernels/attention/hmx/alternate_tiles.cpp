@@ -10,6 +10,7 @@
 #include "device/kernels/products/hmx/interleave.h"
 #include "device/kernels/quant/formats.h"
 #include "device/simd/npu_extras.h"
+#include "device/simd/phase.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "device/kernels/products/hmx/interleave.h"
 #include "device/simd/npu_extras.h"
+#include "device/simd/phase.h"
 
 namespace hexloom::HEXLOOM_ISA {
 namespace {

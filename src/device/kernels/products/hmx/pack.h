@@ -15,15 +15,6 @@ HEXLOOM_INLINE const U32* vectors_of(const Tile* tile) {
     return reinterpret_cast<const U32*>(tile);
 }
 
-/// Clang moves no instruction across this, and ends a packet at it.
-HEXLOOM_INLINE void end_packet([[maybe_unused]] bool wanted) {
-#ifdef HEXLOOM_SILICON
-    if (wanted) {
-        __asm__ volatile("");
-    }
-#endif
-}
-
 /// The largest half, at which the unit saturates.
 inline constexpr uint16_t saturated_half = 0x7BFF;
 
